@@ -1,0 +1,262 @@
+"""OpenCL devices: finding them, testing what they can do, and the few driver calls that tflrun makes."""
+
+import sys
+import threading
+import time
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pyopencl as cl
+
+from tflrun.errors import DeviceError
+from tflrun.kernels.entry import header
+from tflrun.kernels.target import Capabilities
+from tflrun.kernels.values import source
+
+DriverError = cl.Error
+Buffer, Queue, Event = cl.Buffer, cl.CommandQueue, cl.Event
+copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
+
+ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
+_KEPT_PROGRAMS = 256
+_lock = threading.RLock()
+
+
+def failure(doing: str, error: Exception) -> DeviceError:
+    return DeviceError(f"the OpenCL device failed while {doing}: {str(error).strip()}")
+
+
+@contextmanager
+def driver_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise failure(doing, error) from None
+
+
+def _claims(device: cl.Device) -> Iterator[Capabilities]:
+    """What the device may be able to do, the most first. Each claim is tested before it is relied on."""
+    cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    group_size = min(device.max_work_group_size, device.max_work_item_sizes[0], 256)
+    portable = Capabilities(
+        cpu=cpu,
+        compute_units=device.max_compute_units,
+        group_size=1 if cpu else 1 << group_size.bit_length() - 1,
+        local_bytes=device.local_mem_size if cpu else min(device.local_mem_size, 48 << 10),
+        vector_width=min(max(device.native_vector_width_float, 4), 16) if cpu else 4,
+        max_allocation=device.max_mem_alloc_size,
+        argument_bytes=device.max_parameter_size,
+        doubles="cl_khr_fp64" in device.extensions,
+        exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+    )
+    if "cl_nv_device_attribute_query" in device.extensions and group_size == 256:
+        if device.compute_capability_major_nv >= 8:
+            yield replace(portable, ptx=True, mma=True, one_launch=True)
+        if device.compute_capability_major_nv >= 7:
+            yield replace(portable, ptx=True, one_launch=True)
+    elif cpu and device.platform.name == "Portable Computing Language":
+        yield replace(portable, one_launch=True)  # each work-group runs to its end on a thread, in coherent memory
+    yield portable
+
+
+@dataclass(eq=False)
+class Device:
+    """A device, with a context and the programs built in it."""
+
+    handle: cl.Device
+    shared_context: cl.Context | None = None
+    assumed: Capabilities | None = None  # plan for these instead of the device's own
+    builds: int = 0
+    build_seconds: float = 0.0
+    _programs: OrderedDict[str, cl.Program] = field(default_factory=OrderedDict)
+
+    @property
+    def name(self) -> str:
+        return self.handle.name.strip()
+
+    @property
+    def platform(self) -> str:
+        return self.handle.platform.name.strip()
+
+    @property
+    def driver(self) -> str:
+        return self.handle.driver_version.strip()
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.handle.global_mem_size
+
+    @property
+    def kind(self) -> str:
+        kind = self.handle.type
+        return "gpu" if kind & cl.device_type.GPU else "cpu" if kind & cl.device_type.CPU else "accelerator"
+
+    @cached_property
+    def context(self) -> cl.Context:
+        return self.shared_context or cl.Context([self.handle])
+
+    @cached_property
+    def _verdict(self) -> Capabilities | str:
+        problem = "it has no compiler"
+        for caps in _claims(self.handle) if self.handle.compiler_available else ():
+            try:
+                if self._passes_probe(caps):
+                    return caps
+                problem = "a test kernel gave a wrong result"
+            except cl.Error as error:
+                problem = f"it cannot build and run a kernel: {' '.join(str(error).split())[:300]}"
+        return problem
+
+    @property
+    def problem(self) -> str | None:
+        """Why the device is unusable, or None."""
+        with _lock:
+            return self._verdict if isinstance(self._verdict, str) else None
+
+    @property
+    def caps(self) -> Capabilities:
+        if self.problem:
+            raise DeviceError(f"the device {self.name} is unusable: {self.problem}")
+        assert isinstance(self._verdict, Capabilities)
+        return self.assumed or self._verdict
+
+    def assuming(self, caps: Capabilities) -> Self:
+        """The same device, planned for as if it had other capabilities."""
+        return type(self)(self.handle, self.context, caps)
+
+    def _passes_probe(self, caps: Capabilities) -> bool:
+        results, queue = np.zeros(caps.group_size, np.uint32), self.queue()
+        buffer = self.buffer(results.nbytes)
+        probe = kernel(self._compile(header(caps) + source("probe"), caps), "probe", [buffer])
+        enqueue(queue, probe, results.shape, results.shape)
+        copy(queue, results, buffer)
+        return bool((results == 42).all())
+
+    def _compile(self, text: str, caps: Capabilities) -> cl.Program:
+        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
+        options += ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(self.context, text).build(options, devices=[self.handle])
+
+    def build(self, text: str) -> cl.Program:
+        """The program for a source text, built only if it is not among the recent ones."""
+        with _lock, driver_errors("building a kernel"):
+            if text not in self._programs:
+                start = time.perf_counter()
+                self._programs[text] = self._compile(text, self.caps)
+                self.builds += 1
+                self.build_seconds += time.perf_counter() - start
+                if len(self._programs) > _KEPT_PROGRAMS:
+                    self._programs.popitem(last=False)
+            self._programs.move_to_end(text)
+            return self._programs[text]
+
+    def queue(self, profiling: bool = False) -> Queue:
+        return cl.CommandQueue(self.context, self.handle, cl.command_queue_properties.PROFILING_ENABLE if profiling else 0)
+
+    def buffer(self, size: int) -> Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+    def upload(self, data: np.ndarray) -> Buffer:
+        if not data.size:
+            return self.buffer(0)
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+
+    def pinned(self, queue: Queue, size: int) -> np.ndarray:
+        """Zeroed host bytes that the device can transfer directly."""
+        size, flags = max(size, 1), cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped, _ = cl.enqueue_map_buffer(queue, cl.Buffer(self.context, flags, size), access, 0, (size,), np.dtype(np.uint8))
+        mapped[:] = 0
+        return mapped
+
+
+def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int | None]) -> cl.Kernel:
+    """A kernel with its arguments bound; numbers go as 32-bit words."""
+    bound = cl.Kernel(program, name)
+    for position, argument in enumerate(arguments):
+        bound.set_arg(position, np.uint32(argument) if isinstance(argument, int) else argument)
+    return bound
+
+
+def launcher(queue: Queue, bound: cl.Kernel, groups: int, group_size: int, samples: range = range(1)) -> Callable[..., Event]:
+    return partial(enqueue, queue, bound, (groups * group_size, len(samples)), (group_size, 1), (0, samples.start))
+
+
+def microseconds(first: Event, last: Event) -> float:
+    """From the start of one finished command to the end of another, on a profiling queue."""
+    return (last.profile.end - first.profile.start) / 1000
+
+
+@cache
+def _devices() -> tuple[Device, ...]:
+    found: list[Device] = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return ()
+    for platform in platforms:
+        try:
+            found += [Device(handle) for handle in platform.get_devices() if handle.available]
+        except cl.Error:
+            continue
+
+    def rank(device: Device) -> tuple[bool, bool, int]:
+        handle = device.handle
+        return device.kind == "gpu", not handle.host_unified_memory, handle.max_compute_units * handle.max_clock_frequency
+
+    return tuple(sorted(found, key=rank, reverse=True))
+
+
+def devices() -> tuple[Device, ...]:
+    """Every OpenCL device, the most promising first."""
+    with _lock:
+        return _devices()
+
+
+def find(wanted: str) -> Device:
+    """The best usable device of a kind ("auto", "gpu" or "cpu"), or with `wanted` in its name."""
+    word = wanted.lower()
+    matching = [d for d in devices() if (word in ("auto", d.kind) if word in ("auto", "gpu", "cpu") else word in d.name.lower())]
+    for device in matching:
+        if device.problem is None:
+            return device
+    what = "OpenCL device" if word == "auto" else f"OpenCL device matching {wanted!r}"
+    if matching:
+        raise DeviceError(f"no usable {what} ({matching[0].name}: {matching[0].problem}); {ADVICE}")
+    others = f" (there is {', '.join(device.name for device in devices())})" if devices() else ""
+    raise DeviceError(f"no {what} was found{others}; {ADVICE}")
+
+
+_adopted: OrderedDict[tuple[int, int], Device] = OrderedDict()
+
+
+def owner(queue: Queue) -> Device:
+    """The device behind a caller's queue, in the caller's context."""
+    with _lock:
+        for device in _devices():
+            if vars(device).get("context") == queue.context:
+                return device
+        key = queue.context.int_ptr, queue.device.int_ptr
+        if key not in _adopted:
+            _adopted[key] = Device(queue.device, queue.context)
+            if len(_adopted) > 8:
+                _adopted.popitem(last=False)
+        return _adopted[key]
+
+
+def is_array(candidate: object) -> bool:
+    """Whether it is a `pyopencl.array.Array`."""
+    return "pyopencl.array" in sys.modules and isinstance(candidate, array_type())
+
+
+def array_type() -> Any:
+    import pyopencl.array  # slow to import, and needed only by callers that have done so
+
+    return pyopencl.array.Array

@@ -1,0 +1,38 @@
+"""Exceptions. Each is also the built-in type that LiteRT raises in the same situation."""
+
+
+class Error(Exception):
+    """Base of every error that tflrun raises."""
+
+
+class ModelError(Error, ValueError):
+    """The file is missing, damaged or not a .tflite model."""
+
+
+class InputError(Error, ValueError):
+    """An argument, option or input tensor is wrong."""
+
+
+class StateError(Error, RuntimeError):
+    """A call came at the wrong time, such as `invoke` before `allocate_tensors`."""
+
+
+class OperatorError(Error, RuntimeError):
+    """An operator cannot work with the shapes, parameters or data that it was given."""
+
+
+class UnsupportedError(OperatorError):
+    """The model needs operators or types that tflrun lacks."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The OpenCL device is missing or has failed."""
+
+
+class Invalid(Exception):
+    """Why some parameters are wrong. Internal: whoever knows their owner raises a public error from it."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Invalid(reason)

@@ -1,0 +1,134 @@
+"""Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflrun import device as driver
+from tflrun.device import Buffer, Device, Event, Queue
+from tflrun.errors import InputError, OperatorError
+from tflrun.kernels import entry
+from tflrun.kernels.values import View
+from tflrun.schedule import ARENA, INPUTS, OUTPUTS, Plan
+
+
+class Executor:
+    """Inputs and outputs have a leading axis for the batch.
+
+    They cross in one transfer each way. Once an input comes from the device, only what the caller asks for crosses.
+    """
+
+    def __init__(self, plan: Plan, device: Device) -> None:
+        self.plan, self.device = plan, device
+        with driver.driver_errors(f"allocating {sum(plan.sizes)} bytes for the model"):
+            self.queue = device.queue()
+            sizes = plan.sizes
+            self.buffers = [device.upload(plan.constants()), *(device.buffer(sizes[i]) for i in (ARENA, INPUTS, OUTPUTS))]
+            self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
+            driver.copy(self.queue, self.buffers[OUTPUTS], self._received)
+            self._tables: list[Buffer] = []
+            self._launches = self.launchers(self.queue, plan.one_launch)
+        self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
+        self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
+        self._resident: set[int] = set()  # inputs that are current on the device alone
+        self._fetched = True  # whether the outputs are current on the host
+        self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
+        self._flag_bytes = self._received.data
+
+    def _offset(self, view: View) -> int:
+        return self.plan.places[view.storage].offset
+
+    def _on_host(self, view: View, memory: np.ndarray) -> np.ndarray:
+        return np.ndarray((self.plan.target.batch, *view.shape), view.dtype, memory, self._offset(view))
+
+    def launchers(self, queue: Queue, one_launch: bool, trace: Buffer | None = None) -> list[Callable[..., Event]]:
+        """Calls that enqueue the plan's kernels: one for all steps, or one for each."""
+        plan, device, group_size = self.plan, self.device, self.plan.target.caps.group_size
+        if one_launch:
+            combined = entry.combine(plan.launches, plan.waits, plan.places, len(self.buffers), plan.target, trace is not None)
+            tables = [device.upload(x) for x in (np.zeros(combined.counter_bytes, np.uint8), combined.tickets, combined.records)]
+            self._tables += tables
+            bound = driver.kernel(device.build(combined.source), "graph", [*self.buffers, *tables, trace])
+            return [driver.launcher(queue, bound, combined.groups, group_size)]
+        if not plan.launches:
+            return []
+        text, names = entry.separate(plan.launches, plan.places, plan.target)
+        program, calls = device.build(text), []
+        for launch, name in zip(plan.launches, names):
+            buffers = [self.buffers[number] for number in entry.buffers(launch, plan.places)]
+            bound = driver.kernel(program, name, [*buffers, *entry.words(launch, plan.places)])
+            calls.append(driver.launcher(queue, bound, launch.tiles, group_size, range(plan.target.batch)))
+        return calls
+
+    def put(self, position: int, array: Any) -> None:
+        host = self._inputs[position]
+        if isinstance(array, np.ndarray):
+            host[...] = array.reshape(host.shape)
+            self._resident.discard(position)
+        elif array.context != self.device.context or not array.flags.c_contiguous:
+            raise InputError("a device array must be C-contiguous and belong to the interpreter's context")
+        elif array.size:
+            offsets = {"src_offset": array.offset, "dst_offset": self._offset(self.plan.program.inputs[position])}
+            with driver.driver_errors("copying an input"):
+                queue = array.queue or self.queue
+                driver.copy(queue, self.buffers[INPUTS], array.base_data, byte_count=array.nbytes, wait_for=array.events, **offsets).wait()
+            self._resident.add(position)
+
+    def input(self, position: int) -> np.ndarray:
+        if position in self._resident:
+            self._fetch(self._inputs[position], INPUTS, self._offset(self.plan.program.inputs[position]))
+            self._resident.discard(position)
+        return self._inputs[position]
+
+    def output(self, position: int) -> np.ndarray:
+        if not self._fetched:
+            self._fetch(self._received, OUTPUTS, 0)
+            self._fetched = True
+        return self._outputs[position]
+
+    def device_output(self, position: int, shape: tuple[int, ...]) -> Any:
+        """A copy of an output as a `pyopencl.array.Array`."""
+        view = self.plan.program.outputs[position]
+        with driver.driver_errors("copying an output"):
+            array = driver.array_type()(self.queue, shape, view.dtype)
+            if array.size:
+                offset = self._offset(view)
+                array.add_event(driver.copy(self.queue, array.base_data, self.buffers[OUTPUTS], byte_count=array.nbytes, src_offset=offset))
+                self.queue.flush()
+        return array
+
+    def _fetch(self, host: np.ndarray, buffer: int, offset: int) -> None:
+        with driver.driver_errors("copying a tensor to the host"):
+            driver.copy(self.queue, host, self.buffers[buffer], src_offset=offset)
+
+    def run(self) -> None:
+        try:
+            if self._resident:
+                self._run_resident()
+            else:
+                uploaded = driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
+                for launch in self._launches:
+                    launch()
+                driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
+                self._fetched = True
+                del uploaded  # dropping this event waits for it, so it must outlive the launches
+            for offset, message in self._flags.items():
+                if self._flag_bytes[offset]:
+                    self._received[:] = 0
+                    driver.copy(self.queue, self.buffers[OUTPUTS], self._received)
+                    raise OperatorError(message)
+        except driver.DriverError as error:
+            raise driver.failure("running the model", error) from None
+
+    def _run_resident(self) -> None:
+        for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):
+            if position not in self._resident and host.size:
+                driver.copy(self.queue, self.buffers[INPUTS], host, dst_offset=self._offset(view))
+        for launch in self._launches:
+            launch()
+        self._fetched = False
+        if self._flags:
+            first = min(self._flags)
+            driver.copy(self.queue, self._received[first:], self.buffers[OUTPUTS], src_offset=first)
+        self.queue.finish()

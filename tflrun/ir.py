@@ -1,0 +1,131 @@
+"""The operand/operator table that the loader fills and the passes rewrite."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tflrun.errors import require
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero point), with one pair for the tensor or one for each slice along `axis`."""
+
+    scales: np.ndarray
+    zero_points: np.ndarray
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor. `index` identifies it within its graph, and `data` is set for constants."""
+
+    index: int
+    name: str
+    dtype: np.dtype
+    shape: Shape
+    quantization: Quantization | None = None
+    data: np.ndarray | None = None
+    shape_signature: Shape | None = None
+    is_variable: bool = False
+    unsupported: str | None = None  # names a type or encoding that no operator can read
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def scale(self) -> float:
+        """The scale of a tensor that is quantised as a whole, else 0."""
+        q = self.quantization
+        return float(q.scales[0]) if q and len(q.scales) == 1 else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        q = self.quantization
+        return int(q.zero_points[0]) if q and len(q.scales) == 1 else 0
+
+    @property
+    def value(self) -> np.ndarray:
+        """The contents of an operand that has to be known on the host."""
+        require(self.data is not None, f"tensor '{self.name}' must be a constant")
+        assert self.data is not None
+        return self.data
+
+    def describe(self) -> str:
+        return f"{self.unsupported or self.dtype.name}{list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """One operation. An optional input that the file leaves out is None."""
+
+    index: int
+    name: str
+    operands: tuple[Operand | None, ...]
+    outputs: tuple[Operand, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    custom_options: bytes = b""
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        """The inputs that are present."""
+        return tuple(operand for operand in self.operands if operand is not None)
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    def optional(self, position: int) -> Operand | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+    def __str__(self) -> str:
+        return f"{self.name} (operator {self.index})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Operators in an order in which they can run. `operands` maps each index to its operand."""
+
+    name: str
+    operands: Mapping[int, Operand]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def producers(self) -> dict[int, Operator]:
+        return {operand.index: op for op in self.operators for operand in op.outputs}
+
+    def consumers(self) -> dict[int, list[Operator]]:
+        found = defaultdict(list)
+        for op in self.operators:
+            for operand in op.inputs:
+                found[operand.index].append(op)
+        return found
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Names for the inputs and outputs of one graph."""
+
+    graph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    graphs: tuple[Graph, ...]
+    signatures: Mapping[str, Signature]
+    description: str
+    content: memoryview  # the whole file, of which constants are views

@@ -1,0 +1,84 @@
+"""Kernel objects: ways to compute a value into memory, tile by tile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+from tflrun.kernels.codegen import Emitter
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A configured kernel as plain data: a body that each of `tiles` work-groups runs once for each sample."""
+
+    name: str
+    source: str
+    pointers: tuple[View, ...]
+    words: tuple[int, ...]
+    tiles: int
+    local_bytes: int
+
+
+class Body(NamedTuple):
+    """What a kernel adds to the generated code. It stores vectors of `width` elements in rows of `columns`."""
+
+    code: Code
+    tiles: int
+    width: int
+    columns: int
+    local_bytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Stores `value` in `output`. The body computes `core`; the maps between the two are its epilogue."""
+
+    value: Value
+    output: View
+    core: Value
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+        """Up to about `count` variants that can do this work on the target, the most promising first."""
+        raise NotImplementedError
+
+    def cost(self, target: Target) -> float:
+        """Estimated microseconds for a whole batch."""
+        raise NotImplementedError
+
+    def body(self, target: Target) -> Body:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        """The variant and its parameters."""
+        own = [f"{item.name}={getattr(self, item.name)}" for item in fields(self)[3:] if item.repr]
+        return f"{type(self).__name__}({', '.join(own)})"
+
+    def epilogue(self, target: Target) -> Value:
+        return self.around(Produced(self.core.shape, self.core.dtype, ()))
+
+    def around(self, replacement: Value) -> Value:
+        return self.value.substitute(lambda node: replacement if node is self.core else None)
+
+    @property
+    def direct(self) -> bool:
+        """Whether the core goes from dense memory to dense memory unchanged, so that plain pointers will do."""
+        top, x = self.value, self.core.inputs[0]
+        while isinstance(top, Map) and top.expression == "x0" and top.dtype == self.core.dtype:
+            top = top.inputs[0]
+        return top is self.core and isinstance(x, View) and x.dense and self.output.dense
+
+    def validate(self, target: Target) -> str | None:
+        """Why the target cannot run this kernel, or None."""
+        if (largest := max(node.size for node in self.value.nodes())) > MAX_ELEMENTS:
+            return f"a tensor has {largest} elements, and at most {MAX_ELEMENTS} are supported"
+        return None
+
+    def configure(self, target: Target) -> Launch:
+        body, emitter = self.body(target), Emitter(target)
+        emitter.body(body.code, Load(self.epilogue(target), body.width, body.columns), self.output)
+        pointers, words = tuple(emitter.pointers), tuple(emitter.words)
+        return Launch(self.name, emitter.source(), pointers, words, body.tiles, body.local_bytes)

@@ -1,0 +1,114 @@
+"""Convolution on a GPU: an implicit matrix product through local memory, on tensor cores or plain arithmetic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from tflrun.kernels.base import Body, Kernel
+from tflrun.kernels.codegen import c_type
+from tflrun.kernels.conv.tiling import Problem, Tiling, ranked
+from tflrun.kernels.conv.value import Convolution
+from tflrun.kernels.pad import pad
+from tflrun.kernels.strides import ceil_div, common_width
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import Code, Load, Produced, Value, View, apply, constant, data_of, source
+
+
+def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
+    x = conv.inputs[0]
+    size = x.dtype.itemsize
+    width = min(common_width(conv.channels), 16 // size)
+    width = min(width, max(x.widest, 4)) if isinstance(x, View) else min(width, 4)
+    work = x.work(width) + (0 if conv.window.pointwise else 20)
+    store_width = min(common_width(conv.outputs), 4)
+    store_work = value.substitute(lambda node: Produced(conv.shape, conv.dtype, ()) if node is conv else None).work(store_width)
+    batch = int(np.clip(200 // work, 1, 8))
+    words = ceil_div(conv.depth * size, 4)
+    return Problem(conv.rows, conv.outputs, conv.groups, words, mma, width * size, work, batch, store_width, store_work)
+
+
+@dataclass(frozen=True, eq=False)
+class TiledConv(Kernel):
+    core: Convolution
+    mma: bool
+    tiling: Tiling
+    estimate: float = field(repr=False)
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(core, Convolution) or target.caps.cpu:
+            return
+        if core.integer and not (core.constant and core.inputs[0].dtype.itemsize == 1):
+            return
+        mma = target.caps.mma and (core.integer or target.fast)
+        for time, tiling in ranked(_problem(value, core, mma), target.caps, target.batch, count):
+            yield cls(value, output, core, mma, tiling, time)
+
+    def cost(self, target: Target) -> float:
+        return self.estimate
+
+    @property
+    def _weight_zero(self) -> int:
+        """Packed weights are signed bytes, so unsigned ones move down by 128 with their zero point."""
+        return self.core.weight_zero - (128 if self.core.inputs[1].dtype == np.uint8 else 0)
+
+    def _weights(self) -> Value:
+        """One row of words for each output channel, filled up with zeros to whole vectors."""
+        weights = self.core.inputs[1]
+        border = ((0, 0), (0, -self.core.depth % (16 // weights.dtype.itemsize)))
+        if (data := data_of(weights)) is None:
+            return pad(weights, border)
+        if data.dtype == np.uint8:
+            data = data ^ np.uint8(128)
+        return constant(np.ascontiguousarray(np.pad(data, border) if border[1][1] else data).view(self.core.dtype))
+
+    def epilogue(self, target: Target) -> Value:
+        conv = self.core
+        weights, bias = (data_of(value) for value in conv.inputs[1:])
+        added = conv.inputs[2]
+        if conv.integer and weights is not None and bias is not None:
+            totals = weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero
+            added = constant((bias - conv.input_zero * totals).astype(np.int32))
+        return self.around(apply("x0 + x1", conv.dtype, Produced(conv.shape, conv.dtype, ()), added))
+
+    def body(self, target: Target) -> Body:
+        conv, t, group = self.core, self.tiling, target.caps.group_size
+        problem, x, weights = _problem(self.value, conv, self.mma), conv.inputs[0], self._weights()
+        if self.mma and not conv.integer:
+            x, weights = (apply("to_tf32(x0)", np.float32, value) for value in (x, weights))
+        (bm, bn), (pitch, out_pitch) = t.block(self.mma), t.pitches(self.mma)
+        load_width = problem.load_bytes // x.dtype.itemsize
+        loads = ceil_div(bm * t.bk * 4 // problem.load_bytes, group)
+        early = bm * bn <= 2 * group * problem.store_width
+        steps = ceil_div(t.bk, t.split * (8 if self.mma else 4))
+        lane = np.dtype(f"u{min(problem.load_bytes, 4)}")
+        defines: dict[str, int | str | np.dtype] = {
+            "X": x.dtype,
+            "XV": load_width,
+            "XW": c_type(lane, problem.load_bytes // lane.itemsize),
+            "X_BATCH": ceil_div(loads, ceil_div(loads, problem.load_batch)),
+            "MMA": self.mma,
+            "OFFSET_WEIGHTS": self._weight_zero != 0,
+            "ROW_WORDS": weights.columns,
+            "CHUNKS": ceil_div(problem.words, t.bk),
+            "EARLY": early,
+            "K_LOOP": "UNROLL" if steps * t.tm * t.tn <= 16 else '_Pragma("unroll 2")' if t.tm * t.tn <= 8 else "ROLLED",
+            "OUT_LOOP": "UNROLL" if early else "ROLLED",
+            "BM": bm,
+            "BN": bn,
+            "PITCH": pitch,
+            "OUT_PITCH": out_pitch,
+            **{name.upper(): size for name, size in t._asdict().items()},
+            **conv.defines(),
+        }
+        padding = np.full(lane.itemsize, conv.input_zero & 0xFF, np.uint8).view(lane)[0]
+        code = Code(
+            source("conv/tiled"),
+            defines,
+            {"x": Load(x, load_width, x.columns), "weights": Load(weights, 4, weights.columns)},
+            scalars={"padding": padding, "weight_zero": conv.dtype.type(self._weight_zero)},
+        )
+        tiles = ceil_div(conv.rows, bm) * ceil_div(conv.outputs, bn) * conv.groups
+        return Body(code, tiles, problem.store_width, conv.columns, int(t.local_bytes(self.mma)))

@@ -1,0 +1,107 @@
+"""The ways to tile a convolution on a GPU, and an estimate of each one's time."""
+
+from functools import cache, lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflrun.kernels import cost
+from tflrun.kernels.target import Capabilities, Target
+
+_RESERVED_BYTES = 64  # local memory that a launch needs for itself
+_MAX_WEIGHT_ROUNDS = 8  # vectors of weights that a work-item holds in registers
+
+
+class Problem(NamedTuple):
+    """All that the choice depends on. Work is counted in instructions for one vector."""
+
+    rows: int
+    outputs: int
+    groups: int
+    words: int  # of each sum
+    mma: bool
+    load_bytes: int  # of one vector of input
+    load_work: float
+    load_batch: int
+    store_width: int
+    store_work: float
+
+
+class Tiling(NamedTuple):
+    """Workers in three directions, the fragments or elements of each, and the words in a chunk (see `tiled.cl`).
+
+    The methods also work on a tiling whose fields are arrays.
+    """
+
+    down: Any
+    across: Any
+    split: Any
+    tm: Any
+    tn: Any
+    bk: Any
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
+
+    def block(self, mma: bool) -> tuple[Any, Any]:
+        return self.down * self.tm * (16 if mma else 1), self.across * self.tn * (8 if mma else 1)
+
+    def pitches(self, mma: bool) -> tuple[Any, Any]:
+        """Words from row to row of the operands and of the sums, such that neighbouring rows hit other banks."""
+        unit = 8 if mma else 4
+        return (self.bk // unit | 1) * unit, (-(-self.block(mma)[1] // unit) | 1) * unit
+
+    def local_bytes(self, mma: bool) -> Any:
+        (bm, bn), (pitch, out_pitch) = self.block(mma), self.pitches(mma)
+        return 4 * np.maximum((bm + bn) * pitch, self.split * bm * out_pitch)
+
+
+@cache
+def _shapes(mma: bool, group_size: int) -> np.ndarray:
+    workers = group_size // 32 if mma else group_size
+    counts = [n for n in (1, 2, 4, 8, 16, 32, 64, 128) if n <= workers]
+    tiles = product((1, 2), (1, 2, 3, 4, 6)) if mma else [(1, 1), (1, 2), (2, 2), (2, 3), (2, 4), (4, 2), (4, 3), (4, 4), (8, 4)]
+    splits = [n for n in counts if n <= 32]
+    teams = [team for team in product(counts, counts, splits) if workers // 8 <= team[0] * team[1] * team[2] <= workers]
+    return np.array([(*team, *tile) for tile in tiles for team in teams]).T
+
+
+@lru_cache(maxsize=4096)
+def ranked(problem: Problem, caps: Capabilities, batch: int, count: int) -> list[tuple[float, Tiling]]:
+    """The `count` best tilings that fit the device, each with its estimated microseconds."""
+    mma, group = problem.mma, caps.group_size
+    unit = 8 if mma else 4
+    t = Tiling(*_shapes(mma, group), bk=0)  # type: ignore[call-arg, misc]
+    bm, bn = t.block(mma)
+    room = np.minimum((caps.local_bytes - _RESERVED_BYTES) // 4 // (bm + bn) - unit, _MAX_WEIGHT_ROUNDS * 4 * group // bn)
+    units = -(-problem.words // unit)
+    chunks = -(-units // np.maximum(room // unit, 1))
+    t = t._replace(bk=-(-units // chunks) * unit)
+    fits = (t.local_bytes(mma) <= caps.local_bytes - _RESERVED_BYTES) & (bn % problem.store_width == 0)
+    fits &= t.split * unit <= t.bk
+    times = np.where(fits, _time(problem, t, chunks, Target(caps, batch)), np.inf)
+    best = [i for i in np.argsort(times, kind="stable")[:count] if fits[i]]
+    return [(float(times[i]), Tiling(*(int(column[i]) for column in t))) for i in best]
+
+
+def _time(problem: Problem, t: Tiling, chunks: np.ndarray, target: Target) -> np.ndarray:
+    mma, group = problem.mma, target.caps.group_size
+    bm, bn = t.block(mma)
+    tiles = np.ceil(problem.rows / bm) * np.ceil(problem.outputs / bn) * problem.groups
+    live_rows = np.minimum(bm, problem.rows)
+    loads = np.ceil(bm * t.bk * 4 / problem.load_bytes / group)
+    live_loads = np.ceil(live_rows * t.bk * 4 / problem.load_bytes / 32) / (group / 32)
+    staging = loads * 20 + np.maximum(live_loads, 0.7) * (problem.load_work + 8) * 3 + np.ceil(bn * t.bk / 4 / group) * 25
+    traffic = (live_rows + np.minimum(bn, problem.outputs)) * t.bk * 4 / 64
+    warps = np.ceil(t.down * t.across * t.split / (1 if mma else 32))
+    steps = np.ceil(t.bk / (t.split * (8 if mma else 4)))
+    if mma:
+        arithmetic = np.maximum(np.ceil(warps / 4) * t.tm * (t.tn + 1) * 10, warps * (2 * t.tm + t.tn) * 2)
+    else:
+        arithmetic = np.maximum(np.ceil(warps / 4) * t.tm * t.tn * 5, warps * (t.tm + t.tn) * 3)
+    stores = np.ceil(bm * bn / problem.store_width / group)
+    storing = stores * (problem.store_work + 20 + 5 * t.split) * 3 + t.tm * t.tn * warps * (4 if mma else 1.5)
+    busy = chunks * (np.maximum(staging, traffic) + steps * np.maximum(arithmetic, 20)) + storing
+    trips = chunks * (np.ceil(loads / problem.load_batch) + 0.2) + np.where(stores > 2, stores * 0.3 + 0.7, 0)
+    return cost.gpu_time(target, tiles, busy, trips * cost.TRIP_CYCLES)

@@ -1,0 +1,73 @@
+"""What a convolution computes, and its plain code."""
+
+from dataclasses import dataclass
+
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import Code, Load, Value, data_of, source
+from tflrun.kernels.window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Filtered(Value):
+    """Sums over a window of (input - input_zero) * (weight - weight_zero), plus a bias: the three inputs."""
+
+    window: Window
+    input_zero: int = 0
+    weight_zero: int = 0
+
+    @property
+    def integer(self) -> bool:
+        return self.dtype.kind == "i"
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Filtered):
+    """The inputs are an NHWC tensor, weights [outputs, taps * channels of a group] and a bias [outputs]."""
+
+    @property
+    def heavy(self) -> bool:
+        return True
+
+    @property
+    def widest(self) -> int:
+        return 1
+
+    @property
+    def rows(self) -> int:
+        return self.size // self.columns
+
+    @property
+    def depth(self) -> int:
+        """The length of each sum."""
+        return self.inputs[1].columns
+
+    @property
+    def channels(self) -> int:
+        """Input channels of one group."""
+        return self.depth // self.window.taps
+
+    @property
+    def groups(self) -> int:
+        return self.inputs[0].columns // self.channels
+
+    @property
+    def outputs(self) -> int:
+        """Output channels of one group."""
+        return self.columns // self.groups
+
+    @property
+    def constant(self) -> bool:
+        """Whether weights and bias are known, and so can be packed."""
+        return all(data_of(value) is not None for value in self.inputs[1:])
+
+    def defines(self) -> dict[str, int]:
+        sizes = {"ROWS": self.rows, "DEPTH": self.depth, "CHANNELS": self.channels, "OUTPUTS": self.outputs}
+        return sizes | {"GROUPS": self.groups} | self.window.defines()
+
+    def code(self, width: int, columns: int, target: Target) -> Code:
+        loads = {name: Load(value, 1, value.columns) for name, value in zip(("x", "weights", "bias"), self.inputs)}
+        scalars = {"input_zero": self.dtype.type(self.input_zero), "weight_zero": self.dtype.type(self.weight_zero)}
+        return Code(source("conv/value"), self.defines(), loads, scalars=scalars)
+
+    def own_work(self, width: int) -> float:
+        return self.depth * (self.inputs[0].work(1) + 30)

@@ -1,0 +1,39 @@
+// One launch for a whole graph. Work-groups draw tiles by ticket, in an order in which they could run one by one.
+// A tile waits only for steps with lower tickets, and whoever holds a ticket is already running, so some tile can
+// always finish, however few groups are resident.
+//
+// `tickets` has (record, tile) for each ticket. A record is: body, counter, the body's arguments, the number of
+// waits, then (counter, tiles) for each. The first counter hands out tickets, the second counts groups that have
+// left, and the others count the finished tiles of a step.
+
+kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void graph(BUFFERS, global uint* counters,
+                                                                  const global uint2* restrict tickets,
+                                                                  const global uint* restrict records, global ulong* trace) {
+    SCRATCH(LOCAL_VECTORS);
+    local uint drawn[2];
+    if (LID == 0) drawn[0] = atomic_inc(counters);
+    for (int turn = 0;; turn ^= 1) {
+        SYNC();
+        const uint ticket = drawn[turn];
+        if (ticket >= TICKETS) break;
+        const uint2 entry = tickets[ticket];
+        const global uint* const record = records + entry.x;
+        const uint counter = record[1];
+        TRACE(trace + 3 * ticket);
+        switch (record[0]) { BODIES }
+        if (LID == WG - 1) drawn[turn ^ 1] = atomic_inc(counters);
+        SYNC_ALL();
+        if (LID == 0) count_release(counters + counter);
+        TRACE(trace + 3 * ticket + 2);
+    }
+    // The last group to leave clears the counters for the next launch.
+    SYNC();
+    if (LID == 0) {
+        full_fence();
+        drawn[0] = atomic_inc(counters + COUNTER_WORDS);
+        full_fence();
+    }
+    SYNC();
+    if (drawn[0] == get_num_groups(0) - 1)
+        for (int i = LID; i < COUNTERS; i += WG) counters[i * COUNTER_WORDS] = 0;
+}

@@ -1,0 +1,102 @@
+// Everything that goes beyond OpenCL C 1.2, each part behind its capability.
+
+// Four products of bytes added to a sum. The suffix names the type of the bytes of `a`; those of `b` are signed.
+#if HAS_PTX
+#define DEFINE_DOT(type, ptx)                                                                      \
+    INLINE int dot_##type(uint a, uint b, int sum) {                                               \
+        __asm__("dp4a." ptx ".s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));                      \
+        return sum;                                                                                \
+    }                                                                                              \
+    /* Byte i of `x` times weight i, which is in the half (i & 1) of its word, the other half 0. */ \
+    INLINE int4 scale_bytes_##type(uint x, int4 w, int4 sum) {                                     \
+        int s0 = sum.s0, s1 = sum.s1, s2 = sum.s2, s3 = sum.s3;                                    \
+        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s0) : "r"(w.s0), "r"(x));                 \
+        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s1) : "r"(w.s1), "r"(x));                 \
+        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s2) : "r"(w.s2), "r"(x));                 \
+        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s3) : "r"(w.s3), "r"(x));                 \
+        return (int4)(s0, s1, s2, s3);                                                             \
+    }
+#else
+#define DEFINE_DOT(type, ptx)                                                       \
+    INLINE int dot_##type(uint a, uint b, int sum) {                                \
+        const int4 p = convert_int4(as_##type##4(a)) * convert_int4(as_char4(b));   \
+        return sum + p.s0 + p.s1 + p.s2 + p.s3;                                     \
+    }
+#endif
+DEFINE_DOT(char, "s32")
+DEFINE_DOT(uchar, "u32")
+
+INLINE float dot_float(uint a, uint b, float sum) {
+#pragma OPENCL FP_CONTRACT ON
+    return as_float(a) * as_float(b) + sum;
+}
+
+// A warp multiplies 16 rows by 8 columns over 8 words of local memory, both operands with the words along a row.
+// Lane l gets the sums of rows l / 4 and l / 4 + 8 in columns 2 * (l % 4) and the next. Each lane reads two
+// neighbouring words: that permutes the reduction in the same way for both operands.
+#if HAS_MMA && HAS_PTX
+typedef uint4 RowFragment;
+typedef uint2 ColumnFragment;
+
+INLINE ColumnFragment load_columns(const local uint* first, int pitch) {
+    return *(const local uint2*)(first + (LID & 31) / 4 * pitch + (LID & 3) * 2);
+}
+
+INLINE RowFragment load_rows(const local uint* first, int pitch) {
+    return (uint4)(load_columns(first, pitch), load_columns(first + 8 * pitch, pitch));
+}
+
+INLINE ColumnFragment columns_of_ones(void) { return (uint2)0x01010101; }
+
+#define DEFINE_MMA(type, sum, shape, types, reg)                                                       \
+    INLINE sum##4 mma_##type(RowFragment a, ColumnFragment b, sum##4 c) {                              \
+        sum c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;                                                \
+        __asm__ volatile("mma.sync.aligned." shape ".row.col." types                                       \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+                     : reg(c0), reg(c1), reg(c2), reg(c3)                                              \
+                     : "r"(a.s0), "r"(a.s2), "r"(a.s1), "r"(a.s3), "r"(b.s0), "r"(b.s1));              \
+        return (sum##4)(c0, c1, c2, c3);                                                               \
+    }
+DEFINE_MMA(char, int, "m16n8k32", "s32.s8.s8.s32", "+r")
+DEFINE_MMA(uchar, int, "m16n8k32", "s32.u8.s8.s32", "+r")
+DEFINE_MMA(float, float, "m16n8k8", "f32.tf32.tf32.f32", "+f")
+
+INLINE float to_tf32(float x) {
+    uint bits;
+    __asm__("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return as_float(bits);
+}
+#endif
+
+// Counters through which work-groups of one launch hand memory to each other. What a group wrote before
+// `count_release` is visible to one that has seen the count through `count_acquire`.
+#if HAS_ONE_LAUNCH && HAS_PTX
+INLINE uint count_acquire(global uint* counter) {
+    uint count;
+    __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    return count;
+}
+
+INLINE uint count_peek(global uint* counter) {
+    uint count;
+    __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    return count;
+}
+
+INLINE void count_release(global uint* counter) {
+    __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+}
+
+INLINE void full_fence(void) { __asm__ volatile("fence.acq_rel.gpu;" : : : "memory"); }
+
+INLINE ulong nanoseconds(void) {
+    ulong time;
+    __asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
+    return time;
+}
+#elif HAS_ONE_LAUNCH
+INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
+INLINE uint count_peek(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_RELAXED); }
+INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
+INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+#endif

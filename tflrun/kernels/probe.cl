@@ -1,0 +1,14 @@
+// Uses each claimed capability. All is well if every work-item stores 42.
+kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* results) {
+    int answer = dot_uchar(0x01020304, 0x01010101, 32);
+#if HAS_MMA
+    answer += mma_uchar((RowFragment)0x01010101, columns_of_ones(), (int4)0).w - 32;
+#endif
+#if HAS_ONE_LAUNCH
+    results[LID] = 0;
+    count_release(results + LID);
+    full_fence();
+    answer += count_acquire(results + LID) - 1;
+#endif
+    results[LID] = answer;
+}

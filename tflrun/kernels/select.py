@@ -1,0 +1,60 @@
+"""Choosing the kernel for a value."""
+
+import hashlib
+
+from tflrun.kernels.base import Kernel
+from tflrun.kernels.bilinear import BilinearColumns, BilinearLines
+from tflrun.kernels.conv.tiled import TiledConv
+from tflrun.kernels.conv.vector import VectorConv
+from tflrun.kernels.evaluate import Evaluate
+from tflrun.kernels.reduce import Reduce
+from tflrun.kernels.remap import RemapColumns, RemapLines
+from tflrun.kernels.softmax import RowSoftmax
+from tflrun.kernels.sort import RankSort
+from tflrun.kernels.suppress import Suppress
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import Value, View, surface
+
+KERNELS: tuple[type[Kernel], ...] = (
+    TiledConv, VectorConv, Reduce, RowSoftmax, RemapColumns, RemapLines, BilinearColumns, BilinearLines, RankSort, Suppress
+)  # fmt: skip
+
+
+def _elementwise(value: Value) -> bool:
+    """Whether every element can be computed on its own."""
+    return all(node.any_columns or type(node).code is not Value.code for node in value.nodes())
+
+
+def candidates(value: Value, output: View, target: Target, count: int = 1) -> list[Kernel]:
+    """The kernels that can store `value`, the fastest by estimate first. `count` is how many tilings to offer."""
+    tops = [node for node in surface(value) if not isinstance(node, View)]
+    cores = [node for node in tops if node.heavy] or tops
+    found = [k for core in cores for kind in KERNELS for k in kind.candidates(value, output, core, target, count)]
+    if _elementwise(value):
+        found += Evaluate.candidates(value, output, value, target, count)
+    return sorted(found, key=lambda kernel: kernel.cost(target))
+
+
+def best(value: Value, output: View, target: Target) -> Kernel:
+    if target.tuned and (name := target.tuned.get(fingerprint(value, output, target))):
+        for kernel in candidates(value, output, target, TUNING_CANDIDATES):
+            if kernel.name == name:
+                return kernel
+    return candidates(value, output, target)[0]
+
+
+def plain(value: Value, output: View, target: Target) -> Kernel:
+    """The simplest kernel, for telling a kernel's fault from a model's."""
+    if _elementwise(value):
+        return Evaluate.plain(value, output)
+    core = next(node for node in surface(value) if node.heavy)
+    return next(kernel for kind in KERNELS for kernel in kind.candidates(value, output, core, target, 1))
+
+
+TUNING_CANDIDATES = 12
+
+
+def fingerprint(value: Value, output: View, target: Target) -> str:
+    """Equal for work that would be tuned alike."""
+    nodes = [(type(n).__name__, n.shape, n.dtype.name, getattr(n, "window", None)) for n in (*value.nodes(), output)]
+    return hashlib.sha256(repr((nodes, target.batch, target.fast)).encode()).hexdigest()[:24]

@@ -1,0 +1,35 @@
+"""What kernels are planned for: a device's limits and the user's choices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The defaults describe a small GPU with nothing beyond OpenCL 1.2."""
+
+    cpu: bool = False
+    compute_units: int = 16
+    group_size: int = 256  # work-items in every work-group that we launch: a power of two, 1 on a CPU
+    local_bytes: int = 32768
+    vector_width: int = 4  # 32-bit lanes that one work-item handles best
+    max_allocation: int = 1 << 30
+    argument_bytes: int = 1024
+    doubles: bool = False
+    exact_division: bool = False
+    ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
+    mma: bool = False  # tensor cores
+    one_launch: bool = False  # work-groups can safely wait for each other
+
+
+@dataclass(frozen=True)
+class Target:
+    caps: Capabilities = Capabilities()
+    batch: int = 1  # independent samples that each launch serves
+    fast: bool = False  # float products may be rounded to tf32
+    tuned: Mapping[str, str] = field(default_factory=dict)  # a step's fingerprint to the name of its best kernel
+
+    @property
+    def slots(self) -> int:
+        """How many work-groups run at a time."""
+        return self.caps.compute_units * (1 if self.caps.cpu else 2)

@@ -1,0 +1,242 @@
+"""Operators that only rearrange elements. Most become views and launch nothing."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflrun import quant
+from tflrun.errors import require
+from tflrun.ir import Operand, Operator, Shape
+from tflrun.kernels.gather import Gather
+from tflrun.kernels.pad import pad
+from tflrun.kernels.values import Value, constant
+from tflrun.ops import quantized as q
+from tflrun.ops.registry import INDICES, MANY, MOVABLE, Lowering, define, integers, normal_axis, same_types, single
+
+
+def _reshaping(name: str, infer: Callable[[Operator], Shape], **details: Any) -> None:
+    define(name, MOVABLE, infer, lambda op, x, *_: x, lambda op, ctx, x, *_: x, **details)
+
+
+def _infer_reshape(op: Operator) -> Shape:
+    x, given = op.inputs[0], op.optional(1)
+    if given is not None and given.rank == 1 and given.dtype == np.int32:
+        wanted = integers(given, "shape")
+    else:
+        wanted = list(op.options.get("new_shape", ()))
+        wanted = [] if wanted == [0] else wanted  # how old files write a scalar's shape
+    problem = f"the input {list(x.shape)} cannot take the shape {wanted}"
+    require(wanted.count(-1) <= 1 and min(wanted, default=0) >= -1, problem)
+    # With empty axes on both sides, the open length follows from the others.
+    total = math.prod(n for n in x.shape if n or 0 not in wanted)
+    shape = tuple(total // math.prod(n for n in wanted if n > 0) if n == -1 else n for n in wanted)
+    require(math.prod(shape) == x.size, problem)
+    return shape
+
+
+def _infer_squeeze(op: Operator) -> Shape:
+    shape = op.inputs[0].shape
+    named = {normal_axis(axis, len(shape)) for axis in op.options.get("squeeze_dims", ())}
+    require(all(shape[axis] == 1 for axis in named), f"the axes {sorted(named)} of {list(shape)} are not all of length 1")
+    return tuple(n for axis, n in enumerate(shape) if (axis not in named if named else n != 1))
+
+
+def _infer_expand_dims(op: Operator) -> Shape:
+    shape = op.inputs[0].shape
+    axis = normal_axis(single(op.inputs[1], "axis"), len(shape) + 1)
+    return (*shape[:axis], 1, *shape[axis:])
+
+
+_reshaping("RESHAPE", _infer_reshape, inputs=(1, 2), host_inputs=(1,))
+_reshaping("SQUEEZE", _infer_squeeze)
+_reshaping("EXPAND_DIMS", _infer_expand_dims, inputs=(2, 2), host_inputs=(1,))
+
+
+def _shape_type(op: Operator) -> np.dtype:
+    name = op.options.get("out_type", op.output.dtype.name).lower()
+    require(name in INDICES, f"the output type must be int32 or int64, not {name}")
+    return np.dtype(name)
+
+
+define(
+    "SHAPE",
+    MOVABLE,
+    lambda op: (op.inputs[0].rank,),
+    lambda op, *_: np.array(op.inputs[0].shape),
+    lambda op, ctx, x: constant(x.shape, op.output.dtype),
+    result_type=_shape_type,
+    shape_only=True,
+)
+
+
+def _slices(op: Operator) -> tuple[list[range], Shape]:
+    """The indices that a STRIDED_SLICE takes from each axis of its input, and the shape of its result."""
+    shape = op.inputs[0].shape
+    begin, end, strides = (integers(x, name) for x, name in zip(op.inputs[1:], ("begin", "end", "strides")))
+    described = f"begin {begin}, end {end} and strides {strides}"
+    require(np.ndim(begin) == 1 and np.shape(begin) == np.shape(end) == np.shape(strides), f"{described} must be equally long")
+    require(0 not in strides, f"the strides {strides} must not be 0")
+
+    def marked(mask: str, i: int) -> bool:
+        return bool(op.options.get(f"{mask}_mask", 0) >> i & 1)
+
+    used = sum(not marked("ellipsis", i) and not marked("new_axis", i) for i in range(len(begin)))
+    require(used <= len(shape), f"{described} have too many entries for the input {list(shape)}")
+    ranges: list[range] = []
+    result: list[int] = []
+    spare = len(shape) - used
+    for i, (start, stop, step) in enumerate(zip(begin, end, strides)):
+        if marked("ellipsis", i):
+            skipped, spare = shape[len(ranges) :][:spare], 0
+            ranges += map(range, skipped)
+            result += skipped
+        elif marked("new_axis", i):
+            result.append(1)
+        else:
+            whole = range(shape[len(ranges)])
+            first = whole[None if marked("begin", i) else start :: step].start
+            if marked("shrink_axis", i):
+                require(first in whole, f"the index {start} is outside an axis of length {len(whole)}")
+                ranges.append(range(first, first + 1))
+                continue
+            stop = first + stop if op.options.get("offset") else stop
+            ranges.append(range(first, whole[: None if marked("end", i) else stop : step].stop, step))
+            result.append(len(ranges[-1]))
+    rest = shape[len(ranges) :]
+    return [*ranges, *map(range, rest)], (*result, *rest)
+
+
+define(
+    "STRIDED_SLICE",
+    MOVABLE,
+    lambda op: _slices(op)[1],
+    lambda op, x, *_: x[np.ix_(*_slices(op)[0])],
+    lambda op, ctx, x, *_: x.select(_slices(op)[0]),
+    inputs=(4, 4),
+    host_inputs=(1, 2, 3),
+)
+
+
+def paddings_of(op: Operator) -> list[list[int]]:
+    x, paddings = op.inputs[0], integers(op.inputs[1], "paddings")
+    require(op.inputs[1].shape == (x.rank, 2), f"the paddings {paddings} must have the shape [{x.rank}, 2]")
+    require(np.min(paddings, initial=0) >= 0, f"the paddings {paddings} must not be negative")
+    return paddings
+
+
+def _pad_value(op: Operator) -> int:
+    return op.output.zero_point if op.output.dtype.name in ("uint8", "int8", "int16") else 0
+
+
+define(
+    "PAD",
+    MOVABLE,
+    lambda op: tuple(n + sum(pair) for n, pair in zip(op.inputs[0].shape, paddings_of(op))),
+    lambda op, x, _: np.pad(x, paddings_of(op), constant_values=_pad_value(op)) if x.ndim else x,
+    lambda op, ctx, x, _: pad(x, paddings_of(op), _pad_value(op)),
+    inputs=(2, 2),
+    host_inputs=(1,),
+)
+
+
+def _join_axis(op: Operator) -> int:
+    return normal_axis(op.options.get("axis", 0), max(op.inputs[0].rank + (op.name == "PACK"), 1))
+
+
+def _check_joined(op: Operator) -> None:
+    same_types(op.inputs)
+    if op.output.dtype == np.int8:
+        require(all(q.same_quantization(x, op.output) for x in op.inputs), "int8 inputs must be quantised as the output is")
+
+
+def _infer_concatenation(op: Operator) -> Shape:
+    _check_joined(op)
+    require(op.options.get("fused_activation_function", "NONE") == "NONE", "it cannot have a fused activation")
+    axis, shapes = _join_axis(op), [x.shape or (1,) for x in op.inputs]
+    others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
+    require(len(others) == 1, f"the shapes {[list(shape) for shape in shapes]} differ outside axis {axis}")
+    return (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+
+
+def _requantizing_table(x: Operand, output: Operand) -> np.ndarray | None:
+    """What CONCATENATION makes of each value of a uint8 input that is not quantised as the output is."""
+    if x.dtype != np.uint8 or q.same_quantization(x, output):
+        return None
+    q.check_scales(x, output)
+    ratio = np.float32(x.scale) * (1 / np.float32(output.scale))
+    steps = np.arange(256, dtype=np.float32) * ratio + np.float32(-x.zero_point) * ratio
+    return quant.saturate(quant.round_away(steps) + output.zero_point, np.uint8)
+
+
+def _concatenation(op: Operator, *xs: np.ndarray) -> np.ndarray:
+    tables = [_requantizing_table(x, op.output) for x in op.inputs]
+    return np.concatenate([np.atleast_1d(x if t is None else t[x]) for x, t in zip(xs, tables)], _join_axis(op))
+
+
+def _lower_concatenation(op: Operator, ctx: Lowering, *xs: Value) -> Value:
+    tables = [_requantizing_table(x, op.output) for x in op.inputs]
+    parts = [x if t is None else q.looked_up(x, t) for x, t in zip(xs, tables)]
+    return ctx.concatenate([part.reshape(part.shape or (1,)) for part in parts], _join_axis(op))
+
+
+define("CONCATENATION", MOVABLE, _infer_concatenation, _concatenation, _lower_concatenation, inputs=(1, MANY))
+
+
+def _infer_pack(op: Operator) -> Shape:
+    _check_joined(op)
+    axis, shape = _join_axis(op), op.inputs[0].shape
+    require(all(x.shape == shape for x in op.inputs), f"the shapes {[list(x.shape) for x in op.inputs]} differ")
+    return (*shape[:axis], len(op.inputs), *shape[axis:])
+
+
+def _lower_pack(op: Operator, ctx: Lowering, *xs: Value) -> Value:
+    axis, shape = _join_axis(op), xs[0].shape
+    return ctx.concatenate([x.reshape((*shape[:axis], 1, *shape[axis:])) for x in xs], axis)
+
+
+define("PACK", MOVABLE, _infer_pack, lambda op, *xs: np.stack(xs, _join_axis(op)), _lower_pack, inputs=(1, MANY))
+
+
+def _infer_unpack(op: Operator) -> list[Shape]:
+    shape = op.inputs[0].shape
+    axis = normal_axis(op.options.get("axis", 0), len(shape))
+    require(shape[axis] == len(op.outputs), f"axis {axis} of {list(shape)} cannot give {len(op.outputs)} outputs")
+    return [shape[:axis] + shape[axis + 1 :]] * shape[axis]
+
+
+define(
+    "UNPACK",
+    MOVABLE,
+    _infer_unpack,
+    lambda op, x: list(np.moveaxis(x, _join_axis(op), 0)),
+    lambda op, ctx, x: [x.slice(_join_axis(op), i, 1) for i in range(len(op.outputs))],
+)
+
+_OUT_OF_RANGE = "an index is out of range"
+
+
+def _infer_gather_nd(op: Operator) -> Shape:
+    x, indices = op.inputs
+    require(indices.dtype.name in ("int16", *INDICES), f"the indices must be signed integers, not {indices.dtype.name}")
+    fits = x.rank and indices.rank and indices.shape[-1] <= x.rank and (x.size or not indices.size)
+    require(fits, f"the indices {list(indices.shape)} do not fit the input {list(x.shape)}")
+    return indices.shape[:-1] + x.shape[indices.shape[-1] :]
+
+
+def _gather_nd(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    require(((indices >= 0) & (indices < x.shape[: indices.shape[-1]])).all(), _OUT_OF_RANGE)
+    return np.broadcast_to(x[tuple(np.moveaxis(indices, -1, 0))], op.output.shape)
+
+
+def _lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Value:
+    axes = indices.columns
+    if axes == 0:
+        return x.broadcast(op.output.shape)
+    rows, columns = indices.size // axes, math.prod(x.shape[axes:])
+    inputs = x.reshape((*x.shape[:axes], columns)), indices.reshape((rows, axes))
+    return Gather((rows, columns), x.dtype, inputs, ctx.fault(_OUT_OF_RANGE))
+
+
+define("GATHER_ND", MOVABLE, _infer_gather_nd, _gather_nd, _lower_gather_nd, inputs=(2, 2))

@@ -1,0 +1,103 @@
+"""What operators share about quantisation and fused activations, each rule in NumPy and as a value."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tflrun import quant
+from tflrun.errors import require
+from tflrun.ir import Operand, Operator
+from tflrun.kernels.values import Value, apply, constant
+
+RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def is_byte(operand: Operand) -> bool:
+    return operand.dtype.name in ("uint8", "int8")
+
+
+def check_scales(*operands: Operand, per_channel: bool = False) -> None:
+    for operand in operands:
+        q = operand.quantization
+        require(q is not None, f"the {operand.dtype.name} tensor '{operand.name}' has no scale")
+        assert q is not None
+        require(per_channel or len(q.scales) == 1, f"tensor '{operand.name}' must have one scale, not {len(q.scales)}")
+        low, high = quant.limits(operand.dtype)
+        require((np.isfinite(q.scales) & (q.scales > 0)).all(), f"tensor '{operand.name}' has the scale {q.scales.min()}")
+        require(low <= q.zero_points.min() <= q.zero_points.max() <= high, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
+
+
+def same_quantization(a: Operand, b: Operand) -> bool:
+    return (a.scale, a.zero_point) == (b.scale, b.zero_point)
+
+
+def centred(x: np.ndarray, operand: Operand) -> np.ndarray:
+    return x.astype(np.int64) - operand.zero_point
+
+
+def bounds(output: Operand, activation: str) -> tuple[float, float]:
+    """The smallest and largest stored value that a result with this activation can have."""
+    low, high = RANGES.get(activation, (-math.inf, math.inf))
+    if output.dtype.kind == "f":
+        return max(low, -_LARGEST), min(high, _LARGEST)
+    least, most = quant.limits(output.dtype)
+    scale, zero = (output.scale or 1, output.zero_point) if output.dtype.itemsize <= 2 else (1, 0)
+
+    def stored(real: float) -> int:
+        return zero + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))
+
+    return max(least, stored(low)) if low > -math.inf else least, min(most, stored(high)) if high < math.inf else most
+
+
+def fused_bounds(op: Operator) -> tuple[float, float]:
+    return bounds(op.output, op.options.get("fused_activation_function", "NONE"))
+
+
+def activate(op: Operator, x: ArrayLike) -> np.ndarray:
+    return np.asarray(np.clip(x, *fused_bounds(op))).astype(op.output.dtype)
+
+
+def activated(op: Operator, x: Value) -> Value:
+    low, high = (x.dtype.type(bound) for bound in fused_bounds(op))
+    return apply("CLAMP(x0, low, high)", op.output.dtype, x, low=low, high=high)
+
+
+def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.ndarray:
+    """Scale integers by m * 2**(e - 31), add the output's zero point and apply the fused activation."""
+    return activate(op, quant.rescale(x, m, e) + op.output.zero_point)
+
+
+def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
+    """`quant.rescale` as a value. Vectors of multipliers run along the last axis."""
+    shrinks = bool((e < 0).all())
+    function, shift, work = ("shrink", -e - 1, 6) if shrinks else ("rescale", e, 9)
+    if m.size == 1:
+        return apply(f"{function}(x0, m, e)", np.int32, x, cost=work, m=np.int32(m.item()), e=np.int32(shift.item()))
+    return apply(f"{function}(x0, x1, x2)", np.int32, x, constant(m, np.int32), constant(shift, np.int32), cost=work)
+
+
+def offset(op: Operator, x: Value) -> Value:
+    """Add the output's zero point to int32 values and apply the fused activation."""
+    zero = op.output.zero_point
+    low, high = (np.int32(np.clip(bound - zero, *quant.limits(np.int32))) for bound in fused_bounds(op))
+    return apply("MIN(MAX(x0, low), high) + zero", op.output.dtype, x, cost=3, low=low, high=high, zero=np.int32(zero))
+
+
+def requantized(op: Operator, x: Value, m: np.ndarray, e: np.ndarray) -> Value:
+    return offset(op, rescaled(x, m, e))
+
+
+def centred_value(x: Value, operand: Operand, shift: int = 0) -> Value:
+    return apply(f"(x0 - zero) * {1 << shift}", np.int32, x, cost=1, zero=np.int32(operand.zero_point))
+
+
+def all_bytes(dtype: np.dtype) -> np.ndarray:
+    """The 256 values of an 8-bit type, in the order of their bits."""
+    return np.arange(256, dtype=np.uint8).view(dtype)
+
+
+def looked_up(x: Value, table: np.ndarray) -> Value:
+    """An 8-bit value through a table made from `all_bytes`."""
+    return apply("table[(uchar)x0]", table.dtype, x, cost=4, table=constant(table))

@@ -1,0 +1,96 @@
+"""What tflrun knows about an operator, and the table of all that it knows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tflrun.errors import require
+from tflrun.ir import Operand, Operator, Shape
+from tflrun.kernels.values import Value, View
+
+FLOAT = ("float32",)
+BYTES = ("uint8", "int8")
+INDICES = ("int32", "int64")
+MOVABLE = ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
+MANY = 1 << 30
+
+
+class Lowering(Protocol):
+    """What an operator's `lower` may ask for, beyond building values."""
+
+    plain: bool  # whether the simplest form is wanted
+
+    def store(self, value: Value) -> View:
+        """Compute `value` into memory. Fusion may undo that."""
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> View: ...
+
+    def fault(self, reason: str) -> View:
+        """A flag that a kernel can raise with `fail`, for `invoke` to report."""
+
+
+class Gap(NamedTuple):
+    """Elements for which LiteRT's result is no standard: a mask for each output, and why."""
+
+    masks: list[np.ndarray]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An operator with several outputs gives lists where the others give one shape, array or value.
+
+    `infer` raises `Invalid` for bad parameters, and so does `reference` for bad data.
+    """
+
+    name: str
+    dtypes: Sequence[str]  # of the input at `main`
+    infer: Callable[[Operator], Shape | list[Shape]]
+    reference: Callable[..., Any]  # (op, *arrays), with None for an input that is left out
+    lower: Callable[..., Value | Sequence[Value]]  # (op, lowering, *values)
+    inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
+    main: int = 0
+    host_inputs: tuple[int, ...] = ()  # positions of inputs whose values decide shapes
+    result_type: Callable[[Operator], np.dtype] | None = None  # by default that of the main input
+    refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
+    gap: Callable[..., Gap | None] = lambda op, *results: None  # given the reference's results
+    builtin: bool = True
+    shape_only: bool = False  # the result follows from the inputs' shapes
+
+
+REGISTRY: dict[str, Definition] = {}
+
+
+def define(name: str, dtypes: Sequence[str], infer: Any, reference: Any, lower: Any, **details: Any) -> None:
+    REGISTRY[name] = Definition(name, dtypes, infer, reference, lower, **details)
+
+
+def declared_type(op: Operator) -> np.dtype:
+    return op.output.dtype
+
+
+def same_shape(op: Operator) -> Shape:
+    return op.inputs[0].shape
+
+
+def same_types(operands: Sequence[Operand]) -> None:
+    names = [operand.dtype.name for operand in operands]
+    require(len(set(names)) == 1, f"the inputs must have one type, not {', '.join(names)}")
+
+
+def integers(operand: Operand, what: str) -> Any:
+    """The value of a host input, as a Python integer or nested lists of them."""
+    require(operand.dtype.kind in "iu", f"the {what} must be integers, not {operand.dtype.name}")
+    return operand.value.tolist()
+
+
+def single(operand: Operand, what: str) -> int:
+    require(operand.size == 1, f"the {what} must be one number, not {operand.describe()}")
+    return int(np.ravel(integers(operand, what))[0])
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"the axis {axis} is out of range for {rank} dimensions")
+    return axis % rank

@@ -1,0 +1,126 @@
+"""The five headline operators: space to batch, batch to space, split and the two resizes."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tflrun.errors import require
+from tflrun.ir import Operator, Shape
+from tflrun.kernels import resize, shuffle
+from tflrun.kernels.values import Value
+from tflrun.ops import formulas
+from tflrun.ops import quantized as q
+from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, Gap, Lowering, define, integers, normal_axis, single
+
+
+def block_and_margins(op: Operator) -> tuple[Any, Any]:
+    require(op.inputs[0].rank in (3, 4), f"the input {list(op.inputs[0].shape)} must have 3 or 4 axes")
+    return integers(op.inputs[1], "block shape"), integers(op.inputs[2], "paddings or crops")
+
+
+def _infer_space_to_batch(op: Operator) -> Shape:
+    x, y = op.inputs[0], op.output
+    require(
+        x.dtype.name not in (*BYTES, "int16") or q.same_quantization(x, y),
+        f"the quantisation changes from scale {x.scale:g}, zero point {x.zero_point} to {y.scale:g}, {y.zero_point}",
+    )
+    return shuffle.space_to_batch_shape(x.shape, *block_and_margins(op))
+
+
+def _fill(op: Operator) -> np.generic:
+    return np.array(op.output.zero_point if q.is_byte(op.output) else 0).astype(op.output.dtype)[()]
+
+
+def _space_to_batch(op: Operator, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
+    block, paddings = block_and_margins(op)
+    return formulas.space_to_batch(x, block, paddings, _fill(op))
+
+
+define(
+    "SPACE_TO_BATCH_ND",
+    MOVABLE,
+    _infer_space_to_batch,
+    _space_to_batch,
+    lambda op, ctx, x, *_: shuffle.space_to_batch(x, *block_and_margins(op), _fill(op)),
+    inputs=(3, 3),
+    host_inputs=(1, 2),
+)
+define(
+    "BATCH_TO_SPACE_ND",
+    MOVABLE,
+    lambda op: shuffle.batch_to_space_shape(op.inputs[0].shape, *block_and_margins(op)),
+    lambda op, x, *_: formulas.batch_to_space(x, *block_and_margins(op)),
+    lambda op, ctx, x, *_: shuffle.batch_to_space(x, *block_and_margins(op)),
+    inputs=(3, 3),
+    host_inputs=(1, 2),
+)
+
+
+def _pieces(op: Operator) -> tuple[int, list[int]]:
+    """The axis of a SPLIT or SPLIT_V, and the length of each output along it."""
+    x, axis = (op.inputs[1], op.inputs[0]) if op.name == "SPLIT" else (op.inputs[0], op.inputs[2])
+    count = len(op.outputs)
+    require(op.options.get("num_splits", count) == count, f"num_splits is {op.options.get('num_splits')} for {count} outputs")
+    wanted = count if op.name == "SPLIT" else integers(op.inputs[1], "sizes")
+    require(op.name == "SPLIT" or op.inputs[1].shape == (count,), f"the sizes {wanted} do not fit {count} outputs")
+    index = normal_axis(single(axis, "axis"), x.rank)
+    return index, formulas.split_sizes(x.shape[index], wanted)
+
+
+def _define_split(name: str, main: int, **details: Any) -> None:
+    def infer(op: Operator) -> list[Shape]:
+        (axis, sizes), shape = _pieces(op), op.inputs[main].shape
+        return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+
+    def reference(op: Operator, *xs: np.ndarray) -> list[np.ndarray]:
+        axis, sizes = _pieces(op)
+        return np.split(xs[main], list(accumulate(sizes[:-1])), axis)
+
+    def lower(op: Operator, ctx: Lowering, *xs: Value) -> list[Value]:
+        axis, sizes = _pieces(op)
+        return [xs[main].slice(axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
+
+    define(name, MOVABLE, infer, reference, lower, main=main, **details)
+
+
+_define_split("SPLIT", 1, inputs=(2, 2), host_inputs=(0,))
+_define_split("SPLIT_V", 0, inputs=(3, 3), host_inputs=(1, 2))
+
+
+def _samplings(op: Operator) -> resize.Samplings:
+    flags = op.options.get("align_corners", False), op.options.get("half_pixel_centers", False)
+    return resize.samplings(op.inputs[0].shape, integers(op.inputs[1], "size"), *flags, op.name == "RESIZE_BILINEAR")
+
+
+def _infer_resize(op: Operator) -> Shape:
+    return resize.resized_shape(op.inputs[0].shape, _samplings(op))
+
+
+def _overrun(op: Operator, result: np.ndarray) -> Gap | None:
+    down, across = (axis.overruns() for axis in _samplings(op))
+    if result.dtype.kind != "i" or not (down.any() or across.any()):
+        return None
+    mask = np.broadcast_to((down[:, None] | across)[:, :, None], result.shape)
+    return Gap([mask], "LiteRT reads outside its input at the bottom or right edge, where tflrun reads the edge")
+
+
+define(
+    "RESIZE_BILINEAR",
+    (*FLOAT, *BYTES, "int16"),
+    _infer_resize,
+    lambda op, x, _: formulas.bilinear(x, _samplings(op)),
+    lambda op, ctx, x, _: resize.bilinear(x, _samplings(op)),
+    inputs=(2, 2),
+    host_inputs=(1,),
+    gap=_overrun,
+)
+define(
+    "RESIZE_NEAREST_NEIGHBOR",
+    MOVABLE,
+    _infer_resize,
+    lambda op, x, _: formulas.nearest(x, _samplings(op)),
+    lambda op, ctx, x, _: resize.nearest(x, _samplings(op)),
+    inputs=(2, 2),
+    host_inputs=(1,),
+)

@@ -1,0 +1,62 @@
+"""Measuring a plan on its device, and the least time that its work could take."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from tflrun import device as driver
+from tflrun.executor import Executor
+
+_ROUNDS = 21
+
+
+@dataclass(frozen=True)
+class Span:
+    """When a step had its inputs and when it was done, in microseconds from the start of the run."""
+
+    start: float
+    end: float
+
+
+def device_microseconds(executor: Executor) -> float:
+    """The median time from the start of the first kernel to the end of the last."""
+    with driver.driver_errors("timing the model"):
+        launches = executor.launchers(executor.device.queue(profiling=True), executor.plan.one_launch)
+        times = []
+        for _ in range(_ROUNDS if launches else 0):
+            events = [launch() for launch in launches]
+            events[-1].wait()
+            times.append(driver.microseconds(events[0], events[-1]))
+    return median(times or [0.0])
+
+
+def spans(executor: Executor) -> list[Span]:
+    """The median span of each step: inside the one launch if the device has a clock for that, else launched alone."""
+    plan = executor.plan
+    with driver.driver_errors("profiling the model"):
+        rounds = _traced(executor) if plan.one_launch and plan.target.caps.ptx else _launched(executor)
+    return [Span(start, end) for start, end in np.median(rounds, axis=0).tolist()] if plan.launches else []
+
+
+def _launched(executor: Executor) -> list[np.ndarray]:
+    launches, rounds = executor.launchers(executor.device.queue(profiling=True), one_launch=False), []
+    for _ in range(_ROUNDS if launches else 0):
+        events = [launch() for launch in launches]
+        events[-1].wait()
+        ends = np.cumsum([0.0, *(driver.microseconds(event, event) for event in events)])
+        rounds.append(np.stack([ends[:-1], ends[1:]], axis=1))
+    return rounds
+
+
+def _traced(executor: Executor) -> list[np.ndarray]:
+    tiles = [launch.tiles * executor.plan.target.batch for launch in executor.plan.launches]
+    stamps, firsts = np.zeros((sum(tiles), 3), np.int64), np.cumsum([0, *tiles[:-1]])
+    trace, rounds = executor.device.upload(stamps), []
+    (launch,) = executor.launchers(executor.queue, one_launch=True, trace=trace)
+    for _ in range(_ROUNDS):
+        launch()
+        driver.copy(executor.queue, stamps, trace)
+        _, ready, done = ((stamps - stamps.min()) / 1000).T
+        rounds.append(np.stack([np.minimum.reduceat(ready, firsts), np.maximum.reduceat(done, firsts)], axis=1))
+    return rounds

@@ -1,0 +1,162 @@
+"""From fused steps to a plan: their kernels, their order, where each storage lives and who waits for whom."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflrun import memory
+from tflrun.errors import DeviceError, UnsupportedError
+from tflrun.fuse import fuse, sources
+from tflrun.ir import Graph
+from tflrun.kernels import select
+from tflrun.kernels.base import Kernel, Launch
+from tflrun.kernels.entry import Place
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import Storage
+from tflrun.lower import Program, Step, lower
+from tflrun.passes import optimize
+from tflrun.settings import Settings
+
+CONSTANTS, ARENA, INPUTS, OUTPUTS = range(4)
+ALIGNMENT = 128  # of the widest vector
+_BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs")
+_ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
+_SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the cost of launching, and more groups fit
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a device needs to run a graph. `kernels`, `launches` and `waits` go with `program.steps`."""
+
+    target: Target
+    program: Program
+    kernels: list[Kernel]
+    launches: list[Launch]
+    waits: list[list[int]]
+    places: dict[Storage, Place]
+    sizes: tuple[int, ...]  # of the four buffers
+    peak_bytes: int  # of the largest set of tensors alive at once, inputs and outputs included
+    one_launch: bool
+
+    @property
+    def launch_count(self) -> int:
+        return 1 if self.one_launch else len(self.launches)
+
+    @property
+    def activation_bytes(self) -> int:
+        return sum(self.sizes) - self.sizes[CONSTANTS]
+
+    def constants(self) -> np.ndarray:
+        image = np.zeros(self.sizes[CONSTANTS], np.uint8)
+        for storage, (_, offset) in self.places.items():
+            if storage.data is not None:
+                image[offset : offset + storage.nbytes] = storage.data.reshape(-1).view(np.uint8)
+        return image
+
+
+def plan_graph(graph: Graph, target: Target, settings: Settings) -> Plan:
+    program = fuse(lower(optimize(graph, settings.simple), settings.simple), target)
+    kernels = [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in program.steps]
+    return schedule(program, kernels, target, target.caps.one_launch and not settings.all_simple)
+
+
+def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_launch: bool) -> Plan:
+    times = [kernel.cost(target) for kernel in kernels]
+    one_launch &= len(kernels) > 1 and (target.caps.cpu or sum(times) < _SHORT_STEP_US * len(times))
+    starts = _earliest_starts(program.steps, times) if one_launch else np.cumsum([0, *times[:-1]]).tolist()
+    order = sorted(range(len(kernels)), key=starts.__getitem__)
+    steps, kernels = [program.steps[i] for i in order], [kernels[i] for i in order]
+    launches = [_configured(kernel, step, target) for kernel, step in zip(kernels, steps)]
+
+    def size(storage: Storage) -> int:
+        copies = 1 if storage.shared or storage.data is not None else target.batch
+        return memory.align(storage.nbytes * copies, ALIGNMENT)
+
+    pointed = dict.fromkeys(view.storage for launch in launches for view in launch.pointers)
+    listed = {
+        CONSTANTS: [storage for storage in pointed if storage.data is not None],
+        INPUTS: [view.storage for view in program.inputs],
+        OUTPUTS: [view.storage for view in program.outputs] + list(program.faults),
+    }
+    places, sizes = {}, [0] * 4
+    for buffer, storages in listed.items():
+        for storage in storages:
+            places[storage] = Place(buffer, sizes[buffer])
+            sizes[buffer] += size(storage)
+
+    users: dict[Storage, list[int]] = defaultdict(list)
+    for index, step in enumerate(steps):
+        for storage in (step.output.storage, *sources(step)):
+            if storage not in places:
+                users[storage].append(index)
+    blocks = [memory.Block(size(storage), indices[0], indices[-1]) for storage, indices in users.items()]
+    # A block that is freed only when its readers are expected to be done keeps no parallel branch waiting.
+    begins = [starts[i] for i in order]
+    done = [bisect_left(begins, starts[i] + times[i] * 0.999) - 1 for i in order]
+    lasting = [block._replace(last=max(block.last, *(done[i] for i in indices))) for block, indices in zip(blocks, users.values())]
+    offsets, peak = memory.plan(lasting), memory.peak(blocks)
+    if memory.extent(blocks, offsets) > _ARENA_SLACK * peak:
+        offsets = memory.plan(blocks)
+    sizes[ARENA] = memory.extent(blocks, offsets)
+    places |= {storage: Place(ARENA, offset) for storage, offset in zip(users, offsets)}
+
+    for name, needed in zip(_BUFFER_NAMES, sizes):
+        if needed > target.caps.max_allocation:
+            raise DeviceError(f"the {name} need {needed} bytes, but the device allocates at most {target.caps.max_allocation}")
+    waits = _waits(steps, list(users.values()), blocks, offsets) if one_launch else [[] for _ in steps]
+    ordered = Program(program.inputs, program.outputs, steps, program.faults)
+    peak += sizes[INPUTS] + sizes[OUTPUTS]
+    return Plan(target, ordered, list(kernels), launches, waits, places, tuple(sizes), peak, one_launch)
+
+
+def _configured(kernel: Kernel, step: Step, target: Target) -> Launch:
+    if reason := kernel.validate(target):
+        raise UnsupportedError(f"{', '.join(map(str, step.operators)) or 'an output'}: {reason}")
+    return kernel.configure(target)
+
+
+def _writers(steps: Sequence[Step]) -> list[list[int]]:
+    """For each step, the earlier ones that write what it reads."""
+    written: dict[Storage, list[int]] = defaultdict(list)
+    found = []
+    for index, step in enumerate(steps):
+        found.append([writer for storage in sources(step) for writer in written[storage]])
+        written[step.output.storage].append(index)
+    return found
+
+
+def _earliest_starts(steps: Sequence[Step], times: Sequence[float]) -> list[float]:
+    starts: list[float] = []
+    for writers in _writers(steps):
+        starts.append(max((starts[i] + times[i] for i in writers), default=0))
+    return starts
+
+
+def _waits(
+    steps: Sequence[Step], users: Sequence[list[int]], blocks: Sequence[memory.Block], offsets: Sequence[int]
+) -> list[list[int]]:
+    """A step waits for the writers of what it reads, and for the users of whatever its output's memory held before."""
+    needs = [set(writers) for writers in _writers(steps)]
+    low, last = np.array(offsets, np.int64), np.array([block.last for block in blocks], np.int64)
+    high = low + [block.size for block in blocks]
+    for i, block in enumerate(blocks):
+        tenants = np.flatnonzero((low < high[i]) & (high > low[i]) & (last < block.first))
+        earlier = {user for tenant in tenants.tolist() for user in users[tenant]}
+        for user in users[i]:
+            needs[user] |= earlier
+    return list(_without_implied(needs))
+
+
+def _without_implied(needs: Sequence[set[int]]) -> Iterable[list[int]]:
+    ancestors: list[int] = []  # as bit sets
+    for index, needed in enumerate(needs):
+        covered, direct = 0, []
+        for other in sorted(needed, reverse=True):
+            if not covered >> other & 1:
+                direct.append(other)
+                covered |= ancestors[other]
+        ancestors.append(covered | 1 << index)
+        yield direct
