@@ -10,7 +10,7 @@ from tflrun.device import Buffer, Device, Event, Queue
 from tflrun.errors import InputError, OperatorError
 from tflrun.kernels import entry
 from tflrun.kernels.values import View
-from tflrun.schedule import ARENA, INPUTS, OUTPUTS, Plan
+from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
 
 
 class Executor:
@@ -24,7 +24,7 @@ class Executor:
         with driver.driver_errors(f"allocating {sum(plan.sizes)} bytes for the model"):
             self.queue = device.queue()
             sizes = plan.sizes
-            self.buffers = [device.upload(plan.constants()), *(device.buffer(sizes[i]) for i in (ARENA, INPUTS, OUTPUTS))]
+            self.buffers = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), *(device.buffer(sizes[i]) for i in (ARENA, INPUTS, OUTPUTS))]
             self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
             driver.copy(self.queue, self.buffers[OUTPUTS], self._received)
             self._tables: list[Buffer] = []

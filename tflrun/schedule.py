@@ -13,7 +13,7 @@ from tflrun.fuse import fuse, sources
 from tflrun.ir import Graph
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, Launch
-from tflrun.kernels.entry import Place
+from tflrun.kernels.entry import Place, Places
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Storage
 from tflrun.lower import Program, Step, lower
@@ -49,12 +49,14 @@ class Plan:
     def activation_bytes(self) -> int:
         return sum(self.sizes) - self.sizes[CONSTANTS]
 
-    def constants(self) -> np.ndarray:
-        image = np.zeros(self.sizes[CONSTANTS], np.uint8)
-        for storage, (_, offset) in self.places.items():
-            if storage.data is not None:
-                image[offset : offset + storage.nbytes] = storage.data.reshape(-1).view(np.uint8)
-        return image
+
+def constant_image(places: Places, size: int) -> np.ndarray:
+    """The contents of the buffer that holds the constants."""
+    image = np.zeros(size, np.uint8)
+    for storage, (_, offset) in places.items():
+        if storage.data is not None:
+            image[offset : offset + storage.nbytes] = storage.data.reshape(-1).view(np.uint8)
+    return image
 
 
 def plan_graph(graph: Graph, target: Target, settings: Settings) -> Plan:

@@ -1,0 +1,103 @@
+"""Runs kernels on callers' `pyopencl` arrays, outside any model."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflrun import device as driver
+from tflrun import memory
+from tflrun.device import Device, Queue
+from tflrun.errors import InputError
+from tflrun.kernels import entry, select
+from tflrun.kernels.entry import Place
+from tflrun.kernels.strides import row_major
+from tflrun.kernels.target import Target
+from tflrun.kernels.values import MAX_ELEMENTS, Storage, Value, View
+from tflrun.schedule import ALIGNMENT, constant_image
+
+
+class Layout(NamedTuple):
+    """All that a kernel bakes in about an array. Strides and the offset from an aligned address are in bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, array: Any, dtype: np.dtype) -> "Layout":
+        return cls(array.shape, array.strides, array.offset % ALIGNMENT, dtype)
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Layout":
+        return cls(shape, tuple(stride * dtype.itemsize for stride in row_major(shape)), 0, dtype)
+
+    def view(self) -> View:
+        size = self.dtype.itemsize
+        reach = sum(abs(stride) * (n - 1) for n, stride in zip(self.shape, self.strides))
+        if any(count % size for count in (self.offset, *self.strides)) or reach // size > MAX_ELEMENTS:
+            raise InputError(f"an array with the strides {self.strides} is misaligned or spans over {MAX_ELEMENTS} elements")
+        storage = Storage(memory.align(self.offset + reach + size, ALIGNMENT))
+        return View(self.shape, self.dtype, (), tuple(s // size for s in self.strides), self.offset // size, storage)
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether the stretches of memory within which two arrays lie meet."""
+    if not (a.size and b.size and a.base_data == b.base_data):
+        return False
+    first, second = _extent(a), _extent(b)
+    return first.start < second.stop and second.start < first.stop
+
+
+def _extent(array: Any) -> range:
+    moves = [stride * (n - 1) for n, stride in zip(array.shape, array.strides)]
+    low, high = sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves)
+    return range(array.offset + low, array.offset + high + array.dtype.itemsize)
+
+
+class BoundKernel:
+    """One built kernel for arrays of the given layouts: the inputs of `build`, then the output."""
+
+    def __init__(self, device: Device, build: Callable[..., Value], layouts: Sequence[Layout], plain: bool) -> None:
+        *inputs, output = views = [layout.view() for layout in layouts]
+        target = Target(device.caps)
+        kernel = (select.plain if plain else select.best)(build(*inputs), output, target)
+        if reason := kernel.validate(target):
+            raise InputError(reason)
+        launch = kernel.configure(target)
+        places, size = {view.storage: Place(number, 0) for number, view in enumerate(views)}, 0
+        for storage in dict.fromkeys(view.storage for view in launch.pointers if view.storage not in places):
+            places[storage] = Place(len(views), size)
+            size += memory.align(storage.nbytes, ALIGNMENT)
+        text, (name,) = entry.separate([launch], places, target)
+        self.name = kernel.name
+        buffers, words = entry.buffers(launch, places), entry.words(launch, places)
+        with driver.driver_errors("preparing a kernel"):
+            self._constants = device.upload(constant_image(places, size))
+            self._kernel = driver.kernel(device.build(text), name, [self._constants] * len(buffers) + words)
+        self._buffers = [number for number in buffers if number < len(views)]
+        self._offsets = [
+            (len(buffers) + 2 * i, places[view.storage].buffer, view.offset * view.dtype.itemsize)
+            for i, view in enumerate(launch.pointers)
+            if view.storage.data is None
+        ]
+        self._bases = [0] * len(views)
+        self._grid = (launch.tiles * target.caps.group_size, 1), (target.caps.group_size, 1)
+        self._lock = threading.Lock()
+
+    def run(self, queue: Queue, arrays: Sequence[Any]) -> None:
+        """Enqueue it behind the arrays' events, and add its own to the output's."""
+        bases = [array.offset - array.offset % ALIGNMENT for array in arrays]
+        with self._lock, driver.driver_errors("launching a kernel"):
+            for position, number in enumerate(self._buffers):
+                self._kernel.set_arg(position, arrays[number].base_data)
+            if bases != self._bases:
+                for position, number, offset in self._offsets:
+                    high, low = divmod(bases[number] + offset, 1 << 32)
+                    self._kernel.set_arg(position, np.uint32(low))
+                    self._kernel.set_arg(position + 1, np.uint32(high))
+                self._bases = bases
+            events = [event for array in arrays for event in array.events]
+            arrays[-1].add_event(driver.enqueue(queue, self._kernel, *self._grid, wait_for=events))

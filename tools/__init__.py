@@ -1,0 +1,1 @@
+"""Scripts for developers: making and fetching models, and benchmarks."""
