@@ -19,6 +19,9 @@ class Step:
     operators: tuple[Operator, ...] = ()  # those whose work it does
     plain: bool = False
 
+    def describe(self) -> list[str]:
+        return [f"{op.name} #{op.index}" for op in self.operators] or ["copy"]
+
 
 @dataclass
 class Program:

@@ -19,7 +19,7 @@ from tflrun.ir import Graph, Shape
 from tflrun.kernels.target import Target
 from tflrun.passes.prune import prune
 from tflrun.passes.specialize import check_support, specialize
-from tflrun.schedule import plan_graph
+from tflrun.schedule import Plan, plan_graph
 from tflrun.settings import Settings
 
 KEPT_PLANS = 16
@@ -101,6 +101,7 @@ class Session:
         self.shapes: dict[int, Shape] = {index: graph.operands[index].shape for index in graph.inputs}
         self.first: Stage | None = None  # holds the inputs; None until allocated
         self.last: Stage | None = None  # holds the outputs; None until their shapes are known
+        self.host_operators: dict[int, str] = {}  # the names of those that have been set to run on the host
         self._stages: OrderedDict[tuple[Any, ...], Stage] = OrderedDict()
 
     def resize(self, index: int, shape: Shape) -> None:
@@ -150,6 +151,11 @@ class Session:
         graph = prune(replace(graph, outputs=tuple(pending) or graph.outputs))
         small = all(operand.size <= _SHAPE_ELEMENTS for op in graph.operators for operand in op.inputs + op.outputs)
         if self.device is None or (pending and small):
+            self.host_operators |= {op.index: op.name for op in graph.operators}
             return HostRunner(graph, self.settings.batch)
+        return Executor(self.plan(graph), self.device)
+
+    def plan(self, graph: Graph) -> Plan:
+        assert self.device is not None
         target = Target(self.device.caps, self.settings.batch, self.settings.fast, tuning.stored(self.device))
-        return Executor(plan_graph(graph, target, self.settings), self.device)
+        return plan_graph(prune(graph), target, self.settings)

@@ -18,6 +18,7 @@ from tflrun.kernels.values import Value, View, surface
 KERNELS: tuple[type[Kernel], ...] = (
     TiledConv, VectorConv, Reduce, RowSoftmax, RemapColumns, RemapLines, BilinearColumns, BilinearLines, RankSort, Suppress
 )  # fmt: skip
+MAX_CANDIDATES = 32  # the most that tuning looks at
 
 
 def _elementwise(value: Value) -> bool:
@@ -37,7 +38,7 @@ def candidates(value: Value, output: View, target: Target, count: int = 1) -> li
 
 def best(value: Value, output: View, target: Target) -> Kernel:
     if target.tuned and (name := target.tuned.get(fingerprint(value, output, target))):
-        for kernel in candidates(value, output, target, TUNING_CANDIDATES):
+        for kernel in candidates(value, output, target, MAX_CANDIDATES):
             if kernel.name == name:
                 return kernel
     return candidates(value, output, target)[0]
@@ -49,9 +50,6 @@ def plain(value: Value, output: View, target: Target) -> Kernel:
         return Evaluate.plain(value, output)
     core = next(node for node in surface(value) if node.heavy)
     return next(kernel for kind in KERNELS for kernel in kind.candidates(value, output, core, target, 1))
-
-
-TUNING_CANDIDATES = 12
 
 
 def fingerprint(value: Value, output: View, target: Target) -> str:

@@ -1,0 +1,3 @@
+from tflrun.cli import main
+
+main()

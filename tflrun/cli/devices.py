@@ -1,0 +1,36 @@
+"""`tflrun devices`."""
+
+from typing import Any
+
+import click
+
+from tflrun.cli.common import json_option, note, print_json, print_table
+
+_FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "one_launch": "one launch"}
+
+
+@click.command("devices")
+@json_option
+def command(as_json: bool) -> None:
+    """List the devices, the preferred one first, and why any is unusable."""
+    from tflrun.device import ADVICE, devices
+
+    found: list[dict[str, Any]] = [
+        {
+            "name": device.name,
+            "kind": device.kind,
+            "platform": device.platform,
+            "driver": device.driver,
+            "features": [] if device.problem else [name for key, name in _FEATURES.items() if getattr(device.caps, key)],
+            "usable": device.problem is None,
+            "problem": device.problem,
+        }
+        for device in devices()
+    ]
+    if not any(device["usable"] for device in found):
+        note(f"No usable OpenCL device was found; {ADVICE}.")
+    found.append({"name": "numpy", "kind": "host", "platform": "NumPy", "driver": "", "features": [], "usable": True, "problem": None})
+    if as_json:
+        return print_json(found)
+    rows = ((d["name"], d["kind"], f"{d['platform']} {d['driver']}", ", ".join(d["features"]), d["problem"] or "usable") for d in found)
+    return print_table(["Name", "Kind", "Driver", "Features", "Status"], rows)
