@@ -115,7 +115,8 @@ def _div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a, (inverse, exponent), (m, e) = a * np.sign(b), quant.reciprocal(np.abs(b)), _quotient_multiplier(op)
     headroom = 31 - np.frexp(np.where(a < 0, ~a, a))[1]
     scaled, shift = quant.high_mul(quant.high_mul(a << headroom, inverse), m), exponent + headroom - e
-    return q.activate(op, np.where(shift > 31, 0, quant.shift_round(scaled, np.clip(shift, 0, 31))) + op.output.zero_point)
+    wrapped = (scaled >> (shift & 31)) + (scaled >= 0)  # LiteRT's shift by 32 or more, as x86-64 carries it out
+    return q.activate(op, np.where(shift > 31, wrapped, quant.shift_round(scaled, np.clip(shift, 0, 31))) + op.output.zero_point)
 
 
 _TRUNCATED = "(x1 == -1 ? (int)(0u - x0) : x0 / x1)"  # the lowest int over -1 would trap
