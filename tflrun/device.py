@@ -1,11 +1,13 @@
 """OpenCL devices: finding them, testing what they can do, and the few driver calls that tflrun makes."""
 
+import ctypes
 import sys
 import threading
 import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -25,7 +27,9 @@ copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
 _KEPT_PROGRAMS = 256
+_NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
 _lock = threading.RLock()
+_quiet_compiler = partial(warnings.catch_warnings, action="ignore", category=cl.CompilerWarning)
 
 
 def failure(doing: str, error: Exception) -> DeviceError:
@@ -48,6 +52,7 @@ def _claims(device: cl.Device) -> Iterator[Capabilities]:
         cpu=cpu,
         compute_units=device.max_compute_units,
         group_size=1 if cpu else 1 << group_size.bit_length() - 1,
+        groups_per_unit=1 if cpu else 2,
         local_bytes=device.local_mem_size if cpu else min(device.local_mem_size, 48 << 10),
         vector_width=min(max(device.native_vector_width_float, 4), 16) if cpu else 4,
         max_allocation=device.max_mem_alloc_size,
@@ -106,8 +111,9 @@ class Device:
         problem = "it has no compiler"
         for caps in _claims(self.handle) if self.handle.compiler_available else ():
             try:
-                if self._passes_probe(caps):
-                    return caps
+                program = self._compile(header(caps) + source("probe"), caps)
+                if self._computes(program, caps):
+                    return replace(caps, host_memory=caps.one_launch and self._shares_memory(program))
                 problem = "a test kernel gave a wrong result"
             except cl.Error as error:
                 problem = f"it cannot build and run a kernel: {' '.join(str(error).split())[:300]}"
@@ -116,7 +122,7 @@ class Device:
     @property
     def problem(self) -> str | None:
         """Why the device is unusable, or None."""
-        with _lock:
+        with _lock, _quiet_compiler():
             return self._verdict if isinstance(self._verdict, str) else None
 
     @property
@@ -130,32 +136,49 @@ class Device:
         """The same device, planned for as if it had other capabilities."""
         return type(self)(self.handle, self.context, caps)
 
-    def _passes_probe(self, caps: Capabilities) -> bool:
+    def _computes(self, program: cl.Program, caps: Capabilities) -> bool:
         results, queue = np.zeros(caps.group_size, np.uint32), self.queue()
         buffer = self.buffer(results.nbytes)
-        probe = kernel(self._compile(header(caps) + source("probe"), caps), "probe", [buffer])
-        enqueue(queue, probe, results.shape, results.shape)
+        enqueue(queue, kernel(program, "probe", [buffer]), results.shape, results.shape)
         copy(queue, results, buffer)
         return bool((results == 42).all())
+
+    def _shares_memory(self, program: cl.Program) -> bool:
+        """Whether a kernel and the host see each other's writes to a buffer that stays mapped."""
+        queue, seen = self.queue(), []
+        try:
+            buffer, host = self.shared(queue, 4)
+        except (DeviceError, cl.Error):
+            return False
+        for number in (10, 20, 30):
+            host[0] = number
+            enqueue(queue, kernel(program, "count_up", [buffer]), (1,), (1,)).wait()
+            seen.append(host[0])
+        return seen == [11, 21, 31]
 
     def _compile(self, text: str, caps: Capabilities) -> cl.Program:
         options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
         options += ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self.context, text).build(options, devices=[self.handle])
+        return cl.Program(self.context, text).build(options, devices=[self.handle])
 
     def build(self, text: str) -> cl.Program:
-        """The program for a source text, built only if it is not among the recent ones."""
-        with _lock, driver_errors("building a kernel"):
-            if text not in self._programs:
+        return self.build_all([text])[0]
+
+    def build_all(self, texts: Sequence[str]) -> list[cl.Program]:
+        """The program for each source text. Those that are not among the recent ones are built side by side."""
+        with _lock, driver_errors("building a kernel"), _quiet_compiler():
+            if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
                 start = time.perf_counter()
-                self._programs[text] = self._compile(text, self.caps)
-                self.builds += 1
+                with ThreadPoolExecutor() as pool:
+                    self._programs.update(zip(new, pool.map(partial(self._compile, caps=self.caps), new)))
+                self.builds += len(new)
                 self.build_seconds += time.perf_counter() - start
-                if len(self._programs) > _KEPT_PROGRAMS:
-                    self._programs.popitem(last=False)
-            self._programs.move_to_end(text)
-            return self._programs[text]
+            for text in texts:
+                self._programs.move_to_end(text)
+            programs = [self._programs[text] for text in texts]
+            while len(self._programs) > _KEPT_PROGRAMS:
+                self._programs.popitem(last=False)
+            return programs
 
     def queue(self, profiling: bool = False) -> Queue:
         return cl.CommandQueue(self.context, self.handle, cl.command_queue_properties.PROFILING_ENABLE if profiling else 0)
@@ -170,11 +193,37 @@ class Device:
 
     def pinned(self, queue: Queue, size: int) -> np.ndarray:
         """Zeroed host bytes that the device can transfer directly."""
-        size, flags = max(size, 1), cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped, _ = cl.enqueue_map_buffer(queue, cl.Buffer(self.context, flags, size), access, 0, (size,), np.dtype(np.uint8))
-        mapped[:] = 0
-        return mapped
+        return _mapped(queue, cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, max(size, 1)))
+
+    def shared(self, queue: Queue, size: int) -> tuple[Buffer, np.ndarray]:
+        """A zeroed buffer in host memory and its bytes, for a device with the capability `host_memory`."""
+        if self.kind == "cpu":
+            buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, max(size, 1))
+        else:
+            status = ctypes.c_int()
+            handle = self._create_buffer_nv(self.context.int_ptr, cl.mem_flags.READ_WRITE, _NV_PINNED_ON_HOST, max(size, 1), None, status)
+            if status.value:
+                raise DeviceError(f"the OpenCL driver cannot pin {size} bytes of host memory (error {status.value})")
+            buffer = cl.Buffer.from_int_ptr(handle, retain=False)
+        return buffer, _mapped(queue, buffer)
+
+    @cached_property
+    def _create_buffer_nv(self) -> Any:
+        """`clCreateBufferNV`, which PyOpenCL does not wrap, from the OpenCL library that PyOpenCL has loaded."""
+        pointer, flags = ctypes.c_void_p, ctypes.c_uint64
+        look_up = getattr(ctypes.CDLL(cl._cl.__file__), "clGetExtensionFunctionAddressForPlatform", None)
+        if look_up is None or "cl_nv_create_buffer" not in self.handle.extensions:
+            raise DeviceError("the OpenCL driver has no cl_nv_create_buffer")
+        look_up.restype, look_up.argtypes = pointer, [pointer, ctypes.c_char_p]
+        signature = ctypes.CFUNCTYPE(pointer, pointer, flags, flags, ctypes.c_size_t, pointer, ctypes.POINTER(ctypes.c_int))
+        return signature(look_up(self.handle.platform.int_ptr, b"clCreateBufferNV"))
+
+
+def _mapped(queue: Queue, buffer: Buffer) -> np.ndarray:
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    host, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))
+    host[:] = 0
+    return host
 
 
 def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int | None]) -> cl.Kernel:

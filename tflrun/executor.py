@@ -1,6 +1,8 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,28 +15,45 @@ from tflrun.kernels.values import View
 from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
 
 
+Launcher = Callable[..., Event]
+
+
 class Executor:
     """Inputs and outputs have a leading axis for the batch.
 
-    They cross in one transfer each way. Once an input comes from the device, only what the caller asks for crosses.
+    Kernels reach them in host memory, or they cross in one transfer each way. Once an input comes from the device,
+    only what the caller asks for crosses.
     """
 
     def __init__(self, plan: Plan, device: Device) -> None:
-        self.plan, self.device = plan, device
-        with driver.driver_errors(f"allocating {sum(plan.sizes)} bytes for the model"):
+        self.plan, self.device, sizes = plan, device, plan.sizes
+        self._tables: list[Buffer] = []  # kept alive for the kernels that they are bound to
+        with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
             self.queue = device.queue()
-            sizes = plan.sizes
-            self.buffers = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), *(device.buffer(sizes[i]) for i in (ARENA, INPUTS, OUTPUTS))]
-            self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
-            driver.copy(self.queue, self.buffers[OUTPUTS], self._received)
-            self._tables: list[Buffer] = []
+            self._own = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), device.buffer(sizes[ARENA])]
+            if plan.shared:
+                (inputs, self._sent), (outputs, self._received) = (device.shared(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
+                self.buffers = [*self._own, inputs, outputs]
+            else:
+                self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
+                self.buffers = self._on_device
             self._launches = self.launchers(self.queue, plan.one_launch)
         self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
         self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
         self._resident: set[int] = set()  # inputs that are current on the device alone
         self._fetched = True  # whether the outputs are current on the host
+        self._stored = False  # and whether on the device
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
+
+    @cached_property
+    def _on_device(self) -> list[Buffer]:
+        """All four buffers in the device's own memory."""
+        return [*self._own, self.device.buffer(self.plan.sizes[INPUTS]), self.device.upload(np.zeros_like(self._received))]
+
+    @cached_property
+    def _resident_launches(self) -> list[Launcher]:
+        return self.launchers(self.queue, self.plan.one_launch, self._on_device) if self.plan.shared else self._launches
 
     def _offset(self, view: View) -> int:
         return self.plan.places[view.storage].offset
@@ -42,23 +61,27 @@ class Executor:
     def _on_host(self, view: View, memory: np.ndarray) -> np.ndarray:
         return np.ndarray((self.plan.target.batch, *view.shape), view.dtype, memory, self._offset(view))
 
-    def launchers(self, queue: Queue, one_launch: bool, trace: Buffer | None = None) -> list[Callable[..., Event]]:
-        """Calls that enqueue the plan's kernels: one for all steps, or one for each."""
-        plan, device, group_size = self.plan, self.device, self.plan.target.caps.group_size
+    def launchers(
+        self, queue: Queue, one_launch: bool, buffers: Sequence[Buffer] = (), traces: Sequence[Buffer] = ()
+    ) -> list[Launcher]:
+        """Calls that enqueue the plan's kernels: one for each part, which fills its trace if given, or for each step."""
+        plan, device, target, buffers = self.plan, self.device, self.plan.target, buffers or self.buffers
+        calls = []
         if one_launch:
-            combined = entry.combine(plan.launches, plan.waits, plan.places, len(self.buffers), plan.target, trace is not None)
-            tables = [device.upload(x) for x in (np.zeros(combined.counter_bytes, np.uint8), combined.tickets, combined.records)]
-            self._tables += tables
-            bound = driver.kernel(device.build(combined.source), "graph", [*self.buffers, *tables, trace])
-            return [driver.launcher(queue, bound, combined.groups, group_size)]
-        if not plan.launches:
-            return []
-        text, names = entry.separate(plan.launches, plan.places, plan.target)
-        program, calls = device.build(text), []
-        for launch, name in zip(plan.launches, names):
-            buffers = [self.buffers[number] for number in entry.buffers(launch, plan.places)]
-            bound = driver.kernel(program, name, [*buffers, *entry.words(launch, plan.places)])
-            calls.append(driver.launcher(queue, bound, launch.tiles, group_size, range(plan.target.batch)))
+            parts = [entry.combine(plan.launches, plan.waits, part, plan.places, len(buffers), target, bool(traces)) for part in plan.parts]
+            for part, program, trace in zip_longest(parts, device.build_all([part.source for part in parts]), traces):
+                tables = [device.upload(x) for x in (np.zeros(part.counter_bytes, np.uint8), part.tickets, part.records)]
+                self._tables += tables
+                bound = driver.kernel(program, "graph", [*buffers, *tables, trace])
+                calls.append(driver.launcher(queue, bound, part.groups, target.caps.group_size))
+            return calls
+        sources = [entry.separate([plan.launches[i] for i in part], plan.places, target) for part in plan.parts]
+        programs = device.build_all([text for text, _ in sources])
+        kernels = [(program, name) for program, (_, names) in zip(programs, sources) for name in names]
+        for launch, (program, name) in zip(plan.launches, kernels):
+            used = [buffers[number] for number in entry.buffers(launch, plan.places)]
+            bound = driver.kernel(program, name, [*used, *entry.words(launch, plan.places)])
+            calls.append(driver.launcher(queue, bound, launch.tiles, target.caps.group_size, range(target.batch)))
         return calls
 
     def put(self, position: int, array: Any) -> None:
@@ -72,7 +95,7 @@ class Executor:
             offsets = {"src_offset": array.offset, "dst_offset": self._offset(self.plan.program.inputs[position])}
             with driver.driver_errors("copying an input"):
                 queue = array.queue or self.queue
-                driver.copy(queue, self.buffers[INPUTS], array.base_data, byte_count=array.nbytes, wait_for=array.events, **offsets).wait()
+                driver.copy(queue, self._on_device[INPUTS], array.base_data, byte_count=array.nbytes, wait_for=array.events, **offsets).wait()
             self._resident.add(position)
 
     def input(self, position: int) -> np.ndarray:
@@ -91,32 +114,41 @@ class Executor:
         """A copy of an output as a `pyopencl.array.Array`."""
         view = self.plan.program.outputs[position]
         with driver.driver_errors("copying an output"):
+            if not self._stored:
+                driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+                self._stored = True
             array = driver.array_type()(self.queue, shape, view.dtype)
             if array.size:
                 offset = self._offset(view)
-                array.add_event(driver.copy(self.queue, array.base_data, self.buffers[OUTPUTS], byte_count=array.nbytes, src_offset=offset))
+                array.add_event(driver.copy(self.queue, array.base_data, self._on_device[OUTPUTS], byte_count=array.nbytes, src_offset=offset))
                 self.queue.flush()
         return array
 
     def _fetch(self, host: np.ndarray, buffer: int, offset: int) -> None:
         with driver.driver_errors("copying a tensor to the host"):
-            driver.copy(self.queue, host, self.buffers[buffer], src_offset=offset)
+            driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
 
     def run(self) -> None:
         try:
             if self._resident:
                 self._run_resident()
+            elif self.plan.shared:
+                for launch in self._launches:
+                    launch()
+                self.queue.finish()
+                self._fetched, self._stored = True, False
             else:
                 uploaded = driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
                 for launch in self._launches:
                     launch()
                 driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
-                self._fetched = True
+                self._fetched = self._stored = True
                 del uploaded  # dropping this event waits for it, so it must outlive the launches
             for offset, message in self._flags.items():
                 if self._flag_bytes[offset]:
                     self._received[:] = 0
-                    driver.copy(self.queue, self.buffers[OUTPUTS], self._received)
+                    if self._stored:
+                        driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
                     raise OperatorError(message)
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
@@ -124,11 +156,11 @@ class Executor:
     def _run_resident(self) -> None:
         for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):
             if position not in self._resident and host.size:
-                driver.copy(self.queue, self.buffers[INPUTS], host, dst_offset=self._offset(view))
-        for launch in self._launches:
+                driver.copy(self.queue, self._on_device[INPUTS], host, dst_offset=self._offset(view))
+        for launch in self._resident_launches:
             launch()
-        self._fetched = False
+        self._fetched, self._stored = False, True
         if self._flags:
             first = min(self._flags)
-            driver.copy(self.queue, self._received[first:], self.buffers[OUTPUTS], src_offset=first)
+            driver.copy(self.queue, self._received[first:], self._on_device[OUTPUTS], src_offset=first)
         self.queue.finish()

@@ -50,13 +50,17 @@ def _launched(executor: Executor) -> list[np.ndarray]:
 
 
 def _traced(executor: Executor) -> list[np.ndarray]:
-    tiles = [launch.tiles * executor.plan.target.batch for launch in executor.plan.launches]
-    stamps, firsts = np.zeros((sum(tiles), 3), np.int64), np.cumsum([0, *tiles[:-1]])
-    trace, rounds = executor.device.upload(stamps), []
-    (launch,) = executor.launchers(executor.queue, one_launch=True, trace=trace)
+    """Each tile leaves three readings of the device's clock: when it was drawn, had its inputs, and was done."""
+    plan, rounds = executor.plan, []
+    tiles = [launch.tiles * plan.target.batch for launch in plan.launches]
+    stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.parts]
+    traces, firsts = [executor.device.upload(part) for part in stamps], np.cumsum([0, *tiles[:-1]])
+    launches = executor.launchers(executor.queue, one_launch=True, traces=traces)
     for _ in range(_ROUNDS):
-        launch()
-        driver.copy(executor.queue, stamps, trace)
-        _, ready, done = ((stamps - stamps.min()) / 1000).T
+        for launch in launches:
+            launch()
+        for part, trace in zip(stamps, traces):
+            driver.copy(executor.queue, part, trace)
+        _, ready, done = ((np.concatenate(stamps) - stamps[0].min()) / 1000).T
         rounds.append(np.stack([np.minimum.reduceat(ready, firsts), np.maximum.reduceat(done, firsts)], axis=1))
     return rounds

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,11 +21,14 @@ from tflrun.kernels.values import Storage
 from tflrun.lower import Program, Step, lower
 from tflrun.passes import optimize
 from tflrun.settings import Settings
+from tflrun.staging import stage
 
 CONSTANTS, ARENA, INPUTS, OUTPUTS = range(4)
 ALIGNMENT = 128  # of the widest vector
 _BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs")
 _ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
+_BODIES_PER_PROGRAM = 24
+_SHARED_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the cost of launching, and more groups fit
 
 
@@ -39,11 +44,19 @@ class Plan:
     places: dict[Storage, Place]
     sizes: tuple[int, ...]  # of the four buffers
     peak_bytes: int  # of the largest set of tensors alive at once, inputs and outputs included
-    one_launch: bool
+    one_launch: bool  # whether a launch runs many steps
+    shared: bool  # whether the kernels reach the inputs and outputs in host memory
+
+    @cached_property
+    def parts(self) -> list[range]:
+        """The steps of each program. A GPU's compiler takes long over a large one, and several build side by side."""
+        firsts = sorted({launch.source: i for i, launch in reversed(list(enumerate(self.launches)))}.values())
+        count = 1 if self.target.caps.cpu else -(-len(firsts) // _BODIES_PER_PROGRAM)
+        return [range(a, b) for a, b in pairwise([*(firsts[len(firsts) * i // count] for i in range(count) if firsts), len(self.launches)])]
 
     @property
     def launch_count(self) -> int:
-        return 1 if self.one_launch else len(self.launches)
+        return len(self.parts if self.one_launch else self.launches)
 
     @property
     def activation_bytes(self) -> int:
@@ -60,14 +73,24 @@ def constant_image(places: Places, size: int) -> np.ndarray:
 
 
 def plan_graph(graph: Graph, target: Target, settings: Settings) -> Plan:
-    program = fuse(lower(optimize(graph, settings.simple), settings.simple), target)
-    kernels = [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in program.steps]
-    return schedule(program, kernels, target, target.caps.one_launch and not settings.all_simple)
+    program, caps = fuse(lower(optimize(graph, settings.simple), settings.simple), target), target.caps
+
+    def kernels_for(steps: Sequence[Step]) -> list[Kernel]:
+        return [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in steps]
+
+    kernels = kernels_for(program.steps)
+    short = caps.cpu or sum(kernel.cost(target) for kernel in kernels) < _SHORT_STEP_US * len(kernels)
+    one_launch = caps.one_launch and short and len(kernels) > 1 and not settings.all_simple
+    crossing = sum(view.storage.nbytes for view in program.inputs + program.outputs)
+    shared = caps.host_memory and (caps.cpu or (one_launch and target.batch == 1 and crossing <= _SHARED_BYTES))
+    if shared and not caps.cpu:
+        program = stage(program)
+        kernels = kernels_for(program.steps)
+    return schedule(program, kernels, target, one_launch, shared)
 
 
-def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_launch: bool) -> Plan:
+def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_launch: bool, shared: bool) -> Plan:
     times = [kernel.cost(target) for kernel in kernels]
-    one_launch &= len(kernels) > 1 and (target.caps.cpu or sum(times) < _SHORT_STEP_US * len(times))
     starts = _earliest_starts(program.steps, times) if one_launch else np.cumsum([0, *times[:-1]]).tolist()
     order = sorted(range(len(kernels)), key=starts.__getitem__)
     steps, kernels = [program.steps[i] for i in order], [kernels[i] for i in order]
@@ -111,7 +134,7 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
     waits = _waits(steps, list(users.values()), blocks, offsets) if one_launch else [[] for _ in steps]
     ordered = Program(program.inputs, program.outputs, steps, program.faults)
     peak += sizes[INPUTS] + sizes[OUTPUTS]
-    return Plan(target, ordered, list(kernels), launches, waits, places, tuple(sizes), peak, one_launch)
+    return Plan(target, ordered, list(kernels), launches, waits, places, tuple(sizes), peak, one_launch, shared)
 
 
 def _configured(kernel: Kernel, step: Step, target: Target) -> Launch:

@@ -18,11 +18,13 @@ import pyopencl.array as cla
 
 from tflrun import device as driver
 from tflrun.functional import BatchToSpace, Resize, SpaceToBatch, Split
+from tflrun.samples import median_latency
 from tools.builder import Builder, Tensor, const
 
 SHAPES = ((8, 256, 256, 64), (8, 1024, 1024, 3), (8, 512, 512, 21))
 OPERATIONS = ("bilinear", "nearest", "space to batch", "batch to space")
 BLOCK, PADDINGS = (2, 2), ((2, 2), (2, 2))
+SERIES = 40
 ROTATED_BYTES = 400 << 20  # repeats go round this much memory, so that they do not measure the GPU's cache
 
 
@@ -74,24 +76,38 @@ EXTRA = [
 ]
 
 
-def ours(case, queue, on_gpu):
-    """Median seconds: by the device's clock on a GPU, and by the host's, launch and wait included, on a CPU."""
-    kernel = case.kernel()
-    configured, first = kernel.configure(queue), cla.to_device(queue, case.data())
-    inputs = [first, *(first.copy() for _ in range(ROTATED_BYTES // case.bytes if on_gpu else 0))]
-    pairs, times = [(x, configured.run(x)) for x in inputs], []
-    queue.finish()
-    for turn in range(30):
-        x, out = pairs[turn % len(pairs)]
+def back_to_back(queue, launch):
+    """Median seconds of a launch in an unbroken series: each is enqueued while the device is busy with other work."""
+    filler, times = cla.empty(queue, 1 << 30, np.uint8), []
+    for _ in range(5):
+        for _ in range(24):
+            busy = cl.enqueue_fill_buffer(queue, filler.data, np.uint32(1), 0, filler.nbytes)
+        for turn in range(SERIES):
+            launch(turn)
+        busy.wait()
         start = time.perf_counter()
+        queue.finish()
+        times.append((time.perf_counter() - start) / SERIES)
+    return median(times)
+
+
+def ours(case, queue, on_gpu):
+    """Median seconds. On a CPU they include the launch and the wait."""
+    configured, first = case.kernel().configure(queue), cla.to_device(queue, case.data())
+    inputs = [first, *(first.copy() for _ in range(ROTATED_BYTES // case.bytes if on_gpu else 0))]
+    pairs = [(x, configured.run(x)) for x in inputs]
+    for x in inputs:
+        x.finish()
+
+    def launch(turn):
+        x, out = pairs[turn % len(pairs)]
+        for y in out if isinstance(out, list) else [out]:
+            y.events.clear()  # the queue is in order
         configured.run(x, out=out)
-        if on_gpu:
-            times.append([y.events[-1] for y in (out if isinstance(out, list) else [out])])
-        else:
-            queue.finish()
-            times.append(time.perf_counter() - start)
-    queue.finish()
-    return median([sum(driver.microseconds(e, e) for e in events) / 1e6 for events in times] if on_gpu else times)
+
+    if on_gpu:
+        return back_to_back(queue, launch)
+    return median_latency(lambda _: (launch(0), queue.finish()), [()], 30) / 1e6
 
 
 def copy_rate(queue):
@@ -99,9 +115,7 @@ def copy_rate(queue):
     kernel, size = cl.Kernel(cl.Program(queue.context, source).build(), "copy"), 1 << 28
     a = cla.to_device(queue, Case("copy", (size,), "uint8").data())
     b = cla.empty_like(a)
-    events = [kernel(queue, (size // 16,), (256,), a.data, b.data) for _ in range(20)]
-    queue.finish()
-    return 2 * size / median(driver.microseconds(e, e) for e in events) * 1e6
+    return 2 * size / back_to_back(queue, lambda _: kernel(queue, (size // 16,), (256,), a.data, b.data))
 
 
 def pytorch(case):
@@ -202,7 +216,7 @@ def on_cpu(queue, peers):
 def main(device, peers, extras, output):
     found = driver.find(device)
     click.echo(found.name)
-    queue = found.queue(profiling=True)
+    queue = found.queue()
     rows = on_gpu(queue, peers, extras) if found.kind == "gpu" else on_cpu(queue, peers)
     if output:
         output.write_text(json.dumps({"device": found.name, "rows": rows}, indent=1))

@@ -58,6 +58,14 @@ def _(r, dtype, **rule):
     return [r.op("RESIZE_BILINEAR", [r.x(dtype, shape), const(size)], **rule) for shape, size in RESIZES]
 
 
+@variants("RESIZE_BILINEAR-whole-ratios", ("uint8",), RULES, core=("uint8",))
+def _(r, dtype, **rule):
+    table = [((2, 19, 6, 3), 2), ((1, 9, 5, 16), 2), ((1, 5, 3, 4), 4), ((1, 2, 4, 21), 8)]
+    inset = "align_corners" in rule
+    sizes = [[(n - inset) * ratio + inset for n in shape[1:3]] for shape, ratio in table]
+    return [r.op("RESIZE_BILINEAR", [r.x(dtype, shape), const(size)], **rule) for (shape, _), size in zip(table, sizes)]
+
+
 @case("RESIZE_BILINEAR-roundings", ("uint8",), core=("uint8",))
 def _(r, dtype):
     """Enough pixels for a fused multiply-add or another order of the sum to show."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.remap import join, lanes_of
+from tflrun.kernels.remap import lanes_of, piece_defines
 from tflrun.kernels.resize import Bilinear
+from tflrun.kernels.sampling import ONE
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, View, constant, source
@@ -47,11 +48,64 @@ class BilinearColumns(Kernel):
         core = self.core
         bands = np.searchsorted(core.blends[0].low, np.arange(core.axes[0].source + self.depth + 1))
         defines = core.defines() | {"IMAGES": core.shape[0], "DEPTH": self.depth, "FIXED_POINT": core.fixed_point}
-        defines |= {"UNIT": self.unit, "UN": self.unit if self.unit > 1 else "", "JOINED": join(self.width, self.unit)}
+        defines |= piece_defines(core.dtype, self.width, self.unit)
         loads = {"x": Load(core.inputs[0], self.unit, core.columns)}
         loads |= {"vertical": Load(core.tables[0], 4, 4), "horizontal": Load(core.tables[1], 4, 4)}
         code = Code(source("bilinear_columns"), defines, loads, {"bands": constant(bands, np.int32)})
         return Body(code, self._tiles(target), self.width, core.shape[2] * core.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class BilinearBytes(Kernel):
+    """For a GPU, uint8 and weights in sixteenths that repeat with each source row: two bytes share each multiplication."""
+
+    core: Bilinear
+    unit: int
+    width: int
+    depth: int
+
+    @staticmethod
+    def _period(core: Bilinear) -> tuple[int, list[int]] | None:
+        """The first output row at or below source row 0, and the sixteenths of the lower row in each of a band."""
+        (low, _, fraction), rows = core.blends[0], core.axes[0].source
+        position = np.clip(low * ONE + fraction, 0, (rows - 1) * ONE)
+        first = int(np.argmax(fraction >= 0))
+        weights = fraction[first:][low[first:] == 0]
+        if not 2 <= len(weights) <= 16 or first > len(weights) or any((blend.fraction % 64).any() for blend in core.blends):
+            return None
+        band, phase = np.divmod(np.arange(len(low)) - first, len(weights))
+        repeats = (np.clip(band * ONE + weights[phase], 0, (rows - 1) * ONE) == position).all()
+        return (first, (weights // 64).tolist()) if repeats and band[-1] < rows else None
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(core, Bilinear) and core.dtype == np.uint8 and core.fixed_point and not target.caps.cpu:
+            unit, width = lanes_of(core, core.shape[2] * core.columns, 4)
+            if width >= 4 and (period := cls._period(core)):
+                yield cls(value, output, core, unit if unit >= 4 else 1, width, max((8 if width == 4 else 4) * 2 // len(period[1]), 1))
+
+    def _tiles(self, target: Target) -> int:
+        images, _, width, channels = self.core.shape
+        groups = images * ceil_div(self.core.axes[0].source + 1, self.depth)
+        return ceil_div(groups * (width * channels // self.width), target.caps.group_size)
+
+    def cost(self, target: Target) -> float:
+        rows = self.depth * self.core.axes[0].target / self.core.axes[0].source
+        loading = (self.depth + 1) * self.core.inputs[0].work(self.unit) * self.width / self.unit
+        work = 30 + loading + rows * (4 + 1.5 * self.width + self.epilogue(target).work(self.width))
+        return float(cost.gpu_time(target, self._tiles(target), 3 * work, cost.TRIP_CYCLES))
+
+    def body(self, target: Target) -> Body:
+        core, period = self.core, self._period(self.core)
+        assert period is not None
+        across = core.tables[1].data
+        assert across is not None
+        lower = np.where(across[:, 0] == across[:, 1], 0, across[:, 3] // 64)
+        table = constant(np.stack([across[:, 0], (across[:, 1] - across[:, 0]) << 8 | lower], axis=1), np.int32)
+        defines = core.defines() | {"IMAGES": core.shape[0], "DEPTH": self.depth, "UNIT": self.unit}
+        defines |= {"FIRST_ROW": period[0], "PERIOD": len(period[1]), "SIXTEENTHS": ", ".join(map(str, period[1]))}
+        loads = {"x": Load(core.inputs[0], self.unit, core.columns), "horizontal": Load(table, 2, 2)}
+        return Body(Code(source("bilinear_bytes"), defines, loads), self._tiles(target), self.width, core.shape[2] * core.columns)
 
 
 @dataclass(frozen=True, eq=False)

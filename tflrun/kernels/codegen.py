@@ -64,7 +64,7 @@ class Emitter:
         piece = min(width, output.widest)
         address = layout.address(output.axes, columns)
         for start in range(0, width, piece):
-            words = _words(output.dtype, piece)
+            words = word_type(output.dtype, piece)
             place = f"{self._pointer(output)} + {address.replace('col', f'(col + {start})')}"
             lines.append(f"*(global {words}*)({place}) = as_{words}({_lanes(result, width, start, piece)});")
         self._write(f"void $finish({_POSITION}, const $Operands o, const {c_type(produced.dtype, width)} result)", lines)
@@ -132,8 +132,8 @@ class Emitter:
 
     def _function(self, signature: str, code: Code, value: Value, width: int, opening: Iterable[str] = ()) -> None:
         defines: dict[str, object] = {"T": value.dtype, "V": width, "VN": _suffix(width), **code.defines}
-        if "READ(" in code.text:
-            defines["WORDS"] = _words(value.dtype, width)
+        if "READ(" in code.text or "WORDS," in code.text:
+            defines["WORDS"] = word_type(value.dtype, width)
         for name, load in code.loads.items():
             defines[f"{name}(row, col)"] = f"{self.load(load)}(args, row, col)"
         self._parts += [f"#define {name} {_literal(item)}\n" for name, item in defines.items()]
@@ -157,11 +157,12 @@ class Emitter:
         first, kind, size = len(self.words), c_type(item.dtype), item.dtype.itemsize
         self.words += np.frombuffer(item.tobytes().ljust(4, b"\0"), np.uint32).tolist()
         if size == 8:
-            return f"as_{kind}(upsample(args->s{first + 1}, args->s{first}))"
+            return f"as_{kind}((uint2)(args->s{first}, args->s{first + 1}))"
         return f"as_{kind}(({c_type(np.dtype(f'u{size}'))})args->s{first})"
 
 
-def _words(dtype: np.dtype, width: int) -> str:
+def word_type(dtype: np.dtype, width: int) -> str:
+    """The type of a vector's size with the widest lanes. Compilers take vectors of bytes apart at every branch."""
     size = dtype.itemsize * width
     if dtype.itemsize >= 4:
         return c_type(dtype, width)

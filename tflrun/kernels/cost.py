@@ -17,7 +17,7 @@ def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLi
     """Microseconds for `tiles` that each keep a compute unit `busy` for some cycles and are `waiting` for more."""
     total, units = np.asarray(tiles) * target.batch, target.caps.compute_units
     waves = np.ceil(total / target.slots)
-    sharing = np.maximum(total / units, 1) + 0.5 * np.minimum(total / units, 1)
+    sharing = np.ceil(total / units)
     cycles = sharing * np.asarray(busy) + waves * np.asarray(waiting) + (waves - 1) * TILE_CYCLES
     return STEP_US + cycles / GPU_CYCLES_PER_US
 

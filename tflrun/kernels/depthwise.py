@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tflrun.kernels.codegen import c_type, word_type
 from tflrun.kernels.conv.value import Filtered
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, apply, constant, data_of, source
@@ -17,25 +18,27 @@ class Depthwise(Filtered):
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         x, weights, bias = self.inputs
-        offset, packed = "zero" if self.integer else "0", False
+        whole = 9 if target.caps.cpu else _MAX_GROUP
+        group = next(n for n in (self.window.taps, self.window.size[1], 1) if n <= whole)
+        padding = self.padding(width)
+        offset, paired = f"({c_type(x.dtype)})padding", False
         weight_data, bias_data = data_of(weights), data_of(bias)
-        if self.integer and weight_data is not None and bias_data is not None:
+        if not self.integer:
+            offset = "0"
+        elif weight_data is None or bias_data is None:
+            weights = apply("x0 - zero", self.dtype, weights, zero=np.int32(self.weight_zero))
+        else:
             centred = weight_data.astype(np.int32) - self.weight_zero
             bias, offset = constant(bias_data - self.input_zero * centred.sum(axis=0), self.dtype), "0"
-            packed = target.caps.ptx and width == 4 and x.dtype.itemsize == 1
-            if packed:
-                centred = (centred & 0xFFFF) << (16 * (np.arange(columns, dtype=np.int32) & 1))
+            paired = target.caps.ptx and width == 4 and x.dtype.itemsize == 1 and group == self.window.taps
+            if paired:
+                centred = np.pad(centred, ((0, len(centred) % 2), (0, 0)))
+                centred = centred[::2] & 0xFFFF | centred[1::2] << 16
             weights = constant(centred, self.dtype)
-        elif self.integer:
-            weights = apply("x0 - zero", self.dtype, weights, zero=np.int32(self.weight_zero))
-        whole = _MAX_GROUP if not target.caps.cpu else 9
-        group = next(n for n in (self.window.taps, self.window.size[1], 1) if n <= whole)
-        return Code(
-            source("depthwise"),
-            {"X": x.dtype, "GROUP": group, "PACKED": packed, "OFFSET": offset, **self.window.defines()},
-            {name: Load(value, width, columns) for name, value in {"x": x, "weights": weights, "bias": bias}.items()},
-            scalars={"zero": x.dtype.type(self.input_zero)} ,
-        )
+        defines: dict[str, int | str | np.dtype] = {"X": x.dtype, "XW": word_type(x.dtype, width), "OFFSET": offset}
+        defines |= {"GROUP": group, "PAIRED": paired, **self.window.defines()}
+        loads = {name: Load(value, width, columns) for name, value in {"x": x, "weights": weights, "bias": bias}.items()}
+        return Code(source("depthwise"), defines, loads, scalars={"padding": padding})
 
     def own_work(self, width: int) -> float:
         return 20 + self.window.taps * (self.inputs[0].work(width) + 3 + width)

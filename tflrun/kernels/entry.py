@@ -14,7 +14,6 @@ from tflrun.kernels.values import Storage, source
 
 _COUNTER_WORDS = 32  # each counter has a cache line to itself
 _SHARED = ("prelude", "intrinsics", "quant", "window", "resize", "wait")
-KNOBS = {"POLL": 0}
 
 
 class Place(NamedTuple):
@@ -30,7 +29,7 @@ Places = Mapping[Storage, Place]
 def header(caps: Capabilities, one_launch: bool = False, tracing: bool = False) -> str:
     flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "one_launch")}
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
-    defines |= {"WG": caps.group_size, "ONE_LAUNCH": one_launch, "TRACING": tracing} | KNOBS
+    defines |= {"WG": caps.group_size, "ONE_LAUNCH": one_launch, "TRACING": tracing}
     return _defines(defines) + "".join(source(name) for name in _SHARED)
 
 
@@ -51,7 +50,7 @@ def _arguments(launch: Launch, places: Places, word: str, batch: int) -> str:
     lines = ["$Args args;"]
     for i, view in enumerate(launch.pointers):
         storage = view.storage
-        address = f"b{places[storage].buffer} + upsample({word.format(2 * i + 1)}, {word.format(2 * i)})"
+        address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
         if batch > 1 and storage.data is None and not storage.shared:
             address += f" + sample * {storage.nbytes}ul"
         lines.append(f"args.p{i} = (global {c_type(view.dtype)}*)({address});")
@@ -104,12 +103,15 @@ class Combined:
 def combine(
     launches: Sequence[Launch],
     waits: Sequence[Sequence[int]],
+    part: range,
     places: Places,
     count: int,
     target: Target,
     tracing: bool = False,
 ) -> Combined:
-    """One launch over `count` buffers. `waits` lists for each launch the earlier ones that must be complete."""
+    """One launch of the steps in `part`, over `count` buffers. `waits` lists for each step the earlier ones it needs."""
+    launches = launches[part.start : part.stop]
+    waits = [[other - part.start for other in waits[step] if other in part] for step in part]
     texts: dict[str, int] = {}
     records: list[int] = []
     tickets = []

@@ -1,5 +1,16 @@
 // Everything that goes beyond OpenCL C 1.2, each part behind its capability.
 
+// Four of the eight bytes of `a` and `b`, each named by a hexadecimal digit of `which`.
+INLINE uint pick_bytes(uint a, uint b, uint which) {
+    uint picked = 0;
+#if HAS_PTX
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(a), "r"(b), "r"(which));
+#else
+    UNROLL for (int i = 0; i < 4; i++) picked |= ((which >> 4 * i & 4 ? b : a) >> 8 * (which >> 4 * i & 3) & 0xff) << 8 * i;
+#endif
+    return picked;
+}
+
 // Four products of bytes added to a sum. The suffix names the type of the bytes of `a`; those of `b` are signed.
 #if HAS_PTX
 #define DEFINE_DOT(type, ptx)                                                                      \
@@ -7,13 +18,14 @@
         __asm__("dp4a." ptx ".s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));                      \
         return sum;                                                                                \
     }                                                                                              \
-    /* Byte i of `x` times weight i, which is in the half (i & 1) of its word, the other half 0. */ \
-    INLINE int4 scale_bytes_##type(uint x, int4 w, int4 sum) {                                     \
+    /* Channel i of two pixels `x` and `y` times the low and the high half of weight i. */         \
+    INLINE int4 dot_pair_##type(uint x, uint y, int4 w, int4 sum) {                                \
         int s0 = sum.s0, s1 = sum.s1, s2 = sum.s2, s3 = sum.s3;                                    \
-        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s0) : "r"(w.s0), "r"(x));                 \
-        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s1) : "r"(w.s1), "r"(x));                 \
-        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s2) : "r"(w.s2), "r"(x));                 \
-        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s3) : "r"(w.s3), "r"(x));                 \
+        const uint front = pick_bytes(x, y, 0x5140), back = pick_bytes(x, y, 0x7362);              \
+        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s0) : "r"(w.s0), "r"(front));         \
+        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s1) : "r"(w.s1), "r"(front));         \
+        __asm__("dp2a.lo.s32." ptx " %0, %1, %2, %0;" : "+r"(s2) : "r"(w.s2), "r"(back));          \
+        __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s3) : "r"(w.s3), "r"(back));          \
         return (int4)(s0, s1, s2, s3);                                                             \
     }
 #else
@@ -77,12 +89,6 @@ INLINE uint count_acquire(global uint* counter) {
     return count;
 }
 
-INLINE uint count_peek(global uint* counter) {
-    uint count;
-    __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
-    return count;
-}
-
 INLINE void count_release(global uint* counter) {
     __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
 }
@@ -96,7 +102,6 @@ INLINE ulong nanoseconds(void) {
 }
 #elif HAS_ONE_LAUNCH
 INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
-INLINE uint count_peek(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_RELAXED); }
 INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #endif

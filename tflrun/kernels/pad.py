@@ -28,7 +28,9 @@ class Pad(Value):
         row = " + ".join(f"{index} * {unit}" for index, unit in zip(indices, layout.row_major(inner)))
         col = f"col - {self.before[-1]}"
         inside = " && ".join([*tests, f"WITHIN({col}, {x.columns})"])
-        text = f"if ({inside}) return x({row if tests else 'row'}, {col});\nreturn (VEC(T))fill;"
+        text = f"""WORDS words = AS(WORDS, (VEC(T))fill);
+if ({inside}) words = AS(WORDS, x({row if tests else "row"}, {col}));
+return AS(VEC(T), words);"""
         return Code(text, loads={"x": Load(x, width, x.columns)}, scalars={"fill": self.fill})
 
     def own_work(self, width: int) -> float:

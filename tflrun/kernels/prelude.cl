@@ -47,9 +47,11 @@ typedef float precise;
 
 #if WG == 1
 #define LID 0
+#define OVERLAPPED ROLLED
 #define SYNC()
 #else
 #define LID ((int)get_local_id(0))
+#define OVERLAPPED _Pragma("unroll 4")  // a GPU overlaps loads only within a turn of a loop
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
 

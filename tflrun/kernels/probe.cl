@@ -12,3 +12,5 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* r
 #endif
     results[LID] = answer;
 }
+
+kernel void count_up(global uint* number) { *number += 1; }

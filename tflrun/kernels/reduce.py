@@ -10,7 +10,7 @@ from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import Code, Load, Value, View, source
+from tflrun.kernels.values import Code, Load, Value, View, source, surface
 
 _SHORT = 32  # a work-item may combine this many elements inside another kernel
 
@@ -42,7 +42,7 @@ class Fold(Value):
         if self.length == 0:
             return Code("return (VEC(T))initial;", scalars={"initial": self.initial})
         element = "x(row, r)" if columns == 1 else f"x(row * {self.length} + r, col)"
-        loop = "UNROLL" if self.work(width) < 400 else '_Pragma("unroll 4")'
+        loop = "UNROLL" if self.work(width) < 400 else "OVERLAPPED"
         text = f"""VEC(T) a = (VEC(T))initial;
 {loop} for (int r = 0; r < {self.length}; r++) {{
     const VEC(T) b = {element};
@@ -52,7 +52,9 @@ return a;"""
         return Code(text, loads={"x": self.load(width)}, scalars={"initial": self.initial})
 
     def own_work(self, width: int) -> float:
-        return self.length * (self.inputs[0].work(width) + width + (10 if self.heavy else 0))
+        x = self.inputs[0]
+        once = sum(node.row_work for node in surface(x) if self.columns == 1 and node.columns == self.length)
+        return once + self.length * (x.work(width) - once + width + (10 if self.heavy else 0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tflrun.ir import Shape
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.codegen import c_type
+from tflrun.kernels.codegen import word_type
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, View, constant, source
@@ -69,7 +69,7 @@ return x(0, line.x + offset + col);"""
         return Code(text, defines, loads, {"offsets": constant(self.offsets, np.int32)}, {"fill": self.fill})
 
     def own_work(self, width: int) -> float:
-        return 24 + self.inputs[0].work(width)
+        return 40 + self.inputs[0].work(width)
 
 
 def lanes_of(core: Value, line: int, bytes_wanted: int) -> tuple[int, int]:
@@ -79,9 +79,10 @@ def lanes_of(core: Value, line: int, bytes_wanted: int) -> tuple[int, int]:
     return unit, max(unit, min(common_width(line), bytes_wanted // size))
 
 
-def join(width: int, unit: int) -> str:
-    """A C expression for the vector made of `pieces`."""
-    return f"(VEC(T))({', '.join(f'pieces[{i}]' for i in range(width // unit))})"
+def piece_defines(dtype: np.dtype, width: int, unit: int) -> dict[str, int | str]:
+    """For a body that reads `unit` elements at a time into `pieces` and stores the `width` of them all."""
+    pieces = ", ".join(f"AS(CAT(T, UN), pieces[{i}])" for i in range(width // unit))
+    return {"UNIT": unit, "UN": unit if unit > 1 else "", "PIECE": word_type(dtype, unit), "JOINED": f"(VEC(T))({pieces})"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +97,8 @@ class RemapColumns(Kernel):
     @classmethod
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if isinstance(core, Remap) and not target.caps.cpu:
-            unit, width = lanes_of(core, core.line, 4)
-            depth = 2 if unit * core.dtype.itemsize == 16 else 8
+            unit, width = lanes_of(core, core.line, 8 * min(core.dtype.itemsize, 2))
+            depth = 2 if width * core.dtype.itemsize == 16 else 4
             yield cls(value, output, core, unit, width, min(depth, core.sweep[0].shape[0]))
 
     def _tiles(self, target: Target) -> int:
@@ -113,8 +114,7 @@ class RemapColumns(Kernel):
         core, x = self.core, self.core.inputs[0]
         lines, copies = core.sweep
         defines: dict[str, int | str] = {"LINES": lines.shape[0], "COPIES": copies, "LINE": core.line, "LIMIT": core.limit}
-        defines |= {"CHANNELS": core.columns, "UNIT": self.unit, "DEPTH": self.depth}
-        defines |= {"PIECE": c_type(core.dtype, self.unit), "JOINED": join(self.width, self.unit)}
+        defines |= {"CHANNELS": core.columns, "DEPTH": self.depth} | piece_defines(core.dtype, self.width, self.unit)
         loads = {"x": Load(x, self.unit, x.size), "lines": Load(lines, 4, 4)}
         pointers = {"offsets": constant(core.offsets, np.int32)}
         code = Code(source("remap_columns"), defines, loads, pointers, {"fill": core.fill})

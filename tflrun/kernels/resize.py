@@ -41,6 +41,8 @@ def nearest(x: Value, axes: Samplings) -> Value:
 class Bilinear(Value):
     axes: Samplings
 
+    row_work = 38
+
     @cached_property
     def blends(self) -> tuple[Blend, Blend]:
         """In fixed point for signed integers, and for uint8 if the float rule is exact and so gives the same."""

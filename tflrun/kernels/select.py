@@ -3,7 +3,7 @@
 import hashlib
 
 from tflrun.kernels.base import Kernel
-from tflrun.kernels.bilinear import BilinearColumns, BilinearLines
+from tflrun.kernels.bilinear import BilinearBytes, BilinearColumns, BilinearLines
 from tflrun.kernels.conv.tiled import TiledConv
 from tflrun.kernels.conv.vector import VectorConv
 from tflrun.kernels.evaluate import Evaluate
@@ -16,7 +16,8 @@ from tflrun.kernels.target import Target
 from tflrun.kernels.values import Value, View, surface
 
 KERNELS: tuple[type[Kernel], ...] = (
-    TiledConv, VectorConv, Reduce, RowSoftmax, RemapColumns, RemapLines, BilinearColumns, BilinearLines, RankSort, Suppress
+    TiledConv, VectorConv, Reduce, RowSoftmax, RankSort, Suppress,
+    RemapColumns, RemapLines, BilinearBytes, BilinearColumns, BilinearLines,
 )  # fmt: skip
 MAX_CANDIDATES = 32  # the most that tuning looks at
 

@@ -1,6 +1,6 @@
 // LANES work-items share a row. With a table of exponentials, this is LiteRT's fixed-point softmax.
 const int lane = MOD(LID, LANES);
-#define EACH_COLUMN _Pragma("unroll 4") for (int col = lane; col < COLUMNS; col += LANES)
+#define EACH_COLUMN OVERLAPPED for (int col = lane; col < COLUMNS; col += LANES)
 
 ROLLED for (int round = 0; round < ROUNDS; round++) {
     const int wanted = (tile * ROUNDS + round) * (WG / LANES) + DIV(LID, LANES), row = MIN(wanted, ROWS - 1);

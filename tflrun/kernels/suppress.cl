@@ -1,39 +1,28 @@
-// Greedy suppression as a merge of LISTS sorted lists. Each list shows its best box that no pick overlaps; the best
-// of those is the next pick. A key whose upper half is 0 ends its list.
-#define OWN (LISTS / WG)
-local float4* const picks = (local float4*)((local ulong*)scratch + MAX(WG, 2));
-ulong heads[OWN];
-float4 head_boxes[OWN];
-int places[OWN];
-for (int i = 0; i < OWN; i++) {
-    places[i] = tile * LENGTH;
-    heads[i] = keys(places[i], i * WG + LID);
-    head_boxes[i] = boxes(places[i], (i * WG + LID) * 4);
-}
+// Greedy suppression, with one candidate for each work-item at a time. A candidate first faces the earlier picks; then
+// the first one still standing becomes the next pick and the others face that. A key whose upper half is 0 is none.
+local int* const firsts = (local int*)scratch;  // for each pick, the candidate that became it
+local float4* const picks = (local float4*)scratch + CEIL_DIV(WANTED, 4);
+for (int p = LID; p < WANTED; p += WG) firsts[p] = INT_MAX;
+SYNC();
 
 int count = 0;
-ROLLED for (; count < WANTED; count++) {
-    ulong best = 0;
-    for (int i = 0; i < OWN; i++) best = MAX(best, heads[i]);
-    ACROSS_LANES(WG, ulong, best, MAX(a, b))
-    if (best >> 32 == 0) break;
-    for (int i = 0; i < OWN; i++) {
-        if (heads[i] != best) continue;
-        picks[count] = head_boxes[i];
-        STORE(tile, count, best);
-    }
-    SYNC();
-    ROLLED for (int i = 0; i < OWN; i++) {
-        bool beaten = heads[i] == best || overlap(picks[count], head_boxes[i]) > threshold;
-        while (beaten && heads[i] >> 32) {
-            heads[i] = 0;
-            if (++places[i] == tile * LENGTH + LENGTH) break;
-            heads[i] = keys(places[i], i * WG + LID);
-            head_boxes[i] = boxes(places[i], (i * WG + LID) * 4);
-            beaten = false;
-            _Pragma("unroll 4") for (int p = 0; p <= count; p++) beaten |= overlap(picks[p], head_boxes[i]) > threshold;
+ROLLED for (int start = 0; start < LENGTH && count < WANTED && keys(tile, start) >> 32; start += WG) {
+    const int place = MIN(start + LID, LENGTH - 1);
+    const ulong key = keys(tile, place);
+    const float4 box = boxes(tile, place * 4);
+    bool standing = start + LID < LENGTH && key >> 32;
+    for (int p = 0; p < count && standing; p++) standing = !(overlap(picks[p], box) > threshold);
+    ROLLED for (; count < WANTED; count++) {
+        if (standing) atomic_min(firsts + count, place);
+        SYNC();
+        const int first = firsts[count];
+        if (standing && place == first) {
+            picks[count] = box;
+            STORE(tile, count, key);
         }
+        SYNC();
+        if (first == INT_MAX) break;
+        standing = standing && place != first && !(overlap(picks[count], box) > threshold);
     }
 }
 for (int rest = count + LID; rest < WANTED; rest += WG) STORE(tile, rest, 0xffffffffu);
-#undef OWN

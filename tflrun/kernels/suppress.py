@@ -11,14 +11,12 @@ from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, View, source
 
-LISTS = 256
-
 
 @dataclass(frozen=True, eq=False)
 class Suppressed(Value):
     """[sets, wanted]: the keys of the boxes that survive, best first, then keys with score and index 0.
 
-    The inputs are keys [sets, length, LISTS], sorted along the middle axis, and the four corners of each one's box.
+    The inputs are keys [sets, length], each row falling, and the four corners of each one's box.
     """
 
     threshold: float
@@ -39,13 +37,13 @@ class Suppress(Kernel):
 
     def cost(self, target: Target) -> float:
         sets, wanted = self.core.shape
-        work = wanted * (400 + 4 * (self.core.inputs[0].work(1) + self.core.inputs[1].work(4)))
+        work = wanted * 200 + 12 * (self.core.inputs[0].work(1) + self.core.inputs[1].work(4))
         return cost.cpu_time(target, sets, 4 * work) if target.caps.cpu else float(cost.gpu_time(target, sets, work, work))
 
     def body(self, target: Target) -> Body:
         keys, boxes = self.core.inputs
         sets, wanted = self.core.shape
-        defines = {"LISTS": LISTS, "LENGTH": keys.shape[1], "WANTED": wanted}
-        loads = {"keys": Load(keys, 1, LISTS), "boxes": Load(boxes, 4, 4 * LISTS)}
+        defines = {"LENGTH": keys.shape[1], "WANTED": wanted}
+        loads = {"keys": Load(keys, 1, keys.columns), "boxes": Load(boxes, 4, 4 * keys.columns)}
         code = Code(source("suppress"), defines, loads, scalars={"threshold": np.float32(self.core.threshold)})
-        return Body(code, sets, 1, wanted, 8 * max(target.caps.group_size, 2) + 16 * wanted)
+        return Body(code, sets, 1, wanted, 20 * wanted + 16)

@@ -11,6 +11,7 @@ class Capabilities:
     cpu: bool = False
     compute_units: int = 16
     group_size: int = 256  # work-items in every work-group that we launch: a power of two, 1 on a CPU
+    groups_per_unit: int = 2  # that run side by side on a compute unit
     local_bytes: int = 32768
     vector_width: int = 4  # 32-bit lanes that one work-item handles best
     max_allocation: int = 1 << 30
@@ -20,6 +21,7 @@ class Capabilities:
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
     mma: bool = False  # tensor cores
     one_launch: bool = False  # work-groups can safely wait for each other
+    host_memory: bool = False  # kernels can read and write memory that stays mapped on the host
 
 
 @dataclass(frozen=True)
@@ -32,4 +34,4 @@ class Target:
     @property
     def slots(self) -> int:
         """How many work-groups run at a time."""
-        return self.caps.compute_units * (1 if self.caps.cpu else 2)
+        return self.caps.compute_units * self.caps.groups_per_unit

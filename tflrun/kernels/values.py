@@ -56,6 +56,7 @@ class Value:
     inputs: tuple["Value", ...]
 
     any_columns: ClassVar[bool] = False  # whether `code` can serve rows of another length than the last axis
+    row_work: ClassVar[int] = 0  # the part of its work that a loop along a row does only once
 
     @cached_property
     def size(self) -> int:

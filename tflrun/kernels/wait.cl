@@ -27,9 +27,6 @@ INLINE void await(const Waiter waiter) {
     ROLLED for (int i = LID; i < waiter.waits[0]; i += WG) {
         global uint* const counter = waiter.counters + waiter.waits[1 + 2 * i];
         const uint tiles = waiter.waits[2 + 2 * i];
-#if POLL
-        while (count_peek(counter) < tiles) {}
-#endif
         while (count_acquire(counter) < tiles) {}
     }
     SYNC_ALL();

@@ -12,9 +12,8 @@ from tflrun.errors import Invalid, require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.gather import Gather
 from tflrun.kernels.pad import pad
-from tflrun.kernels.sort import Sorted, key_index, keys
-from tflrun.kernels.strides import ceil_div
-from tflrun.kernels.suppress import LISTS, Suppressed
+from tflrun.kernels.sort import key_index, keys, sort
+from tflrun.kernels.suppress import Suppressed
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops.convert import dequantize, dequantized
 from tflrun.ops.reduce import fold
@@ -152,30 +151,25 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
         index = apply("x0 >> 32 ? (int)~(uint)x0 : 0", np.int32, key).reshape((key.size, 1))
         return Gather((key.size, table.columns), table.dtype, (table, index), fault)
 
-    def ordered(key: Value, shape: Shape) -> Value:
-        return ctx.store(Sorted.of(ctx.store(key).reshape(shape)))
-
     if options.regular:
         sets, wanted = scores.transpose((1, 0)), options.per_class
     else:
         best = fold(ctx, scores.reshape((*scores.shape, 1)), "fmax(a, b)", -np.inf)
         sets, wanted = ctx.store(best).reshape((1, count)), options.detections
-    length = ceil_div(count, LISTS)
-    eligible = apply("x0 >= least ? x0 : NAN", np.float32, sets, least=options.min_score)
-    lists = ordered(keys(pad(eligible, [(0, 0), (0, length * LISTS - count)], np.nan), 1), (sets.shape[0], length, LISTS))
-    inputs = lists, ctx.store(rows(corners, lists))
+    lists = sort(keys(apply("x0 >= least ? x0 : NAN", np.float32, sets, least=options.min_score), 1), ctx.store)
+    inputs = lists, rows(corners, lists)
     kept: Value = ctx.store(Suppressed((sets.shape[0], wanted), lists.dtype, inputs, float(options.max_overlap)))
 
     if options.regular:
         merged = pad(kept.reshape((kept.size, 1)), [(0, max(options.detections - kept.size, 0)), (0, 0)])
         by_place = apply("x0 >> 32 << 32 | ~(uint)x1", np.uint64, merged, Position.along(merged.shape, 0))
-        ranked = ordered(by_place, (1, merged.size, 1)).slice(1, 0, options.detections).reshape((options.detections, 1))
-        kept = ctx.store(rows(merged, ranked))
+        ranked = sort(by_place.reshape((1, merged.size)), ctx.store).slice(1, 0, options.detections).reshape((options.detections, 1))
+        kept = ctx.store(apply("x1 >> 32 ? x0 : 0", np.uint64, rows(merged, ranked), ranked))
         category: Value = apply(f"x0 / {wanted}", np.int32, key_index(ranked))
         spare = [(0, options.slots - options.detections), (0, 0)]
     else:
         kept, shown = kept.reshape((wanted, 1)), min(options.categories, options.classes)
-        ranked = ordered(keys(rows(scores, kept), 1), (wanted, options.classes, 1)).slice(1, 0, shown).reshape((wanted, shown))
+        ranked = sort(keys(rows(scores, kept), 1), ctx.store).slice(1, 0, shown)
         category, spare = key_index(ranked), [(0, 0), (0, options.categories - shown)]
 
     def reported(value: Value, *axes: int) -> Value:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.codegen import c_type
+from tflrun.kernels.codegen import word_type
 from tflrun.kernels.conv.tiling import Problem, Tiling, ranked
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.pad import pad
@@ -83,11 +83,10 @@ class TiledConv(Kernel):
         loads = ceil_div(bm * t.bk * 4 // problem.load_bytes, group)
         early = bm * bn <= 2 * group * problem.store_width
         steps = ceil_div(t.bk, t.split * (8 if self.mma else 4))
-        lane = np.dtype(f"u{min(problem.load_bytes, 4)}")
         defines: dict[str, int | str | np.dtype] = {
             "X": x.dtype,
             "XV": load_width,
-            "XW": c_type(lane, problem.load_bytes // lane.itemsize),
+            "XW": word_type(x.dtype, load_width),
             "X_BATCH": ceil_div(loads, ceil_div(loads, problem.load_batch)),
             "MMA": self.mma,
             "OFFSET_WEIGHTS": self._weight_zero != 0,
@@ -103,12 +102,11 @@ class TiledConv(Kernel):
             **{name.upper(): size for name, size in t._asdict().items()},
             **conv.defines(),
         }
-        padding = np.full(lane.itemsize, conv.input_zero & 0xFF, np.uint8).view(lane)[0]
         code = Code(
             source("conv/tiled"),
             defines,
             {"x": Load(x, load_width, x.columns), "weights": Load(weights, 4, weights.columns)},
-            scalars={"padding": padding, "weight_zero": conv.dtype.type(self._weight_zero)},
+            scalars={"padding": conv.padding(load_width), "weight_zero": conv.dtype.type(self._weight_zero)},
         )
         tiles = ceil_div(conv.rows, bm) * ceil_div(conv.outputs, bn) * conv.groups
         return Body(code, tiles, problem.store_width, conv.columns, int(t.local_bytes(self.mma)))

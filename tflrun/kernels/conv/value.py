@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, data_of, source
 from tflrun.kernels.window import Window
@@ -18,6 +20,11 @@ class Filtered(Value):
     @property
     def integer(self) -> bool:
         return self.dtype.kind == "i"
+
+    def padding(self, width: int) -> np.generic:
+        """One lane of the `word_type` of `width` input elements that lie outside the input."""
+        zeros = np.full(width, self.input_zero, self.inputs[0].dtype)
+        return zeros[0] if zeros.itemsize >= 4 else zeros.view(f"u{min(zeros.nbytes, 4)}")[0]
 
 
 @dataclass(frozen=True, eq=False)
