@@ -40,7 +40,11 @@ def backend(request):
 @pytest.fixture(scope="session")
 def public():
     """The folder of public models and pictures."""
-    places = [os.environ["TFLRUN_MODELS"]] if os.environ.get("TFLRUN_MODELS") else [ROOT.parent / "shared/models", ROOT / "models/public"]
+    places = (
+        [os.environ["TFLRUN_MODELS"]]
+        if os.environ.get("TFLRUN_MODELS")
+        else [ROOT.parent / "shared/models", ROOT / "models/public"]
+    )
     for place in map(Path, places):
         if (place / "benchmark").is_dir():
             return place

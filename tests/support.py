@@ -14,9 +14,26 @@ from tflrun.schedule import plan_graph
 from tflrun.settings import Settings
 
 HOPPER = Capabilities(
-    compute_units=132, local_bytes=48 << 10, max_allocation=1 << 34, doubles=True, exact_division=True, ptx=True, mma=True, one_launch=True, host_memory=True
+    compute_units=132,
+    local_bytes=48 << 10,
+    max_allocation=1 << 34,
+    doubles=True,
+    exact_division=True,
+    ptx=True,
+    mma=True,
+    one_launch=True,
+    host_memory=True,
 )
-CPU = Capabilities(cpu=True, group_size=1, groups_per_unit=1, local_bytes=1 << 19, vector_width=16, doubles=True, exact_division=True, one_launch=True)
+CPU = Capabilities(
+    cpu=True,
+    group_size=1,
+    groups_per_unit=1,
+    local_bytes=1 << 19,
+    vector_width=16,
+    doubles=True,
+    exact_division=True,
+    one_launch=True,
+)
 
 
 def portable_gpu(device):
@@ -41,7 +58,9 @@ def ours(content, feed, device, **options):
 def oracle(content, feed):
     """LiteRT's reference kernels, or its default resolver for the one operator that they lack."""
     resolver = "AUTO" if b"Convolution2DTransposeBias" in content else "BUILTIN_REF"
-    interpreter = litert.Interpreter(model_content=content, experimental_op_resolver_type=litert.OpResolverType[resolver])
+    interpreter = litert.Interpreter(
+        model_content=content, experimental_op_resolver_type=litert.OpResolverType[resolver]
+    )
     interpreter.allocate_tensors()
     caller(interpreter, [])(feed)
     return [

@@ -38,7 +38,9 @@ class Layout(NamedTuple):
         size = self.dtype.itemsize
         reach = sum(abs(stride) * (n - 1) for n, stride in zip(self.shape, self.strides))
         if any(count % size for count in (self.offset, *self.strides)) or reach // size > MAX_ELEMENTS:
-            raise InputError(f"an array with the strides {self.strides} is misaligned or spans over {MAX_ELEMENTS} elements")
+            raise InputError(
+                f"an array with the strides {self.strides} is misaligned or spans over {MAX_ELEMENTS} elements"
+            )
         storage = Storage(memory.align(self.offset + reach + size, ALIGNMENT))
         return View(self.shape, self.dtype, (), tuple(s // size for s in self.strides), self.offset // size, storage)
 

@@ -95,9 +95,13 @@ def check(
         report.passed = False
     elif not report.passed and outputs_hold(DRIFT_TOLERANCE):
         report.passed = report.drift = True
-        report.notes.append(f"drift: each operator holds on LiteRT's inputs for it, so the outputs may differ by {DRIFT_TOLERANCE:g}")
+        report.notes.append(
+            f"drift: each operator holds on LiteRT's inputs for it, so the outputs may differ by {DRIFT_TOLERANCE:g}"
+        )
     elif not report.passed:
-        report.first_difference = _first_difference(fixed, _all_results(session, fixed, feed), standard, MODEL_TOLERANCE)
+        report.first_difference = _first_difference(
+            fixed, _all_results(session, fixed, feed), standard, MODEL_TOLERANCE
+        )
         cause = "the model amplifies rounding" if report.first_difference else "the fault is in a fused kernel"
         report.notes.append(f"each operator holds on LiteRT's inputs for it, so {cause}")
     return report
@@ -111,7 +115,8 @@ def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors,
         if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
             break
         if gap := REGISTRY[op.name].gap(op, *results):
-            formula = reference.evaluate(op, [x and (theirs[x.index] if x.data is None else x.data) for x in op.operands])
+            given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
+            formula = reference.evaluate(op, given)
             standard |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, gap.masks, formula, results)}
             flows = any(consumers[x.index] for x in op.outputs)
             tainted |= flows

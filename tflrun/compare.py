@@ -54,4 +54,12 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float) -> Compari
         distance = np.maximum(distance, ours != expected)  # doubles cannot tell all int64 apart
     position = tuple(int(i) for i in np.unravel_index(np.argmax(distance), expected.shape))
     count = int(np.count_nonzero(distance > limit))
-    return Comparison(expected.size, count, limit, float(distance[position]), position, ours[position].item(), expected[position].item())
+    return Comparison(
+        expected.size,
+        count,
+        limit,
+        float(distance[position]),
+        position,
+        ours[position].item(),
+        expected[position].item(),
+    )

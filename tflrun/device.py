@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyopencl as cl
@@ -22,7 +22,9 @@ from tflrun.kernels.target import Capabilities
 from tflrun.kernels.values import source
 
 DriverError = cl.Error
-Buffer, Queue, Event = cl.Buffer, cl.CommandQueue, cl.Event
+Buffer = cl.Buffer
+Queue = cl.CommandQueue
+Event = cl.Event
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
@@ -181,7 +183,8 @@ class Device:
             return programs
 
     def queue(self, profiling: bool = False) -> Queue:
-        return cl.CommandQueue(self.context, self.handle, cl.command_queue_properties.PROFILING_ENABLE if profiling else 0)
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
+        return cl.CommandQueue(self.context, self.handle, properties)
 
     def buffer(self, size: int) -> Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
@@ -201,10 +204,12 @@ class Device:
             buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, max(size, 1))
         else:
             status = ctypes.c_int()
-            handle = self._create_buffer_nv(self.context.int_ptr, cl.mem_flags.READ_WRITE, _NV_PINNED_ON_HOST, max(size, 1), None, status)
+            handle = self._create_buffer_nv(
+                self.context.int_ptr, cl.mem_flags.READ_WRITE, _NV_PINNED_ON_HOST, max(size, 1), None, status
+            )
             if status.value:
                 raise DeviceError(f"the OpenCL driver cannot pin {size} bytes of host memory (error {status.value})")
-            buffer = cl.Buffer.from_int_ptr(handle, retain=False)
+            buffer = cast(Buffer, cl.Buffer.from_int_ptr(handle, retain=False))
         return buffer, _mapped(queue, buffer)
 
     @cached_property
@@ -215,12 +220,14 @@ class Device:
         if look_up is None or "cl_nv_create_buffer" not in self.handle.extensions:
             raise DeviceError("the OpenCL driver has no cl_nv_create_buffer")
         look_up.restype, look_up.argtypes = pointer, [pointer, ctypes.c_char_p]
-        signature = ctypes.CFUNCTYPE(pointer, pointer, flags, flags, ctypes.c_size_t, pointer, ctypes.POINTER(ctypes.c_int))
+        signature = ctypes.CFUNCTYPE(
+            pointer, pointer, flags, flags, ctypes.c_size_t, pointer, ctypes.POINTER(ctypes.c_int)
+        )
         return signature(look_up(self.handle.platform.int_ptr, b"clCreateBufferNV"))
 
 
 def _mapped(queue: Queue, buffer: Buffer) -> np.ndarray:
-    access = cl.map_flags.READ | cl.map_flags.WRITE
+    access: Any = cl.map_flags.READ | cl.map_flags.WRITE
     host, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))
     host[:] = 0
     return host
@@ -234,7 +241,9 @@ def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int | No
     return bound
 
 
-def launcher(queue: Queue, bound: cl.Kernel, groups: int, group_size: int, samples: range = range(1)) -> Callable[..., Event]:
+def launcher(
+    queue: Queue, bound: cl.Kernel, groups: int, group_size: int, samples: range = range(1)
+) -> Callable[..., Event]:
     return partial(enqueue, queue, bound, (groups * group_size, len(samples)), (group_size, 1), (0, samples.start))
 
 
@@ -258,7 +267,11 @@ def _devices() -> tuple[Device, ...]:
 
     def rank(device: Device) -> tuple[bool, bool, int]:
         handle = device.handle
-        return device.kind == "gpu", not handle.host_unified_memory, handle.max_compute_units * handle.max_clock_frequency
+        return (
+            device.kind == "gpu",
+            not handle.host_unified_memory,
+            handle.max_compute_units * handle.max_clock_frequency,
+        )
 
     return tuple(sorted(found, key=rank, reverse=True))
 
@@ -272,7 +285,9 @@ def devices() -> tuple[Device, ...]:
 def find(wanted: str) -> Device:
     """The best usable device of a kind ("auto", "gpu" or "cpu"), or with `wanted` in its name."""
     word = wanted.lower()
-    matching = [d for d in devices() if (word in ("auto", d.kind) if word in ("auto", "gpu", "cpu") else word in d.name.lower())]
+    matching = [
+        d for d in devices() if (word in ("auto", d.kind) if word in ("auto", "gpu", "cpu") else word in d.name.lower())
+    ]
     for device in matching:
         if device.problem is None:
             return device

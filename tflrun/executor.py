@@ -1,7 +1,8 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -14,8 +15,14 @@ from tflrun.kernels import entry
 from tflrun.kernels.values import View
 from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
 
-
 Launcher = Callable[..., Event]
+_LARGE_BYTES = 4 << 20
+_PIECES = 8
+
+
+@cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_PIECES)
 
 
 class Executor:
@@ -32,7 +39,9 @@ class Executor:
             self.queue = device.queue()
             self._own = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), device.buffer(sizes[ARENA])]
             if plan.shared:
-                (inputs, self._sent), (outputs, self._received) = (device.shared(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
+                (inputs, self._sent), (outputs, self._received) = (
+                    device.shared(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS)
+                )
                 self.buffers = [*self._own, inputs, outputs]
             else:
                 self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
@@ -49,7 +58,11 @@ class Executor:
     @cached_property
     def _on_device(self) -> list[Buffer]:
         """All four buffers in the device's own memory."""
-        return [*self._own, self.device.buffer(self.plan.sizes[INPUTS]), self.device.upload(np.zeros_like(self._received))]
+        return [
+            *self._own,
+            self.device.buffer(self.plan.sizes[INPUTS]),
+            self.device.upload(np.zeros_like(self._received)),
+        ]
 
     @cached_property
     def _resident_launches(self) -> list[Launcher]:
@@ -64,13 +77,18 @@ class Executor:
     def launchers(
         self, queue: Queue, one_launch: bool, buffers: Sequence[Buffer] = (), traces: Sequence[Buffer] = ()
     ) -> list[Launcher]:
-        """Calls that enqueue the plan's kernels: one for each part, which fills its trace if given, or for each step."""
+        """Calls that enqueue the kernels: one for each part, which fills its trace if given, or for each step."""
         plan, device, target, buffers = self.plan, self.device, self.plan.target, buffers or self.buffers
         calls = []
         if one_launch:
-            parts = [entry.combine(plan.launches, plan.waits, part, plan.places, len(buffers), target, bool(traces)) for part in plan.parts]
+            parts = [
+                entry.combine(plan.launches, plan.waits, part, plan.places, len(buffers), target, bool(traces))
+                for part in plan.parts
+            ]
             for part, program, trace in zip_longest(parts, device.build_all([part.source for part in parts]), traces):
-                tables = [device.upload(x) for x in (np.zeros(part.counter_bytes, np.uint8), part.tickets, part.records)]
+                tables = [
+                    device.upload(x) for x in (np.zeros(part.counter_bytes, np.uint8), part.tickets, part.records)
+                ]
                 self._tables += tables
                 bound = driver.kernel(program, "graph", [*buffers, *tables, trace])
                 calls.append(driver.launcher(queue, bound, part.groups, target.caps.group_size))
@@ -86,7 +104,9 @@ class Executor:
 
     def put(self, position: int, array: Any) -> None:
         host = self._inputs[position]
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray) and host.nbytes >= _LARGE_BYTES and not self.plan.shared:
+            self._stream(position, array.reshape(host.shape))
+        elif isinstance(array, np.ndarray):
             host[...] = array.reshape(host.shape)
             self._resident.discard(position)
         elif array.context != self.device.context or not array.flags.c_contiguous:
@@ -95,8 +115,31 @@ class Executor:
             offsets = {"src_offset": array.offset, "dst_offset": self._offset(self.plan.program.inputs[position])}
             with driver.driver_errors("copying an input"):
                 queue = array.queue or self.queue
-                driver.copy(queue, self._on_device[INPUTS], array.base_data, byte_count=array.nbytes, wait_for=array.events, **offsets).wait()
+                driver.copy(
+                    queue,
+                    self._on_device[INPUTS],
+                    array.base_data,
+                    byte_count=array.nbytes,
+                    wait_for=array.events,
+                    **offsets,
+                ).wait()
             self._resident.add(position)
+
+    def _stream(self, position: int, array: np.ndarray) -> None:
+        """Copy a large input in pieces on several threads, each crossing to the device as soon as it is pinned."""
+        host, start = self._inputs[position], self._offset(self.plan.program.inputs[position])
+        pieces = min(len(host), _PIECES)
+
+        def send(piece: int) -> None:
+            first, last = (len(host) * i // pieces for i in (piece, piece + 1))
+            host[first:last] = array[first:last]
+            driver.copy(
+                self.queue, self._on_device[INPUTS], host[first:last], dst_offset=start + first * host.strides[0]
+            )
+
+        with driver.driver_errors("copying an input"):
+            list(_copiers().map(send, range(pieces)))
+        self._resident.add(position)
 
     def input(self, position: int) -> np.ndarray:
         if position in self._resident:
@@ -120,7 +163,15 @@ class Executor:
             array = driver.array_type()(self.queue, shape, view.dtype)
             if array.size:
                 offset = self._offset(view)
-                array.add_event(driver.copy(self.queue, array.base_data, self._on_device[OUTPUTS], byte_count=array.nbytes, src_offset=offset))
+                array.add_event(
+                    driver.copy(
+                        self.queue,
+                        array.base_data,
+                        self._on_device[OUTPUTS],
+                        byte_count=array.nbytes,
+                        src_offset=offset,
+                    )
+                )
                 self.queue.flush()
         return array
 

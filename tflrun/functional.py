@@ -45,14 +45,22 @@ _Margins = Sequence[Sequence[int]] | None
 
 
 def space_to_batch(
-    x: Any, block_shape: Sequence[int], paddings: _Margins = None, *, pad_value: Any = 0, layout: str = "NHWC", out: Any = None
+    x: Any,
+    block_shape: Sequence[int],
+    paddings: _Margins = None,
+    *,
+    pad_value: Any = 0,
+    layout: str = "NHWC",
+    out: Any = None,
 ) -> Any:
     """Pad 1 to 3 spatial axes by (before, after) and move each position within a block to a batch of its own."""
     x = _array(x)
     return _run(SpaceToBatch(x.shape, x.dtype, block_shape, paddings, pad_value=pad_value, layout=layout), x, out)
 
 
-def batch_to_space(x: Any, block_shape: Sequence[int], crops: _Margins = None, *, layout: str = "NHWC", out: Any = None) -> Any:
+def batch_to_space(
+    x: Any, block_shape: Sequence[int], crops: _Margins = None, *, layout: str = "NHWC", out: Any = None
+) -> Any:
     """The inverse of `space_to_batch`, with crops in place of paddings."""
     x = _array(x)
     return _run(BatchToSpace(x.shape, x.dtype, block_shape, crops, layout=layout), x, out)
@@ -98,7 +106,7 @@ def _frozen(parameter: Any) -> Any:
 
 def _configured(operation: Spatial, queue: Queue) -> Configured:
     parameters = (_frozen(getattr(operation, item.name)) for item in fields(operation))
-    slot = _slot(type(operation), queue, os.environ.get("TFLRUN_KERNELS"), *parameters)
+    slot = _slot(type(operation).__name__, queue, os.environ.get("TFLRUN_KERNELS"), *parameters)
     if not slot:
         slot.append(operation.configure(queue))
     return slot[0]
@@ -125,7 +133,9 @@ def _run(operation: Spatial, x: Any, out: Any) -> Any:
         return out
     queue = _queue(device)
     with driver.driver_errors("moving an array"):
-        result = _configured(operation, queue).run(driver.array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8))))
+        result = _configured(operation, queue).run(
+            driver.array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
+        )
         host = out if out.flags.c_contiguous else np.empty(shape, x.dtype)
         driver.copy(queue, host.view(np.uint8), result.base_data)
     if host is not out:

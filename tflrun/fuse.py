@@ -36,7 +36,9 @@ def _reading(value: Value, storage: Storage, content: Value) -> Value:
 
     def swap(node: Value) -> Value | None:
         if isinstance(node, View) and node.storage is storage:
-            return content.reshape(node.shape) if node.whole else content.restride(node.shape, node.strides, node.offset)
+            return (
+                content.reshape(node.shape) if node.whole else content.restride(node.shape, node.strides, node.offset)
+            )
         return None
 
     return value.substitute(swap)
@@ -57,27 +59,29 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
         for storage in sources(step):
             readers[storage].add(index)
     movable: dict[Storage, int] = {}
-    kept: dict[int, tuple[Step, float]] = {}
+    kept: dict[int, Step] = {}
 
     def time(value: Value, output: View) -> float:
         return select.candidates(value, output, target)[0].cost(target)
 
     for index, step in enumerate(steps):
         cost, tried = time(step.value, step.output), set[Storage]()
-        while not step.plain and (options := [s for s in sources(step) if s in movable and readers[s] == {index} and s not in tried]):
+        while not step.plain and (
+            options := [s for s in sources(step) if s in movable and readers[s] == {index} and s not in tried]
+        ):
             storage = max(options, key=movable.__getitem__)
             tried.add(storage)
-            producer, producer_cost = kept[movable[storage]]
+            producer = kept[movable[storage]]
             merged = _reading(step.value, storage, producer.value)
-            if _feasible(merged) and (merged_cost := time(merged, step.output)) < cost + producer_cost:
+            if _feasible(merged) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
                 for source in sources(producer):
                     readers[source] = readers[source] - {movable[storage]} | {index}
                 del kept[movable.pop(storage)]
                 step, cost = replace(step, value=merged, operators=_operators(step, producer)), merged_cost
-        kept[index] = step, cost
+        kept[index] = replace(step, estimate=cost)
         if step.output.whole and step.output.storage not in fixed and not step.plain:
             movable[step.output.storage] = index
-    return [step for step, _ in kept.values()]
+    return list(kept.values())
 
 
 def _feasible(value: Value) -> bool:

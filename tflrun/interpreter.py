@@ -114,7 +114,9 @@ class Interpreter:
             raise InputError(f"a shape must be a list of lengths, not {tensor_size!r}")
         shape, signature = tuple(size.tolist()), operand.shape_signature or operand.shape
         if strict and (len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape))):
-            raise StateError(f"a strict resize of '{operand.name}' to {list(shape)} must keep the fixed axes of {list(signature)}")
+            raise StateError(
+                f"a strict resize of '{operand.name}' to {list(shape)} must keep the fixed axes of {list(signature)}"
+            )
         with self._lock:
             self._session.resize(operand.index, shape)
 
@@ -155,7 +157,9 @@ class Interpreter:
             elif tensor_index in self._output_positions:
                 raise InputError(f"the shape of tensor {tensor_index} depends on the inputs: call invoke first")
             else:
-                raise InputError(f"tensor {tensor_index} is an intermediate: set experimental_preserve_all_tensors to read it")
+                raise InputError(
+                    f"tensor {tensor_index} is an intermediate: set experimental_preserve_all_tensors to read it"
+                )
             return array.reshape(self._batched(array.shape[1:])).copy()
 
     def get_device_tensor(self, tensor_index: int) -> Any:
@@ -179,7 +183,9 @@ class Interpreter:
 
     def _input_index(self, index: int) -> int:
         if index not in self._input_positions:
-            raise InputError(f"tensor {self._operand(index).index} is not an input; the inputs are {list(self._graph.inputs)}")
+            raise InputError(
+                f"tensor {self._operand(index).index} is not an input; the inputs are {list(self._graph.inputs)}"
+            )
         return index
 
     def _operand(self, index: int) -> Operand:

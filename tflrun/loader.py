@@ -67,9 +67,9 @@ def _ints(vector: Any) -> tuple[int, ...]:
 
 
 @cache
-def _accessors(table: type) -> dict[str, str]:
+def _accessors(kind: str) -> dict[str, str]:
     """The fields of an options table, from their snake_case names to their accessors."""
-    methods = vars(table)
+    methods = vars(getattr(tflite, kind))
     helpers = re.compile(r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|IsNone)")
     fields = [name for name in methods if not helpers.fullmatch(name)]
     return {
@@ -88,7 +88,7 @@ def _options(op: Any) -> dict[str, Any]:
     table = getattr(tflite, kind)()
     table.Init(union.Bytes, union.Pos)
     options = {}
-    for name, accessor in _accessors(type(table)).items():
+    for name, accessor in _accessors(kind).items():
         value = getattr(table, accessor)()
         if accessor.endswith("AsNumpy"):
             value = _ints(value)

@@ -18,6 +18,7 @@ class Step:
     output: View
     operators: tuple[Operator, ...] = ()  # those whose work it does
     plain: bool = False
+    estimate: float = 0  # of its microseconds, set by fusion
 
     def describe(self) -> list[str]:
         return [f"{op.name} #{op.index}" for op in self.operators] or ["copy"]

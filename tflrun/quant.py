@@ -16,7 +16,7 @@ def round_away(x: ArrayLike) -> np.ndarray:
 
 
 def limits(dtype: DTypeLike) -> tuple[int, int]:
-    info = np.iinfo(np.dtype(dtype).type)
+    info = np.iinfo(np.dtype(dtype).name)
     return int(info.min), int(info.max)
 
 

@@ -25,7 +25,9 @@ def evaluate(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarr
     with blaming(op), np.errstate(all="ignore"):
         results = REGISTRY[op.name].reference(op, *arrays)
         pairs = zip(results if isinstance(results, list) else [results], op.outputs)
-        return [np.asarray(result).astype(operand.dtype, copy=False).reshape(operand.shape) for result, operand in pairs]
+        return [
+            np.asarray(result).astype(operand.dtype, copy=False).reshape(operand.shape) for result, operand in pairs
+        ]
 
 
 def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -36,7 +36,10 @@ class Ceilings:
 
     def step(self, step: Step, batch: int) -> float:
         """Microseconds for a step, if it were bound by memory or by arithmetic alone."""
-        touched = {view.storage: min(view.size * view.dtype.itemsize, view.storage.nbytes) for view in (*step.value.views, step.output)}
+        touched = {
+            view.storage: min(view.size * view.dtype.itemsize, view.storage.nbytes)
+            for view in (*step.value.views, step.output)
+        }
         moved = sum(size * (batch if storage.data is None else 1) for storage, size in touched.items())
         return max(moved / self.bytes, batch * self.arithmetic(step))
 
@@ -50,7 +53,9 @@ def measure(device: Device) -> Ceilings:
         buffers = [device.upload(np.ones(size, np.uint8)), device.buffer(size)]
 
         def microseconds(name: str, items: int) -> float:
-            launch = driver.launcher(queue, driver.kernel(program, name, buffers), items // caps.group_size, caps.group_size)
+            launch = driver.launcher(
+                queue, driver.kernel(program, name, buffers), items // caps.group_size, caps.group_size
+            )
             events = [launch() for _ in range(7)]
             queue.finish()
             return median(driver.microseconds(event, event) for event in events)

@@ -16,7 +16,7 @@ def random_inputs(interpreter: Any, seed: int = 0) -> list[np.ndarray]:
     for detail in interpreter.get_input_details():
         dtype, shape = np.dtype(detail["dtype"]), tuple(detail["shape"])
         if dtype.kind in "iu" and dtype.itemsize <= 2:
-            array = generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+            array: np.ndarray = generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
         else:
             array = generator.integers(0, 2, shape) if dtype.kind in "iub" else generator.random(shape)
         arrays.append(np.asarray(array).astype(dtype))

@@ -27,7 +27,8 @@ CONSTANTS, ARENA, INPUTS, OUTPUTS = range(4)
 ALIGNMENT = 128  # of the widest vector
 _BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs")
 _ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
-_BODIES_PER_PROGRAM = 24
+_BODIES_ALONE = 20  # so many different bodies still build within a few seconds in one program
+_BODIES_PER_PROGRAM = 17
 _SHARED_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the cost of launching, and more groups fit
 
@@ -50,9 +51,15 @@ class Plan:
     @cached_property
     def parts(self) -> list[range]:
         """The steps of each program. A GPU's compiler takes long over a large one, and several build side by side."""
-        firsts = sorted({launch.source: i for i, launch in reversed(list(enumerate(self.launches)))}.values())
-        count = 1 if self.target.caps.cpu else -(-len(firsts) // _BODIES_PER_PROGRAM)
-        return [range(a, b) for a, b in pairwise([*(firsts[len(firsts) * i // count] for i in range(count) if firsts), len(self.launches)])]
+        bodies = len({launch.source for launch in self.launches})
+        room = bodies if self.target.caps.cpu or bodies <= _BODIES_ALONE else _BODIES_PER_PROGRAM
+        starts, held = list[int](), set[str]()
+        for index, launch in enumerate(self.launches):
+            if not starts or (launch.source not in held and len(held) == room):
+                starts.append(index)
+                held.clear()
+            held.add(launch.source)
+        return [range(start, stop) for start, stop in pairwise([*starts, len(self.launches)])]
 
     @property
     def launch_count(self) -> int:
@@ -74,18 +81,14 @@ def constant_image(places: Places, size: int) -> np.ndarray:
 
 def plan_graph(graph: Graph, target: Target, settings: Settings) -> Plan:
     program, caps = fuse(lower(optimize(graph, settings.simple), settings.simple), target), target.caps
-
-    def kernels_for(steps: Sequence[Step]) -> list[Kernel]:
-        return [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in steps]
-
-    kernels = kernels_for(program.steps)
-    short = caps.cpu or sum(kernel.cost(target) for kernel in kernels) < _SHORT_STEP_US * len(kernels)
-    one_launch = caps.one_launch and short and len(kernels) > 1 and not settings.all_simple
+    count = len(program.steps)
+    short = caps.cpu or sum(step.estimate for step in program.steps) < _SHORT_STEP_US * count
+    one_launch = caps.one_launch and short and count > 1 and not settings.all_simple
     crossing = sum(view.storage.nbytes for view in program.inputs + program.outputs)
     shared = caps.host_memory and (caps.cpu or (one_launch and target.batch == 1 and crossing <= _SHARED_BYTES))
     if shared and not caps.cpu:
         program = stage(program)
-        kernels = kernels_for(program.steps)
+    kernels = [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in program.steps]
     return schedule(program, kernels, target, one_launch, shared)
 
 
@@ -121,7 +124,10 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
     # A block that is freed only when its readers are expected to be done keeps no parallel branch waiting.
     begins = [starts[i] for i in order]
     done = [bisect_left(begins, starts[i] + times[i] * 0.999) - 1 for i in order]
-    lasting = [block._replace(last=max(block.last, *(done[i] for i in indices))) for block, indices in zip(blocks, users.values())]
+    lasting = [
+        block._replace(last=max(block.last, *(done[i] for i in indices)))
+        for block, indices in zip(blocks, users.values())
+    ]
     offsets, peak = memory.plan(lasting), memory.peak(blocks)
     if memory.extent(blocks, offsets) > _ARENA_SLACK * peak:
         offsets = memory.plan(blocks)
@@ -130,7 +136,9 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
 
     for name, needed in zip(_BUFFER_NAMES, sizes):
         if needed > target.caps.max_allocation:
-            raise DeviceError(f"the {name} need {needed} bytes, but the device allocates at most {target.caps.max_allocation}")
+            raise DeviceError(
+                f"the {name} need {needed} bytes, but the device allocates at most {target.caps.max_allocation}"
+            )
     waits = _waits(steps, list(users.values()), blocks, offsets) if one_launch else [[] for _ in steps]
     ordered = Program(program.inputs, program.outputs, steps, program.faults)
     peak += sizes[INPUTS] + sizes[OUTPUTS]

@@ -27,7 +27,12 @@ def search(executor: Executor, rounds: int, advance: Callable[[], object]) -> Ou
     steps = plan.program.steps
     keys = {step: select.fingerprint(step.value, step.output, target) for step in steps}
     options = [
-        [kernel] + ([] if step.plain else [k for k in select.candidates(step.value, step.output, target, rounds) if k.name != kernel.name])
+        [kernel]
+        + (
+            []
+            if step.plain
+            else [k for k in select.candidates(step.value, step.output, target, rounds) if k.name != kernel.name]
+        )
         for step, kernel in zip(steps, plan.kernels)
     ]
 

@@ -75,7 +75,9 @@ class HostRunner:
 
     def run(self) -> None:
         for sample in range(self._batch):
-            for output, result in zip(self._outputs, reference.run(self._graph, [x[sample, ...] for x in self._inputs])):
+            for output, result in zip(
+                self._outputs, reference.run(self._graph, [x[sample, ...] for x in self._inputs])
+            ):
                 output[sample] = result
 
     def output(self, position: int) -> np.ndarray:

@@ -19,7 +19,9 @@ def stage(program: Program) -> Program:
     """The same program with the steps working on device memory, and with copies from its inputs and to its outputs."""
     read = {storage for step in program.steps for storage in sources(step)}
     inward = [view.storage for view in program.inputs if view.storage in read]
-    outward = [view.storage for view in program.outputs if view.storage in read or view.storage.nbytes > _SCATTERED_BYTES]
+    outward = [
+        view.storage for view in program.outputs if view.storage in read or view.storage.nbytes > _SCATTERED_BYTES
+    ]
     inner, outer = ({old: Storage(memory.align(old.nbytes, 16)) for old in inward + outward} for _ in range(2))
 
     def moved(view: View, homes: dict[Storage, Storage]) -> View:
@@ -29,11 +31,14 @@ def stage(program: Program) -> Program:
         return moved(node, inner) if isinstance(node, View) else None
 
     def copy(source: Storage, sink: Storage) -> Step:
-        return Step(*(View.of(storage, (storage.nbytes // 4,), np.uint32) for storage in (source, sink)))
+        return Step(View.of(source, (sink.nbytes // 4,), np.uint32), View.of(sink, (sink.nbytes // 4,), np.uint32))
 
     steps = [
         *(copy(outer[old], inner[old]) for old in inward),
-        *(replace(step, value=step.value.substitute(inside), output=moved(step.output, inner)) for step in program.steps),
+        *(
+            replace(step, value=step.value.substitute(inside), output=moved(step.output, inner))
+            for step in program.steps
+        ),
         *(copy(inner[old], outer[old]) for old in outward),
     ]
     inputs, outputs = ([moved(view, outer) for view in views] for views in (program.inputs, program.outputs))

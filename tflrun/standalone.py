@@ -50,7 +50,9 @@ class Operation:
             movable = self._dtype.itemsize in (1, 2, 4, 8) and not self._dtype.hasobject
             require(movable, f"elements must have 1, 2, 4 or 8 bytes, which {self._dtype} does not")
             for shape in (self._shape, *self._infer()):
-                require(math.prod(shape) <= MAX_ELEMENTS, f"the shape {list(shape)} has more than {MAX_ELEMENTS} elements")
+                require(
+                    math.prod(shape) <= MAX_ELEMENTS, f"the shape {list(shape)} has more than {MAX_ELEMENTS} elements"
+                )
         except Invalid as error:
             return str(error)
         return None
@@ -106,7 +108,10 @@ class Configured:
     def __init__(self, operation: Operation, queue: Queue) -> None:
         self.operation, self.queue = operation, queue
         self._outputs = [(shape, operation._dtype) for shape in operation.output_shapes]
-        self._inputs = [(operation._shape, operation._dtype), *((shape, _INT32) for shape in operation._parameter_shapes())]
+        self._inputs = [
+            (operation._shape, operation._dtype),
+            *((shape, _INT32) for shape in operation._parameter_shapes()),
+        ]
         self._device, self._plain = driver.owner(queue), operation._operator in Settings.parse().simple
         self._kernels: dict[tuple[int, tuple[Layout, ...]], BoundKernel] = {}
         self._elements = [operation._element, *[_INT32] * (len(self._inputs) - 1), operation._element]
@@ -186,7 +191,7 @@ class Spatial(Operation):
         fits = fill is not None and (self._dtype.kind not in "iub" or fill.item() == pad_value)
         require(fits, f"the pad value {pad_value!r} does not fit {self._dtype}")
         assert fill is not None
-        return fill.view(self._element)[()]
+        return self._element.type(fill.view(self._element))
 
 
 @dataclass(frozen=True)
@@ -199,7 +204,11 @@ class SpaceToBatch(Spatial):
 
     def _parameters(self) -> tuple[Any, Any, np.generic]:
         self._axes()
-        return _integers(self.block_shape, "block shape"), self._margins(self.paddings, "paddings"), self._bits(self.pad_value)
+        return (
+            _integers(self.block_shape, "block shape"),
+            self._margins(self.paddings, "paddings"),
+            self._bits(self.pad_value),
+        )
 
     def _infer(self) -> list[Shape]:
         return [shuffle.space_to_batch_shape(self._shape, *self._parameters()[:2], self._planar)]
@@ -286,8 +295,14 @@ class Resize(Spatial):
 
     @cached_property
     def _samplings(self) -> resize.Samplings:
-        require(self.method in ("bilinear", "nearest", "area"), f"the method must be 'bilinear', 'nearest' or 'area', not {self.method!r}")
-        require(self.method == "nearest" or self._dtype in _BLENDABLE, f"{self.method} takes {', '.join(map(str, _BLENDABLE))}, not {self._dtype}")
+        require(
+            self.method in ("bilinear", "nearest", "area"),
+            f"the method must be 'bilinear', 'nearest' or 'area', not {self.method!r}",
+        )
+        require(
+            self.method == "nearest" or self._dtype in _BLENDABLE,
+            f"{self.method} takes {', '.join(map(str, _BLENDABLE))}, not {self._dtype}",
+        )
         require(len(self._shape) == 4, f"the input {list(self._shape)} must have 4 axes")
         shape = (1, *self._shape[2:], 1) if self._planar else self._shape
         flags = bool(self.align_corners), bool(self.half_pixel_centers)
@@ -320,7 +335,11 @@ class Resize(Spatial):
         if self._method == "bilinear":
             return converted(resize.bilinear(wide, axes), x.dtype)
         mean = resize.Area(resize.resized_shape(x.shape, axes), real, (wide,), axes)
-        return converted(mean, x.dtype) if x.dtype.kind == "f" else apply(f"convert_{c_type(x.dtype)}_sat_rte(x0)", x.dtype, mean)
+        return (
+            converted(mean, x.dtype)
+            if x.dtype.kind == "f"
+            else apply(f"convert_{c_type(x.dtype)}_sat_rte(x0)", x.dtype, mean)
+        )
 
     def _formula(self, x: np.ndarray) -> np.ndarray:
         formula = {"nearest": formulas.nearest, "bilinear": formulas.bilinear, "area": formulas.area}[self._method]
@@ -350,7 +369,15 @@ class Split(Operation):
         if isinstance(x, np.ndarray):
             return [x[(slice(None),) * axis + (slice(start, start + size),)] for start, size in pieces]
         return [
-            type(x)(x.queue or x.context, shape, x.dtype, data=x.base_data, offset=x.offset + start * x.strides[axis], strides=x.strides, events=x.events)
+            type(x)(
+                x.queue or x.context,
+                shape,
+                x.dtype,
+                data=x.base_data,
+                offset=x.offset + start * x.strides[axis],
+                strides=x.strides,
+                events=x.events,
+            )
             for shape, (start, _) in zip(shapes, pieces)
         ]
 

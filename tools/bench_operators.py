@@ -1,7 +1,7 @@
 """Bytes read plus written per second by the headline operators, beside their peers in the same run.
 
-    python -m tools.bench_operators --device gpu    # beside a copy kernel and PyTorch
-    python -m tools.bench_operators --device cpu    # beside LiteRT at its best thread count
+python -m tools.bench_operators --device gpu    # beside a copy kernel and PyTorch
+python -m tools.bench_operators --device cpu    # beside LiteRT at its best thread count
 """
 
 import json
@@ -52,7 +52,9 @@ class Case:
         if self.operation == "split":
             return Split(self.shape, self.dtype, [self.shape[3] // 2, -1], 3)
         centres = self.operation == "bilinear"
-        return Resize(self.shape, self.dtype, self.size, method=self.operation, half_pixel_centers=centres, layout=self.layout)
+        return Resize(
+            self.shape, self.dtype, self.size, method=self.operation, half_pixel_centers=centres, layout=self.layout
+        )
 
     @property
     def bytes(self):
@@ -184,17 +186,28 @@ def with_batch(case, batch):
 
 def on_gpu(queue, peers, extras):
     copy, rows = copy_rate(queue), []
-    click.echo(f"copy kernel: {copy / 1e9:.0f} GB/s\n\n| Case | GB/s | of copy | PyTorch GB/s | GB/s at 10 times the size |\n|---|---|---|---|---|")
+    click.echo(f"copy kernel: {copy / 1e9:.0f} GB/s\n")
+    click.echo("| Case | GB/s | of copy | PyTorch GB/s | GB/s at 10 times the size |\n|---|---|---|---|---|")
     for case in MAIN + (EXTRA if extras else []):
         rate, main = case.bytes / ours(case, queue, True), case in MAIN
         peer = peers and main and pytorch(case)
         larger = with_batch(case, 80)
         scaled = extras and main and larger.bytes / ours(larger, queue, True)
-        rows.append({"case": str(case), "rate": rate, "share": rate / copy, "pytorch": peer and case.bytes / peer, "scaled": scaled})
+        rows.append(
+            {
+                "case": str(case),
+                "rate": rate,
+                "share": rate / copy,
+                "pytorch": peer and case.bytes / peer,
+                "scaled": scaled,
+            }
+        )
         others = (f"{value / 1e9:.0f}" if value else "" for value in (rows[-1]["pytorch"], scaled))
         click.echo(f"| {case} | {rate / 1e9:.0f} | {rate / copy:.0%} | {' | '.join(others)} |")
     shares = [row["share"] for row in rows[: len(MAIN)]]
-    click.echo(f"\nThe 24 cases: geometric mean {geometric_mean(shares):.0%} of the copy kernel, least {min(shares):.0%}")
+    click.echo(
+        f"\nThe 24 cases: geometric mean {geometric_mean(shares):.0%} of the copy kernel, least {min(shares):.0%}"
+    )
     return rows
 
 

@@ -38,7 +38,9 @@ class Recipe(Builder):
 
     def given(self, spec, data=None):
         """An input of the model."""
-        self.feed.append(self.data(spec.dtype, spec.shape) if data is None else np.asarray(data, spec.dtype).reshape(spec.shape))
+        self.feed.append(
+            self.data(spec.dtype, spec.shape) if data is None else np.asarray(data, spec.dtype).reshape(spec.shape)
+        )
         return self.input(spec)
 
     def x(self, dtype, shape, data=None):
@@ -55,10 +57,13 @@ class Recipe(Builder):
         return self.specs[index].dtype
 
     def filtered(self, name, x, shape, per_channel=True, bias=True, variable=False, result=None, **options):
-        """A convolution or fully connected layer with weights of `shape`, scaled so that results spread over their range."""
+        """A convolution or fully connected layer with weights of `shape`, whose results spread over their range."""
         dtype, axis = self.dtype(x), 3 if name == "DEPTHWISE_CONV_2D" else 0
         channels, depth = shape[axis], np.prod(shape) // shape[axis]
-        weights, out = self.spec(dtype, shape, 0.02 / np.sqrt(depth)), self.spec(result or dtype, scale=0.1 if result is None else 0.001)
+        weights, out = (
+            self.spec(dtype, shape, 0.02 / np.sqrt(depth)),
+            self.spec(result or dtype, scale=0.1 if result is None else 0.001),
+        )
         offsets = Tensor("float32", (channels,))
         if dtype in BYTES:
             if dtype == "int8":
@@ -91,7 +96,11 @@ class Recipe(Builder):
         return self.op("LOGISTIC", [x], self.probabilities(dtype))
 
     def probabilities(self, dtype):
-        return Tensor(dtype) if dtype == "float32" else Tensor(dtype, (), 1 / 2 ** np.iinfo(dtype).bits, np.iinfo(dtype).min)
+        return (
+            Tensor(dtype)
+            if dtype == "float32"
+            else Tensor(dtype, (), 1 / 2 ** np.iinfo(dtype).bits, np.iinfo(dtype).min)
+        )
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,30 @@ from tools.builder import Tensor
 
 CONVOLUTIONS = {
     "pointwise": {"shape": (2, 9, 7, 24), "outputs": 40, "size": 1, "fused_activation_function": "RELU6"},
-    "stem": {"shape": (1, 15, 17, 3), "outputs": 16, "size": 3, "stride_h": 2, "stride_w": 2, "fused_activation_function": "RELU"},
-    "ragged": {"shape": (1, 8, 11, 5), "outputs": 7, "size": (2, 3), "padding": "VALID", "stride_w": 3, "per_channel": False},
-    "dilated": {"shape": (1, 10, 9, 8), "outputs": 6, "size": 3, "dilation_h_factor": 2, "dilation_w_factor": 3, "stride_h": 2},
+    "stem": {
+        "shape": (1, 15, 17, 3),
+        "outputs": 16,
+        "size": 3,
+        "stride_h": 2,
+        "stride_w": 2,
+        "fused_activation_function": "RELU",
+    },
+    "ragged": {
+        "shape": (1, 8, 11, 5),
+        "outputs": 7,
+        "size": (2, 3),
+        "padding": "VALID",
+        "stride_w": 3,
+        "per_channel": False,
+    },
+    "dilated": {
+        "shape": (1, 10, 9, 8),
+        "outputs": 6,
+        "size": 3,
+        "dilation_h_factor": 2,
+        "dilation_w_factor": 3,
+        "stride_h": 2,
+    },
     "deep": {"shape": (1, 3, 3, 400), "outputs": 20, "size": 3, "fused_activation_function": "RELU_N1_TO_1"},
     "grouped": {"shape": (2, 6, 5, 12), "outputs": 18, "size": 3, "groups": 3},
     "strided-pointwise": {"shape": (1, 7, 7, 16), "outputs": 1, "size": 1, "stride_h": 2, "stride_w": 2},
@@ -24,7 +45,13 @@ def _(r, dtype, shape, outputs, size, groups=1, **options):
 DEPTHWISE = {
     "3x3": {"shape": (2, 9, 7, 32), "fused_activation_function": "RELU6"},
     "5x5-strided": {"shape": (1, 12, 13, 12), "size": 5, "stride_h": 2, "stride_w": 2},
-    "multiplier": {"shape": (1, 7, 6, 3), "depth_multiplier": 4, "padding": "VALID", "size": (2, 3), "per_channel": False},
+    "multiplier": {
+        "shape": (1, 7, 6, 3),
+        "depth_multiplier": 4,
+        "padding": "VALID",
+        "size": (2, 3),
+        "per_channel": False,
+    },
     "dilated": {"shape": (1, 11, 9, 7), "dilation_h_factor": 2, "dilation_w_factor": 3},
     "long": {"shape": (1, 1, 50, 8), "size": (1, 31)},
     "weights-as-inputs": {"shape": (1, 6, 6, 8), "variable": True},
@@ -38,7 +65,13 @@ def _(r, dtype, shape, **options):
 
 DENSE = {
     "vector": {"shape": (1, 300), "weights": (101, 300)},
-    "flattened": {"shape": (2, 3, 4, 10), "weights": (24, 40), "bias": False, "per_channel": False, "fused_activation_function": "RELU"},
+    "flattened": {
+        "shape": (2, 3, 4, 10),
+        "weights": (24, 40),
+        "bias": False,
+        "per_channel": False,
+        "fused_activation_function": "RELU",
+    },
     "kept": {"shape": (3, 70, 33), "weights": (48, 33), "keep_num_dims": True},
     "weights-as-inputs": {"shape": (5, 18), "weights": (9, 18), "variable": True},
 }
@@ -59,7 +92,11 @@ def _(r, dtype):
     """With a ratio of 1/6 as a double, every sixth sum is a tie or next to one."""
     zero = 128 if dtype == "uint8" else 0
     weights = r.constant(Tensor(dtype, (64, 1), 0.25, zero))
-    return r.op("FULLY_CONNECTED", [r.given(Tensor(dtype, (40, 1), 0.5, zero), [zero + i % 9 - 4 for i in range(40)]), weights, None], Tensor(dtype, (), 0.75, zero))
+    return r.op(
+        "FULLY_CONNECTED",
+        [r.given(Tensor(dtype, (40, 1), 0.5, zero), [zero + i % 9 - 4 for i in range(40)]), weights, None],
+        Tensor(dtype, (), 0.75, zero),
+    )
 
 
 TRANSPOSED = {

@@ -4,7 +4,12 @@ from cases.base import BYTES, MOVABLE, NUMBERS, SPECIALS, case, variants
 from tools.builder import Tensor, const
 
 WIDE = ("int32", "int64")
-BROADCASTS = [((2, 5, 3, 8), (2, 5, 3, 8), "NONE"), ((2, 1, 7, 1), (5, 1, 3), "RELU6"), ((), (3, 4), "RELU"), ((2, 2, 3, 1, 4), (4,), "RELU_N1_TO_1")]
+BROADCASTS = [
+    ((2, 5, 3, 8), (2, 5, 3, 8), "NONE"),
+    ((2, 1, 7, 1), (5, 1, 3), "RELU6"),
+    ((), (3, 4), "RELU"),
+    ((2, 2, 3, 1, 4), (4,), "RELU_N1_TO_1"),
+]
 
 
 def nonzero(r, dtype, shape):
@@ -16,7 +21,10 @@ def nonzero(r, dtype, shape):
 def binary(name, dtypes):
     @case(name, dtypes, core=("int8",))
     def _(r, dtype):
-        return [r.rescaling(name, [r.x(dtype, a), nonzero(r, dtype, b)], fused_activation_function=act) for a, b, act in BROADCASTS]
+        return [
+            r.rescaling(name, [r.x(dtype, a), nonzero(r, dtype, b)], fused_activation_function=act)
+            for a, b, act in BROADCASTS
+        ]
 
     @case(f"{name}-every-pair", BYTES)
     def _(r, dtype):
@@ -35,10 +43,18 @@ binary("MUL", NUMBERS + WIDE)
 binary("DIV", (*NUMBERS, "int32"))
 
 
-@variants("floored", ("float32", "int8", "int16", "int32"), {name: {"name": name} for name in ("FLOOR_DIV", "FLOOR_MOD")}, core=("float32",))
+@variants(
+    "floored",
+    ("float32", "int8", "int16", "int32"),
+    {name: {"name": name} for name in ("FLOOR_DIV", "FLOOR_MOD")},
+    core=("float32",),
+)
 def floored(r, dtype, name):
     small = r.x(dtype, (6,), [0.1, 0.3, -0.1, 7, -3, 1] if dtype == "float32" else [1, -1, 2, 7, -3, 48])
-    return [r.op(name, [r.x(dtype, (5, 9)), nonzero(r, dtype, (9,))]), r.op(name, [r.x(dtype, (40, 1), np.arange(-20, 20)), small])]
+    return [
+        r.op(name, [r.x(dtype, (5, 9)), nonzero(r, dtype, (9,))]),
+        r.op(name, [r.x(dtype, (40, 1), np.arange(-20, 20)), small]),
+    ]
 
 
 case("floored-FLOOR_MOD", ("int64",))(lambda r, dtype: floored(r, dtype, "FLOOR_MOD"))
@@ -74,12 +90,23 @@ def _(r, dtype):
 @case("PRELU", NUMBERS)
 def _(r, dtype):
     x = r.x(dtype, (2, 5, 6, 12))
-    return [r.rescaling("PRELU", [x, r.constant(r.spec(dtype, shape, 0.008))]) for shape in ((1, 1, 12), (5, 6, 1), (2, 5, 6, 12))]
+    return [
+        r.rescaling("PRELU", [x, r.constant(r.spec(dtype, shape, 0.008))])
+        for shape in ((1, 1, 12), (5, 6, 1), (2, 5, 6, 12))
+    ]
 
 
-@variants("SOFTMAX", NUMBERS, {"narrow": {"shape": (3, 50, 7), "beta": 1.0}, "wide": {"shape": (2, 1001), "beta": 1.7}}, core=("float32", "uint8"))
+@variants(
+    "SOFTMAX",
+    NUMBERS,
+    {"narrow": {"shape": (3, 50, 7), "beta": 1.0}, "wide": {"shape": (2, 1001), "beta": 1.7}},
+    core=("float32", "uint8"),
+)
 def _(r, dtype, shape, beta):
-    return [r.op("SOFTMAX", [r.given(r.spec(dtype, shape, scale))], r.probabilities(dtype), beta=beta) for scale in (0.02, 0.3)]
+    return [
+        r.op("SOFTMAX", [r.given(r.spec(dtype, shape, scale))], r.probabilities(dtype), beta=beta)
+        for scale in (0.02, 0.3)
+    ]
 
 
 @case("SOFTMAX-to-int16", BYTES)
@@ -104,7 +131,11 @@ def _(r, dtype):
 def _(r, dtype):
     results = {"int16": ("int8", "int16", "int32"), "int32": ("int8", "int16")}.get(dtype, (*BYTES, "int16"))
     x = r.given(Tensor(dtype, (30, 64), 0.0002) if dtype in ("int16", "int32") else r.spec(dtype, (30, 64)))
-    return [r.op("QUANTIZE", [x], Tensor(result, (), scale, 0 if "int8" not in result else 9)) for result in results for scale in (0.03, 0.11)]
+    return [
+        r.op("QUANTIZE", [x], Tensor(result, (), scale, 0 if "int8" not in result else 9))
+        for result in results
+        for scale in (0.03, 0.11)
+    ]
 
 
 @case("QUANTIZE-ties", BYTES)

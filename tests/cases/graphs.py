@@ -9,7 +9,9 @@ from tools.builder import Tensor, const
 def _(r, dtype):
     x = r.conv(r.x(dtype, (1, 18, 18, 3)), 8, 3, 3, stride_h=2, stride_w=2)
     for _ in range(2):
-        wide = r.depthwise(r.conv(x, 48, 1, 8, fused_activation_function="RELU6"), 48, fused_activation_function="RELU6")
+        wide = r.depthwise(
+            r.conv(x, 48, 1, 8, fused_activation_function="RELU6"), 48, fused_activation_function="RELU6"
+        )
         x = r.rescaling("ADD", [r.conv(wide, 8, 1, 48), x], 0.2)
     return x
 
@@ -70,10 +72,17 @@ def _(r, dtype):
     a, b = split(r, r.rescaling("RELU", [r.x(dtype, (2, 6, 10))]), 2, 2)
     flat = r.op("RESHAPE", [a, const([4, 15])])
     c, d, e = split(r, flat, 3, 1)
-    return [r.op("CONCATENATION", [e, c, e], axis=0), r.rescaling("MUL", [d, d]), r.op("CONCATENATION", [b, a], axis=2), flat]
+    return [
+        r.op("CONCATENATION", [e, c, e], axis=0),
+        r.rescaling("MUL", [d, d]),
+        r.op("CONCATENATION", [b, a], axis=2),
+        flat,
+    ]
 
 
-def atrous(r, dtype, depthwise=True, paddings=((2, 3), (2, 3)), crops=((0, 1), (0, 1)), back=(2, 2), tap=None, **options):
+def atrous(
+    r, dtype, depthwise=True, paddings=((2, 3), (2, 3)), crops=((0, 1), (0, 1)), back=(2, 2), tap=None, **options
+):
     x = r.op("SPACE_TO_BATCH_ND", [r.x(dtype, (1, 9, 9, 8)), const([2, 2]), const(paddings)])
     options = {"padding": "VALID", **options}
     y = r.depthwise(x, 8, **options) if depthwise else r.conv(x, 4, 3, 8, **options)
@@ -86,7 +95,12 @@ MERGED = {
     "other-crops": {"crops": ((3, 0), (1, 4))},
     "padded-and-dilated": {"padding": "SAME", "dilation_w_factor": 2, "paddings": ((0, 1), (1, 0))},
 }
-NEAR_MISSES = {"other-block": {"back": (1, 4)}, "strided": {"stride_h": 2}, "read-before": {"tap": "before"}, "read-after": {"tap": "after"}}
+NEAR_MISSES = {
+    "other-block": {"back": (1, 4)},
+    "strided": {"stride_h": 2},
+    "read-before": {"tap": "before"},
+    "read-after": {"tap": "after"},
+}
 variants("atrous", ("float32", "int8"), MERGED | NEAR_MISSES)(atrous)
 
 
@@ -101,7 +115,9 @@ def _(r, dtype, axis):
 def atrous_computed(r, dtype):
     """As converters write it for an input whose size is open."""
     x, block, zero = r.x(dtype, (1, 9, 8, 4)), const([2, 2]), const([0, 0])
-    size = r.op("STRIDED_SLICE", [r.op("SHAPE", [x], Tensor("int32"), out_type="int32"), const([1]), const([3]), const([1])])
+    size = r.op(
+        "STRIDED_SLICE", [r.op("SHAPE", [x], Tensor("int32"), out_type="int32"), const([1]), const([3]), const([1])]
+    )
     extra = r.op("FLOOR_MOD", [r.op("SUB", [block, r.op("FLOOR_MOD", [size, block])]), block])
     crops = r.op("PACK", [zero, extra], values_count=2, axis=1)
     y = r.depthwise(r.op("SPACE_TO_BATCH_ND", [x, block, r.op("ADD", [crops, const(2)])]), 4, padding="VALID")

@@ -22,7 +22,10 @@ def sliced(r, x, begin, end, strides, **masks):
 @case("STRIDED_SLICE", MOVABLE, core=("uint8",))
 def _(r, dtype):
     x = r.x(dtype, (4, 6, 5, 8))
-    return [sliced(r, x, [1, 0, -4, 4], [3, 99, -1, 8], [1, 2, 1, 1]), sliced(r, x, [-1, 5, 0, 0], [-99, 0, 0, 0], [-2, -1, 3, -1], begin_mask=8, end_mask=12)]
+    return [
+        sliced(r, x, [1, 0, -4, 4], [3, 99, -1, 8], [1, 2, 1, 1]),
+        sliced(r, x, [-1, 5, 0, 0], [-99, 0, 0, 0], [-2, -1, 3, -1], begin_mask=8, end_mask=12),
+    ]
 
 
 @case("STRIDED_SLICE-masks", ("float32",))
@@ -73,7 +76,10 @@ def _(r, dtype):
 @case("GATHER_ND", MOVABLE, core=("int8",))
 def _(r, dtype):
     x = r.x(dtype, (4, 5, 8))
-    indices = [r.parameter(r.random.integers(0, 4, shape), kind) for shape, kind in (((3, 2, 2), "int32"), ((7, 3), "int64"), ((1,), "int16"))]
+    indices = [
+        r.parameter(r.random.integers(0, 4, shape), kind)
+        for shape, kind in (((3, 2, 2), "int32"), ((7, 3), "int64"), ((1,), "int16"))
+    ]
     return [r.op("GATHER_ND", [x, i]) for i in indices]
 
 

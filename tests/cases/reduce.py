@@ -5,19 +5,37 @@ from tools.builder import Tensor, const
 
 POOLS = [
     ((2, 9, 8, 12), {"filter_height": 3, "filter_width": 3, "stride_h": 2, "stride_w": 1}),
-    ((1, 7, 12, 5), {"filter_height": 2, "filter_width": 6, "stride_h": 2, "stride_w": 3, "padding": "VALID", "fused_activation_function": "RELU6"}),
+    (
+        (1, 7, 12, 5),
+        {
+            "filter_height": 2,
+            "filter_width": 6,
+            "stride_h": 2,
+            "stride_w": 3,
+            "padding": "VALID",
+            "fused_activation_function": "RELU6",
+        },
+    ),
     ((2, 7, 7, 20), {"filter_height": 7, "filter_width": 7, "stride_h": 1, "stride_w": 1, "padding": "VALID"}),
     ((1, 48, 64, 8), {"filter_height": 48, "filter_width": 64, "stride_h": 48, "stride_w": 64}),
 ]
 
 
-@variants("pool", (*NUMBERS, "int16"), {name: {"name": name} for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D")}, core=("int8",))
+@variants(
+    "pool", (*NUMBERS, "int16"), {name: {"name": name} for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D")}, core=("int8",)
+)
 def _(r, dtype, name):
     offset = np.float32(1) if dtype == "float32" else 0
     return [r.op(name, [r.x(dtype, shape, r.data(dtype, shape) + offset)], **options) for shape, options in POOLS]
 
 
-MEANS = [((2, 7, 9, 12), [1, 2], True), ((3, 200), -1, False), ((4, 5, 6, 3), [0, 2, -2], False), ((1, 64, 5), [1], True), ((3, 4), [], False)]
+MEANS = [
+    ((2, 7, 9, 12), [1, 2], True),
+    ((3, 200), -1, False),
+    ((4, 5, 6, 3), [0, 2, -2], False),
+    ((1, 64, 5), [1], True),
+    ((3, 4), [], False),
+]
 
 
 @case("MEAN", (*NUMBERS, "int32", "int64"), core=("float32", "uint8"))
@@ -33,7 +51,10 @@ def _(r, dtype):
 @case("ARG_MAX", (*NUMBERS, "int32", "bool"), core=("float32", "int8"))
 def _(r, dtype):
     shapes = [((2, 9, 9, 21), -1, "int64"), ((1, 2304, 17), 1, "int32"), ((700,), 0, "int32"), ((3, 4, 8), 0, "int64")]
-    return [r.op("ARG_MAX", [r.x(dtype, shape), const(axis, kind)], Tensor(kind), output_type=kind) for shape, axis, kind in shapes]
+    return [
+        r.op("ARG_MAX", [r.x(dtype, shape), const(axis, kind)], Tensor(kind), output_type=kind)
+        for shape, axis, kind in shapes
+    ]
 
 
 @case("reductions-specials", ("float32",))
@@ -41,4 +62,8 @@ def _(r, dtype):
     data = r.random.choice(SPECIALS, (1, 12, 12, 4))
     data[0, 0, :3] = [[np.nan] * 4, [-0.0, 0.0, -0.0, -1], [np.nan, -np.inf, np.nan, -np.inf]]
     x, pool = r.x(dtype, data.shape, data), {"filter_height": 2, "filter_width": 2, "stride_h": 1, "stride_w": 1}
-    return [r.op("ARG_MAX", [x, const(2)], Tensor("int32"), output_type="int32"), r.op("MAX_POOL_2D", [x], **pool), r.op("SOFTMAX", [x], beta=1.0)]
+    return [
+        r.op("ARG_MAX", [x, const(2)], Tensor("int32"), output_type="int32"),
+        r.op("MAX_POOL_2D", [x], **pool),
+        r.op("SOFTMAX", [x], beta=1.0),
+    ]

@@ -7,23 +7,40 @@ RULES = {"plain": {}, "corners": {"align_corners": True}, "centres": {"half_pixe
 
 @case("SPACE_TO_BATCH_ND", MOVABLE, core=("uint8", "float32"))
 def _(r, dtype):
-    table = [((2, 6, 8, 3), [2, 2], [[2, 2], [2, 2]]), ((1, 5, 7, 16), [3, 2], [[0, 1], [3, 0]]), ((2, 10, 21), [4], [[1, 1]])]
-    return [r.op("SPACE_TO_BATCH_ND", [r.x(dtype, shape), const(block), const(paddings)]) for shape, block, paddings in table]
+    table = [
+        ((2, 6, 8, 3), [2, 2], [[2, 2], [2, 2]]),
+        ((1, 5, 7, 16), [3, 2], [[0, 1], [3, 0]]),
+        ((2, 10, 21), [4], [[1, 1]]),
+    ]
+    return [
+        r.op("SPACE_TO_BATCH_ND", [r.x(dtype, shape), const(block), const(paddings)])
+        for shape, block, paddings in table
+    ]
 
 
 @case("BATCH_TO_SPACE_ND", MOVABLE, core=("uint8", "int64"))
 def _(r, dtype):
-    table = [((8, 3, 4, 3), [2, 2], [[0, 0], [0, 0]]), ((6, 4, 5, 16), [3, 2], [[2, 1], [3, 0]]), ((8, 5, 21), [4], [[1, 2]])]
+    table = [
+        ((8, 3, 4, 3), [2, 2], [[0, 0], [0, 0]]),
+        ((6, 4, 5, 16), [3, 2], [[2, 1], [3, 0]]),
+        ((8, 5, 21), [4], [[1, 2]]),
+    ]
     return [r.op("BATCH_TO_SPACE_ND", [r.x(dtype, shape), const(block), const(crops)]) for shape, block, crops in table]
 
 
 def split(r, x, count, axis):
-    return r.op("SPLIT", [axis if isinstance(axis, Tensor) else const(axis), x], [r.specs[x].like()] * count, num_splits=count)
+    return r.op(
+        "SPLIT", [axis if isinstance(axis, Tensor) else const(axis), x], [r.specs[x].like()] * count, num_splits=count
+    )
 
 
 @case("SPLIT", SPLITTABLE)
 def _(r, dtype):
-    return split(r, r.x(dtype, (2, 3, 12)), 3, -1) + split(r, r.x(dtype, (6,)), 2, 0) + split(r, r.x(dtype, (1, 2, 1, 2, 4, 1, 3)), 2, 4)
+    return (
+        split(r, r.x(dtype, (2, 3, 12)), 3, -1)
+        + split(r, r.x(dtype, (6,)), 2, 0)
+        + split(r, r.x(dtype, (1, 2, 1, 2, 4, 1, 3)), 2, 4)
+    )
 
 
 @case("SPLIT-many", ("int8",))
@@ -35,7 +52,13 @@ def _(r, dtype):
 def _(r, dtype):
     x = r.x(dtype, (4, 10, 3))
     table = [(const([2, -1, 0, 5]), -2), (const([1, 3], "int64"), 0)]
-    return [y for sizes, axis in table for y in r.op("SPLIT_V", [x, sizes, const(axis)], [r.specs[x].like()] * sizes.shape[0], num_splits=sizes.shape[0])]
+    return [
+        y
+        for sizes, axis in table
+        for y in r.op(
+            "SPLIT_V", [x, sizes, const(axis)], [r.specs[x].like()] * sizes.shape[0], num_splits=sizes.shape[0]
+        )
+    ]
 
 
 @case("spatial-empty", ("float32",))
@@ -50,7 +73,13 @@ def _(r, dtype):
     ]
 
 
-RESIZES = [((2, 5, 7, 8), [13, 17]), ((1, 12, 10, 3), [24, 20]), ((1, 20, 31, 21), [7, 12]), ((1, 1, 1, 4), [3, 2]), ((1, 3, 4, 1), [1, 1])]
+RESIZES = [
+    ((2, 5, 7, 8), [13, 17]),
+    ((1, 12, 10, 3), [24, 20]),
+    ((1, 20, 31, 21), [7, 12]),
+    ((1, 1, 1, 4), [3, 2]),
+    ((1, 3, 4, 1), [1, 1]),
+]
 
 
 @variants("RESIZE_BILINEAR", (*NUMBERS, "int16"), RULES, core=("uint8", "int16"))
@@ -64,6 +93,11 @@ def _(r, dtype, **rule):
     inset = "align_corners" in rule
     sizes = [[(n - inset) * ratio + inset for n in shape[1:3]] for shape, ratio in table]
     return [r.op("RESIZE_BILINEAR", [r.x(dtype, shape), const(size)], **rule) for (shape, _), size in zip(table, sizes)]
+
+
+@case("RESIZE_BILINEAR-large", NUMBERS, core=NUMBERS)
+def _(r, dtype):
+    return r.op("RESIZE_BILINEAR", [r.x(dtype, (2, 150, 200, 3)), const([411, 500])], half_pixel_centers=True)
 
 
 @case("RESIZE_BILINEAR-roundings", ("uint8",), core=("uint8",))

@@ -17,7 +17,9 @@ _FEEDS = 4
 @batch_option
 @click.option("--runs", type=click.IntRange(1), default=200, show_default=True)
 @click.option("--compare", is_flag=True, help="Also time LiteRT: XNNPACK at 1, 4 and 16 threads, and its GPU path.")
-def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, runs: int, compare: bool, **options: Any) -> None:
+def command(
+    model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, runs: int, compare: bool, **options: Any
+) -> None:
     """Time the model from host arrays in to host arrays out."""
     from tflrun import profiling
     from tflrun.cli.feed import run_once
@@ -45,7 +47,9 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, run
         return print_json(figures)
     say(f"{model.name} on {interpreter.device_name}")
     for key, value in figures.items():
-        for name, number in ({f"{key} {mode}": us for mode, us in value.items()} if isinstance(value, dict) else {key: value}).items():
+        for name, number in (
+            {f"{key} {mode}": us for mode, us in value.items()} if isinstance(value, dict) else {key: value}
+        ).items():
             if not isinstance(number, str):
                 say(f"{name:20} {round(number, 2):g}")
     return None

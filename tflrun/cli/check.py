@@ -20,7 +20,9 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, **o
 
     report = check(model, read_inputs(Interpreter(model, device="numpy"), inputs, seed), **options)
     if as_json:
-        outputs = [{"name": name, "passed": comparison.passed, **asdict(comparison)} for name, comparison in report.outputs]
+        outputs = [
+            {"name": name, "passed": comparison.passed, **asdict(comparison)} for name, comparison in report.outputs
+        ]
         print_json({"model": str(model), **asdict(report), "outputs": outputs})
     else:
         for name, comparison in report.outputs:

@@ -25,10 +25,14 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     decorators = [
         click.argument("model", type=click.Path(path_type=Path)),
         click.argument("inputs", nargs=-1, type=click.Path(path_type=Path)),
-        click.option("--device", help="auto, gpu, cpu, numpy or part of a device's name. [default: TFLRUN_DEVICE or auto]"),
+        click.option(
+            "--device", help="auto, gpu, cpu, numpy or part of a device's name. [default: TFLRUN_DEVICE or auto]"
+        ),
         click.option("--kernels", help="tuned, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
         click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
-        click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the random data that stands in for INPUTS."),
+        click.option(
+            "--seed", type=click.IntRange(0), default=0, help="Seed of the random data that stands in for INPUTS."
+        ),
         json_option,
     ]
     for decorator in reversed(decorators):
@@ -67,7 +71,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD, title=title, title_justify="left")
+    table = Table(
+        *(Column(heading, overflow="fold") for heading in headings),
+        box=box.SIMPLE_HEAD,
+        title=title,
+        title_justify="left",
+    )
     for row in rows:
         table.add_row(*(printable(str(cell)) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)

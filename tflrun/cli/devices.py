@@ -21,7 +21,9 @@ def command(as_json: bool) -> None:
             "kind": device.kind,
             "platform": device.platform,
             "driver": device.driver,
-            "features": [] if device.problem else [name for key, name in _FEATURES.items() if getattr(device.caps, key)],
+            "features": []
+            if device.problem
+            else [name for key, name in _FEATURES.items() if getattr(device.caps, key)],
             "usable": device.problem is None,
             "problem": device.problem,
         }
@@ -29,8 +31,21 @@ def command(as_json: bool) -> None:
     ]
     if not any(device["usable"] for device in found):
         note(f"No usable OpenCL device was found; {ADVICE}.")
-    found.append({"name": "numpy", "kind": "host", "platform": "NumPy", "driver": "", "features": [], "usable": True, "problem": None})
+    found.append(
+        {
+            "name": "numpy",
+            "kind": "host",
+            "platform": "NumPy",
+            "driver": "",
+            "features": [],
+            "usable": True,
+            "problem": None,
+        }
+    )
     if as_json:
         return print_json(found)
-    rows = ((d["name"], d["kind"], f"{d['platform']} {d['driver']}", ", ".join(d["features"]), d["problem"] or "usable") for d in found)
+    rows = (
+        (d["name"], d["kind"], f"{d['platform']} {d['driver']}", ", ".join(d["features"]), d["problem"] or "usable")
+        for d in found
+    )
     return print_table(["Name", "Kind", "Driver", "Features", "Status"], rows)

@@ -25,7 +25,9 @@ def read_inputs(interpreter: Interpreter, paths: Sequence[Path], seed: int) -> l
         return random_inputs(interpreter, seed)
     feed = []
     for path, detail in zip(paths, details):
-        array = _fitted(path, _read_array(path) if path.suffix.lower() == ".npy" else _read_picture(path, detail), detail)
+        array = _fitted(
+            path, _read_array(path) if path.suffix.lower() == ".npy" else _read_picture(path, detail), detail
+        )
         if array.shape != tuple(detail["shape"]):
             interpreter.resize_tensor_input(detail["index"], array.shape)
         feed.append(array)
@@ -55,7 +57,8 @@ def _read_array(path: Path) -> np.ndarray:
 def _fitted(path: Path, array: np.ndarray, detail: dict[str, Any]) -> np.ndarray:
     """A batch axis of 1 may be missing, and the type may be another if no value changes beyond float rounding."""
     dtype, signature = np.dtype(detail["dtype"]), detail["shape_signature"].tolist()
-    problem = f"{path} holds {array.dtype.name}{list(array.shape)}, but the input '{detail['name']}' is {dtype.name}{signature}"
+    held = f"{array.dtype.name}{list(array.shape)}"
+    problem = f"{path} holds {held}, but the input '{detail['name']}' is {dtype.name}{signature}"
     if array.ndim == len(signature) - 1 and signature[0] in (1, -1):
         array = array[None]
     if array.ndim != len(signature) or any(wanted not in (-1, n) for wanted, n in zip(signature, array.shape)):
@@ -74,17 +77,28 @@ def _read_picture(path: Path, detail: dict[str, Any]) -> np.ndarray:
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read {path} as a picture or a .npy array: {getattr(error, 'strerror', None) or error}") from None
+        raise InputError(
+            f"cannot read {path} as a picture or a .npy array: {getattr(error, 'strerror', None) or error}"
+        ) from None
     last = shape[-1:] in ([1], [3])
-    if len(shape) != 4 or not (last or shape[1] in (1, 3)) or not all(shape) or dtype.name not in ("uint8", "int8", "float32"):
-        raise InputError(f"the input '{detail['name']}' is {dtype.name}{shape}, which no picture fits; give a .npy file")
+    if (
+        len(shape) != 4
+        or not (last or shape[1] in (1, 3))
+        or not all(shape)
+        or dtype.name not in ("uint8", "int8", "float32")
+    ):
+        raise InputError(
+            f"the input '{detail['name']}' is {dtype.name}{shape}, which no picture fits; give a .npy file"
+        )
     height, width, channels = shape[1:] if last else (*shape[2:], shape[1])
     if picture.mode.startswith("I;16"):  # Pillow would clip these to 255 rather than scale them
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     picture = picture.convert("RGB" if channels == 3 else "L").resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(picture).reshape(height, width, channels)
     pixels = np.broadcast_to(pixels if last else pixels.transpose(2, 0, 1), shape)
-    values, span = {"u": (pixels, "0 to 255"), "i": (pixels - 128.0, "-128 to 127"), "f": (pixels / 255, "0 to 1")}[dtype.kind]
+    values, span = {"u": (pixels, "0 to 255"), "i": (pixels - 128.0, "-128 to 127"), "f": (pixels / 255, "0 to 1")}[
+        dtype.kind
+    ]
     note(f"{path.name}: stretched to {width}x{height}, values {span}.")
     return values.astype(dtype)
 
@@ -93,4 +107,6 @@ def read_labels(path: Path) -> list[str]:
     try:
         return [line.strip() for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
     except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot read the labels in {path}: {getattr(error, 'strerror', None) or 'it is not UTF-8 text'}") from None
+        raise InputError(
+            f"cannot read the labels in {path}: {getattr(error, 'strerror', None) or 'it is not UTF-8 text'}"
+        ) from None

@@ -61,12 +61,32 @@ def _tables(stored: "Graph", inferred: "Graph") -> dict[str, Any]:
     for index, operand in stored.operands.items():
         x, q = inferred.operands.get(index, operand), operand.quantization
         quantization = q and {"scales": q.scales.tolist(), "zero_points": q.zero_points.tolist(), "axis": q.axis}
-        kind = "input" if index in stored.inputs else "output" if index in stored.outputs else "intermediate" if x.data is None else "constant"
+        kind = (
+            "input"
+            if index in stored.inputs
+            else "output"
+            if index in stored.outputs
+            else "intermediate"
+            if x.data is None
+            else "constant"
+        )
         tensors.append(
-            {"index": index, "name": x.name, "dtype": x.unsupported or x.dtype.name, "shape": list(x.shape), "kind": kind, "quantization": quantization}
+            {
+                "index": index,
+                "name": x.name,
+                "dtype": x.unsupported or x.dtype.name,
+                "shape": list(x.shape),
+                "kind": kind,
+                "quantization": quantization,
+            }
         )
     operators = [
-        {"index": op.index, "name": op.name, "inputs": [x.index if x else -1 for x in op.operands], "outputs": [x.index for x in op.outputs]}
+        {
+            "index": op.index,
+            "name": op.name,
+            "inputs": [x.index if x else -1 for x in op.operands],
+            "outputs": [x.index for x in op.outputs],
+        }
         for op in stored.operators
     ]
     return {"inputs": list(stored.inputs), "outputs": list(stored.outputs), "tensors": tensors, "operators": operators}
@@ -81,7 +101,11 @@ def _plan(plan: "Plan | None") -> dict[str, Any]:
         {"kernel": launch.name, "operators": step.describe(), "shape": list(step.output.shape), "tiles": launch.tiles}
         for step, launch in zip(plan.program.steps, plan.launches)
     ]
-    memory = {"activation_bytes": plan.activation_bytes, "peak_live_bytes": plan.peak_bytes, "constant_bytes": plan.sizes[CONSTANTS]}
+    memory = {
+        "activation_bytes": plan.activation_bytes,
+        "peak_live_bytes": plan.peak_bytes,
+        "constant_bytes": plan.sizes[CONSTANTS],
+    }
     return {"steps": steps, "launches": plan.launch_count, "memory": memory}
 
 
@@ -89,15 +113,25 @@ def _print(facts: dict[str, Any]) -> None:
     def quantization(q: dict[str, Any] | None) -> str:
         if q is None:
             return ""
-        return f"scale {q['scales'][0]:.6g}, zero {q['zero_points'][0]}" if len(q["scales"]) == 1 else f"per channel, axis {q['axis']}"
+        return (
+            f"scale {q['scales'][0]:.6g}, zero {q['zero_points'][0]}"
+            if len(q["scales"]) == 1
+            else f"per channel, axis {q['axis']}"
+        )
 
-    tensors = ((x["index"], x["name"], f"{x['dtype']}{x['shape']}", x["kind"], quantization(x["quantization"])) for x in facts["tensors"])
+    tensors = (
+        (x["index"], x["name"], f"{x['dtype']}{x['shape']}", x["kind"], quantization(x["quantization"]))
+        for x in facts["tensors"]
+    )
     print_table(["#", "Name", "Type", "Kind", "Quantisation"], tensors, "Tensors")
     print_table(["#", "Operator", "Inputs", "Outputs"], (list(op.values()) for op in facts["operators"]), "Operators")
     if memory := facts["memory"]:
-        steps = ((i, ", ".join(s["operators"]), s["shape"], s["kernel"], s["tiles"]) for i, s in enumerate(facts["steps"]))
+        steps = (
+            (i, ", ".join(s["operators"]), s["shape"], s["kernel"], s["tiles"]) for i, s in enumerate(facts["steps"])
+        )
         print_table(["#", "Operators", "Result", "Kernel", "Tiles"], steps, f"Plan on {facts['device']}")
         say(f"Steps: {len(facts['steps'])}. Launches: {facts['launches']}.")
-        say(f"Activations: {memory['activation_bytes']:,} bytes; the largest set alive at once: {memory['peak_live_bytes']:,} bytes.")
+        say(f"Activations: {memory['activation_bytes']:,} bytes.")
+        say(f"Largest set of tensors alive at once: {memory['peak_live_bytes']:,} bytes.")
         say(f"Constants: {memory['constant_bytes']:,} bytes.")
     say(f"Host operators: {', '.join(facts['host_operators']) or 'none'}.")

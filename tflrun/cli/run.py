@@ -16,7 +16,15 @@ _LISTED = 16  # an output this small is shown whole
 @model_options
 @click.option("--labels", type=click.Path(path_type=Path), help="A text file with one class name on each line.")
 @click.option("--output", type=click.Path(path_type=Path), help="Save the outputs by name in this .npz file.")
-def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, labels: Path | None, output: Path | None, **options: Any) -> None:
+def command(
+    model: Path,
+    inputs: tuple[Path, ...],
+    seed: int,
+    as_json: bool,
+    labels: Path | None,
+    output: Path | None,
+    **options: Any,
+) -> None:
     """Run MODEL on INPUTS, which are pictures or .npy files."""
     from tflrun.cli.feed import read_labels, run_once
 
@@ -57,7 +65,9 @@ def _summary(detail: dict[str, Any], array: Any, labels: list[str] | None) -> di
         (scale, zero), raw = detail["quantization"], array.ravel()
         scores = (raw.astype(float) - zero) * (scale or 1)
         best = (-scores).argsort(kind="stable")[:_TOP].tolist()
-        summary["top"] = [{"index": i, "label": labels[i], "score": scores[i].item(), "raw": raw[i].item()} for i in best]
+        summary["top"] = [
+            {"index": i, "label": labels[i], "score": scores[i].item(), "raw": raw[i].item()} for i in best
+        ]
     return summary
 
 

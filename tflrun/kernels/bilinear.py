@@ -42,7 +42,7 @@ class BilinearColumns(Kernel):
         rows = self.depth * core.axes[0].target / core.axes[0].source
         loading = 2 * (self.depth + 1) * core.inputs[0].work(self.unit) * self.width / self.unit / 2
         work = 30 + loading + rows * (10 + 5 * self.width + self.epilogue(target).work(self.width))
-        return float(cost.gpu_time(target, self._tiles(target), 3 * work, cost.TRIP_CYCLES))
+        return cost.streaming_time(target, self._tiles(target), work)
 
     def body(self, target: Target) -> Body:
         core = self.core
@@ -57,7 +57,7 @@ class BilinearColumns(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class BilinearBytes(Kernel):
-    """For a GPU, uint8 and weights in sixteenths that repeat with each source row: two bytes share each multiplication."""
+    """For a GPU, uint8 and weights in sixteenths that repeat with each source row: two bytes share a product."""
 
     core: Bilinear
     unit: int
@@ -71,7 +71,11 @@ class BilinearBytes(Kernel):
         position = np.clip(low * ONE + fraction, 0, (rows - 1) * ONE)
         first = int(np.argmax(fraction >= 0))
         weights = fraction[first:][low[first:] == 0]
-        if not 2 <= len(weights) <= 16 or first > len(weights) or any((blend.fraction % 64).any() for blend in core.blends):
+        if (
+            not 2 <= len(weights) <= 16
+            or first > len(weights)
+            or any((blend.fraction % 64).any() for blend in core.blends)
+        ):
             return None
         band, phase = np.divmod(np.arange(len(low)) - first, len(weights))
         repeats = (np.clip(band * ONE + weights[phase], 0, (rows - 1) * ONE) == position).all()
@@ -82,7 +86,14 @@ class BilinearBytes(Kernel):
         if isinstance(core, Bilinear) and core.dtype == np.uint8 and core.fixed_point and not target.caps.cpu:
             unit, width = lanes_of(core, core.shape[2] * core.columns, 4)
             if width >= 4 and (period := cls._period(core)):
-                yield cls(value, output, core, unit if unit >= 4 else 1, width, max((8 if width == 4 else 4) * 2 // len(period[1]), 1))
+                yield cls(
+                    value,
+                    output,
+                    core,
+                    unit if unit >= 4 else 1,
+                    width,
+                    max((8 if width == 4 else 4) * 2 // len(period[1]), 1),
+                )
 
     def _tiles(self, target: Target) -> int:
         images, _, width, channels = self.core.shape
@@ -93,7 +104,7 @@ class BilinearBytes(Kernel):
         rows = self.depth * self.core.axes[0].target / self.core.axes[0].source
         loading = (self.depth + 1) * self.core.inputs[0].work(self.unit) * self.width / self.unit
         work = 30 + loading + rows * (4 + 1.5 * self.width + self.epilogue(target).work(self.width))
-        return float(cost.gpu_time(target, self._tiles(target), 3 * work, cost.TRIP_CYCLES))
+        return cost.streaming_time(target, self._tiles(target), work)
 
     def body(self, target: Target) -> Body:
         core, period = self.core, self._period(self.core)
@@ -105,7 +116,12 @@ class BilinearBytes(Kernel):
         defines = core.defines() | {"IMAGES": core.shape[0], "DEPTH": self.depth, "UNIT": self.unit}
         defines |= {"FIRST_ROW": period[0], "PERIOD": len(period[1]), "SIXTEENTHS": ", ".join(map(str, period[1]))}
         loads = {"x": Load(core.inputs[0], self.unit, core.columns), "horizontal": Load(table, 2, 2)}
-        return Body(Code(source("bilinear_bytes"), defines, loads), self._tiles(target), self.width, core.shape[2] * core.columns)
+        return Body(
+            Code(source("bilinear_bytes"), defines, loads),
+            self._tiles(target),
+            self.width,
+            core.shape[2] * core.columns,
+        )
 
 
 @dataclass(frozen=True, eq=False)

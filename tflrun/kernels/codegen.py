@@ -58,7 +58,9 @@ class Emitter:
         others = [node for node in surface(value) if node is not produced]
         fields = [f"{c_type(node.dtype, width)} v{i};" for i, node in enumerate(others)]
         self._parts.append(f"typedef struct {{ {' '.join(fields) or 'int none;'} }} $Operands;\n")
-        fetches = [f"o.v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)]
+        fetches = [
+            f"o.v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
+        ]
         self._write(f"$Operands $fetch({_POSITION})", ["$Operands o = {0};", *fetches, "return o;"])
         lines, result = self._chain(value, width, {produced: "result"} | {n: f"o.v{i}" for i, n in enumerate(others)})
         piece = min(width, output.widest)
@@ -67,7 +69,9 @@ class Emitter:
             words = word_type(output.dtype, piece)
             place = f"{self._pointer(output)} + {address.replace('col', f'(col + {start})')}"
             lines.append(f"*(global {words}*)({place}) = as_{words}({_lanes(result, width, start, piece)});")
-        self._write(f"void $finish({_POSITION}, const $Operands o, const {c_type(produced.dtype, width)} result)", lines)
+        self._write(
+            f"void $finish({_POSITION}, const $Operands o, const {c_type(produced.dtype, width)} result)", lines
+        )
         macros = {
             "OPERANDS": "$Operands",
             "FETCH(row, col)": "$fetch(args, row, col)",
@@ -114,21 +118,28 @@ class Emitter:
                 if node.expression == "x0" and node.dtype == node.inputs[0].dtype:
                     known[node] = operands[0]
                     return known[node]
-                function, vector = self._map(node), c_type(node.dtype, width)
-                calls = [f"{function}(args, {', '.join(_lanes(x, width, i) for x in operands)})" for i in range(width)]
+                vector, taken = c_type(node.dtype, width), width if node.on_vectors else 1
+                function = self._map(node, taken)
+                lanes = [", ".join(_lanes(x, width, i, taken) for x in operands) for i in range(0, width, taken)]
                 known[node] = f"t{len(known)}"
-                lines.append(f"const {vector} {known[node]} = ({vector})({', '.join(calls)});")
+                lines.append(
+                    f"const {vector} {known[node]} = ({vector})({', '.join(f'{function}(args, {x})' for x in lanes)});"
+                )
             return known[node]
 
         return lines, visit(value)
 
-    def _map(self, node: Map) -> str:
-        if node not in self._names:
-            self._names[node] = name = f"$map{len(self._names)}"
-            operands = ", ".join(f"const {c_type(x.dtype)} x{i}" for i, x in enumerate(node.inputs))
-            lines = [*self._bindings(node.pointers, node.scalars), f"return {node.expression};"]
-            self._write(f"{c_type(node.dtype)} {name}(const $Args* args, {operands})", lines)
-        return self._names[node]
+    def _map(self, node: Map, width: int) -> str:
+        if (node, width) not in self._names:
+            self._names[node, width] = name = f"$map{len(self._names)}"
+            operands = ", ".join(f"const {c_type(x.dtype, width)} x{i}" for i, x in enumerate(node.inputs))
+            result = c_type(node.dtype, width)
+            expression = f"convert_{result}({node.expression})" if node.on_vectors else node.expression
+            lines = [*self._bindings(node.pointers, node.scalars), f"return {expression};"]
+            if node.on_vectors:
+                lines = [f"#define VN {_suffix(width)}", *lines, "#undef VN"]
+            self._write(f"{result} {name}(const $Args* args, {operands})", lines)
+        return self._names[node, width]
 
     def _function(self, signature: str, code: Code, value: Value, width: int, opening: Iterable[str] = ()) -> None:
         defines: dict[str, object] = {"T": value.dtype, "V": width, "VN": _suffix(width), **code.defines}
@@ -137,6 +148,7 @@ class Emitter:
         for name, load in code.loads.items():
             defines[f"{name}(row, col)"] = f"{self.load(load)}(args, row, col)"
         self._parts += [f"#define {name} {_literal(item)}\n" for name, item in defines.items()]
+        self._parts.append(code.helpers)
         block = ["{", *code.text.strip().splitlines(), "}"]  # a pragma must come first in its block
         self._write(signature, [*self._bindings(code.pointers, code.scalars), *opening, *block])
         self._parts += [f"#undef {name.partition('(')[0]}\n" for name in defines]
@@ -145,7 +157,9 @@ class Emitter:
         self._parts.append(f"INLINE {signature} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n")
 
     def _bindings(self, pointers: Mapping[str, View], scalars: Mapping[str, np.generic]) -> list[str]:
-        lines = [f"global {c_type(view.dtype)}* const {name} = {self._pointer(view)};" for name, view in pointers.items()]
+        lines = [
+            f"global {c_type(view.dtype)}* const {name} = {self._pointer(view)};" for name, view in pointers.items()
+        ]
         return lines + [f"const {c_type(item.dtype)} {name} = {self._scalar(item)};" for name, item in scalars.items()]
 
     def _pointer(self, view: View) -> str:

@@ -6,26 +6,37 @@ from numpy.typing import ArrayLike
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Value
 
-STEP_US = 1.6  # from the last store of one step to the first load of the next
+STEP_US = 0.8  # drawing a tile, waiting for its inputs and announcing its end
 GPU_CYCLES_PER_US = 1750
 CPU_CYCLES_PER_US = 3000
-TRIP_CYCLES = 450  # a load that goes to the GPU's L2 cache
-TILE_CYCLES = 1200  # drawing a tile and announcing its end
+TRIP_CYCLES = 600  # a load that goes to the GPU's L2 cache
+_TILE_CYCLES = 900  # running through any body's code once
 
 
 def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLike) -> np.ndarray:
-    """Microseconds for `tiles` that each keep a compute unit `busy` for some cycles and are `waiting` for more."""
-    total, units = np.asarray(tiles) * target.batch, target.caps.compute_units
-    waves = np.ceil(total / target.slots)
-    sharing = np.ceil(total / units)
-    cycles = sharing * np.asarray(busy) + waves * np.asarray(waiting) + (waves - 1) * TILE_CYCLES
-    return STEP_US + cycles / GPU_CYCLES_PER_US
+    """Microseconds for `tiles` that each keep a compute unit `busy` for some cycles and are `waiting` for more.
+
+    The tiles on a compute unit take turns while busy, but those that are resident together wait together.
+    """
+    total = np.asarray(tiles) * target.batch
+    turns, waves = np.ceil(total / target.caps.compute_units), np.ceil(total / target.slots)
+    return (
+        waves * STEP_US + (turns * (np.asarray(busy) + _TILE_CYCLES) + waves * np.asarray(waiting)) / GPU_CYCLES_PER_US
+    )
+
+
+def streaming_time(target: Target, tiles: int, work: float) -> float:
+    """For small tiles of `work` instructions each. Many get a launch of their own, where a tile costs no extra."""
+    turns = tiles * target.batch / target.caps.compute_units
+    if turns > 8:
+        return 4 * STEP_US + turns * 3 * work / GPU_CYCLES_PER_US
+    return float(gpu_time(target, tiles, 3 * work, TRIP_CYCLES))
 
 
 def cpu_time(target: Target, tiles: int, cycles: float) -> float:
     """Microseconds for `tiles` of `cycles` each."""
     rounds = max(tiles * target.batch / target.caps.compute_units, 1)
-    return STEP_US + (rounds + 0.5) * (cycles + 600) / CPU_CYCLES_PER_US
+    return 2 * STEP_US + (rounds + 0.5) * (cycles + 600) / CPU_CYCLES_PER_US
 
 
 def cpu_cycles(value: Value, width: int) -> float:

@@ -37,7 +37,9 @@ class Depthwise(Filtered):
             weights = constant(centred, self.dtype)
         defines: dict[str, int | str | np.dtype] = {"X": x.dtype, "XW": word_type(x.dtype, width), "OFFSET": offset}
         defines |= {"GROUP": group, "PAIRED": paired, **self.window.defines()}
-        loads = {name: Load(value, width, columns) for name, value in {"x": x, "weights": weights, "bias": bias}.items()}
+        loads = {
+            name: Load(value, width, columns) for name, value in {"x": x, "weights": weights, "bias": bias}.items()
+        }
         return Code(source("depthwise"), defines, loads, scalars={"padding": padding})
 
     def own_work(self, width: int) -> float:

@@ -109,7 +109,7 @@ def combine(
     target: Target,
     tracing: bool = False,
 ) -> Combined:
-    """One launch of the steps in `part`, over `count` buffers. `waits` lists for each step the earlier ones it needs."""
+    """One launch of the steps in `part`, over `count` buffers. `waits` has for each step those that it needs."""
     launches = launches[part.start : part.stop]
     waits = [[other - part.start for other in waits[step] if other in part] for step in part]
     texts: dict[str, int] = {}
@@ -119,13 +119,16 @@ def combine(
     tiles = [launch.tiles * target.batch for launch in launches]
     for step, launch in enumerate(launches):
         arguments = words(launch, places)
-        sample, tile = (f"DIV(tile, {launch.tiles})", f"MOD(tile, {launch.tiles})") if target.batch > 1 else ("0", "tile")
+        sample, tile = (
+            (f"DIV(tile, {launch.tiles})", f"MOD(tile, {launch.tiles})") if target.batch > 1 else ("0", "tile")
+        )
+        filling = _arguments(launch, places, "record[{}]", target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
         text = f"""// {launch.name}
 {launch.source}__attribute__((noinline)) void $run({parameters}, const int tile, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
     const uint sample = {sample};
-{_arguments(launch, places, "record[{}]", target.batch)}    args.waiter = (Waiter){{record + {len(arguments)}, counters, trace}};
+{filling}    args.waiter = (Waiter){{record + {len(arguments)}, counters, trace}};
     $body(&args, {tile}, scratch);
 }}
 """
@@ -149,5 +152,5 @@ def combine(
         np.concatenate(tickets).astype(np.uint32),
         np.array(records, np.uint32),
         4 * _COUNTER_WORDS * sizes["COUNTERS"],
-        min(target.slots, sum(tiles)),
+        min(target.slots * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
     )

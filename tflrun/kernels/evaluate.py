@@ -59,7 +59,7 @@ class Evaluate(Kernel):
             return cost.cpu_time(target, tiles, min(span, self.items) * (cost.cpu_cycles(self.value, self.width) + 2))
         loops = span // target.caps.group_size
         work = self.value.work(self.width) * self.depth * (0.9 if self.depth > 1 else 1) + 15
-        return float(cost.gpu_time(target, tiles, loops * work * 3, loops * cost.TRIP_CYCLES))
+        return float(cost.gpu_time(target, tiles, loops * work * 3.5, loops * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
         span = self.span(target)

@@ -23,7 +23,9 @@ class Pad(Value):
     def code(self, width: int, columns: int, target: Target) -> Code:
         x = self.inputs[0]
         outer, inner = self.shape[:-1], x.shape[:-1]
-        indices = [f"(MOD(DIV(row, {unit}), {n}) - {b})" for unit, n, b in zip(layout.row_major(outer), outer, self.before)]
+        indices = [
+            f"(MOD(DIV(row, {unit}), {n}) - {b})" for unit, n, b in zip(layout.row_major(outer), outer, self.before)
+        ]
         tests = [f"WITHIN({index}, {n})" for index, n, padded in zip(indices, inner, outer) if n != padded]
         row = " + ".join(f"{index} * {unit}" for index, unit in zip(indices, layout.row_major(inner)))
         col = f"col - {self.before[-1]}"

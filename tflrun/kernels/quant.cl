@@ -13,8 +13,9 @@ INLINE int rescale(int x, int m, int e) {
     return shift_round(high_mul((int)((uint)x << MAX(e, 0)), m), MAX(-e, 0));
 }
 
-// The same for e < 0 and m < 2^31, given -e - 1. Shifting by all but one bit leaves the rounding bit last.
-INLINE int shrink(int x, int m, int shift) { return (((high_mul(x, m) + (x >> 31)) >> shift) + 1) >> 1; }
+// The same on vectors for e < 0, given -e - 1. Shifting by all but one bit leaves the rounding bit last.
+#define WIDEN(x) CONVERT(VEC(long), (VEC(int))(x))
+#define SHRINK(x, m, shift) ((((CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (1 << 30)) >> 31) + (x >> 31)) >> shift) + 1) >> 1)
 
 // round((double)x * ratio), ties away from zero, for ratio = m * 2^(e - 64) with the top bit of m set.
 // The product is rounded to a double's 53 bits first, as LiteRT's is.

@@ -77,11 +77,16 @@ class Reduce(Kernel):
     @property
     def _batch(self) -> int:
         """Loads that a work-item has in flight."""
-        return min(ceil_div(self.core.length, self.lanes), int(np.clip(160 // (self.core.inputs[0].work(self.width) + 1), 1, 8)))
+        return min(
+            ceil_div(self.core.length, self.lanes),
+            int(np.clip(160 // (self.core.inputs[0].work(self.width) + 1), 1, 8)),
+        )
 
     def cost(self, target: Target) -> float:
         fold, rounds = self.core, ceil_div(self.core.length, self.lanes)
-        adjacent = self.lanes if fold.columns == 1 else min(target.caps.group_size // self.lanes * self.width, fold.columns)
+        adjacent = (
+            self.lanes if fold.columns == 1 else min(target.caps.group_size // self.lanes * self.width, fold.columns)
+        )
         sectors = target.caps.group_size * self.width / min(adjacent, 8)
         busy = rounds * max(3 * (fold.inputs[0].work(self.width) + 6), sectors) + 40 * self.lanes.bit_length()
         busy += 3 * self.epilogue(target).work(self.width)

@@ -82,7 +82,12 @@ def lanes_of(core: Value, line: int, bytes_wanted: int) -> tuple[int, int]:
 def piece_defines(dtype: np.dtype, width: int, unit: int) -> dict[str, int | str]:
     """For a body that reads `unit` elements at a time into `pieces` and stores the `width` of them all."""
     pieces = ", ".join(f"AS(CAT(T, UN), pieces[{i}])" for i in range(width // unit))
-    return {"UNIT": unit, "UN": unit if unit > 1 else "", "PIECE": word_type(dtype, unit), "JOINED": f"(VEC(T))({pieces})"}
+    return {
+        "UNIT": unit,
+        "UN": unit if unit > 1 else "",
+        "PIECE": word_type(dtype, unit),
+        "JOINED": f"(VEC(T))({pieces})",
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +103,7 @@ class RemapColumns(Kernel):
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if isinstance(core, Remap) and not target.caps.cpu:
             unit, width = lanes_of(core, core.line, 8 * min(core.dtype.itemsize, 2))
-            depth = 2 if width * core.dtype.itemsize == 16 else 4
+            depth = 2 if width * core.dtype.itemsize == 16 else 4 if core.dtype.itemsize > 1 else 8
             yield cls(value, output, core, unit, width, min(depth, core.sweep[0].shape[0]))
 
     def _tiles(self, target: Target) -> int:
@@ -108,12 +113,17 @@ class RemapColumns(Kernel):
     def cost(self, target: Target) -> float:
         loading = self.core.inputs[0].work(self.unit) * self.width / self.unit
         work = 20 + self.depth * (loading + 4 + self.core.sweep[1] * self.epilogue(target).work(self.width))
-        return float(cost.gpu_time(target, self._tiles(target), 3 * work, cost.TRIP_CYCLES))
+        return cost.streaming_time(target, self._tiles(target), work)
 
     def body(self, target: Target) -> Body:
         core, x = self.core, self.core.inputs[0]
         lines, copies = core.sweep
-        defines: dict[str, int | str] = {"LINES": lines.shape[0], "COPIES": copies, "LINE": core.line, "LIMIT": core.limit}
+        defines: dict[str, int | str] = {
+            "LINES": lines.shape[0],
+            "COPIES": copies,
+            "LINE": core.line,
+            "LIMIT": core.limit,
+        }
         defines |= {"CHANNELS": core.columns, "DEPTH": self.depth} | piece_defines(core.dtype, self.width, self.unit)
         loads = {"x": Load(x, self.unit, x.size), "lines": Load(lines, 4, 4)}
         pointers = {"offsets": constant(core.offsets, np.int32)}

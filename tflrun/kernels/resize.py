@@ -15,10 +15,15 @@ from tflrun.kernels.values import Code, Load, Value, View, constant, source
 Samplings = tuple[Sampling, Sampling]
 
 
+def check_bilinear_flags(align_corners: bool, half_pixel_centers: bool) -> None:
+    require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers are both set")
+
+
 def samplings(shape: Shape, size: object, align_corners: bool, half_pixel_centers: bool, bilinear: bool) -> Samplings:
     """The vertical and horizontal sampling for a resize, after checking its parameters."""
     require(len(shape) == 4, f"the input {list(shape)} must have 4 axes")
-    require(not (bilinear and align_corners and half_pixel_centers), "align_corners and half_pixel_centers are both set")
+    if bilinear:
+        check_bilinear_flags(align_corners, half_pixel_centers)
     wanted = np.asarray(size).tolist()
     require(np.shape(wanted) == (2,), f"the size {wanted} must be a height and a width")
     require(min(wanted) >= 1, f"the size {wanted} must be at least 1 by 1")
@@ -110,7 +115,7 @@ class Area(Value):
     axes: Samplings
 
     def code(self, width: int, columns: int, target: Target) -> Code:
-        defines, pointers = {}, {}
+        defines, pointers = dict[str, int](), dict[str, View]()
         for name, axis in zip("yx", self.axes):
             first, shares = axis.coverage()
             pointers |= {f"first_{name}": constant(first, np.int32), f"shares_{name}": constant(shares, np.float32)}

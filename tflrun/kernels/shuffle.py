@@ -19,14 +19,20 @@ from tflrun.kernels.values import Code, Load, Value, constant, source
 Margins = Sequence[Sequence[int]]  # paddings or crops: (before, after) for each spatial axis
 
 
+def check_ranges(block: Sequence[int], margins: Margins, name: str) -> None:
+    require(np.min(block, initial=1) >= 1, f"the block shape {block} must be at least 1 on every axis")
+    require(np.min(margins, initial=0) >= 0, f"the {name} {margins} must not be negative")
+
+
 def _spatial(shape: Shape, block: Sequence[int], margins: Margins, name: str, planar: bool) -> Shape:
     require(len(shape) >= 3, f"the input {list(shape)} needs a batch, a spatial and a channel axis")
     spatial = shape[2:] if planar else shape[1:-1]
     count = len(spatial)
-    require(np.shape(block) == (count,), f"the block shape {block} must have {count} entries for the input {list(shape)}")
+    require(
+        np.shape(block) == (count,), f"the block shape {block} must have {count} entries for the input {list(shape)}"
+    )
     require(np.shape(margins) == (count, 2), f"the {name} {margins} must have the shape [{count}, 2]")
-    require(min(block) >= 1, f"the block shape {block} must be at least 1 on every axis")
-    require(np.min(margins) >= 0, f"the {name} {margins} must not be negative")
+    check_ranges(block, margins, name)
     return spatial
 
 
@@ -38,7 +44,7 @@ def space_to_batch_shape(shape: Shape, block: Sequence[int], paddings: Margins, 
     padded = [n + sum(pair) for n, pair in zip(_spatial(shape, block, paddings, "paddings", planar), paddings)]
     require(
         not any(n % b for n, b in zip(padded, block)),
-        f"the block shape {block} does not divide the size {padded} of the input {list(shape)} with paddings {paddings}",
+        f"the block shape {block} does not divide the size {padded} of the input with paddings {paddings}",
     )
     return _arrange(shape[0] * math.prod(block), [n // b for n, b in zip(padded, block)], shape, planar)
 
@@ -63,7 +69,7 @@ def space_to_batch(x: Value, block: Sequence[int], paddings: Margins, fill: np.g
     steps = row_major(old)
     batch, plane, *outer = np.indices(new[:-2], sparse=True)
     phases = np.unravel_index(batch // old[0], block)
-    start, inside = batch % old[0] * steps[0] + plane * steps[1], np.True_
+    start, inside = batch % old[0] * steps[0] + plane * steps[1], np.array(True)
     for axis, index in enumerate(outer):
         position = index * block[axis] + phases[axis] - paddings[axis][0]
         start, inside = start + position * steps[2 + axis], inside & (position >= 0) & (position < old[2 + axis])
@@ -99,7 +105,9 @@ class DynamicShuffle(Value):
         x = inputs[0]
         if x.size == 0:
             return constant(fill).broadcast(shape)
-        return cls(_pixels(shape, planar), x.dtype, tuple(inputs), _pixels(x.shape, planar), to_batch, fill).reshape(shape)
+        return cls(_pixels(shape, planar), x.dtype, tuple(inputs), _pixels(x.shape, planar), to_batch, fill).reshape(
+            shape
+        )
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         x, block, margins = self.inputs

@@ -44,7 +44,9 @@ class RowSoftmax(Kernel):
         return ceil_div(2048, self.core.columns) if target.caps.cpu else 1
 
     def _tiles(self, target: Target) -> int:
-        return ceil_div(self.core.size // self.core.columns, target.caps.group_size // self.lanes * self._rounds(target))
+        return ceil_div(
+            self.core.size // self.core.columns, target.caps.group_size // self.lanes * self._rounds(target)
+        )
 
     def cost(self, target: Target) -> float:
         rounds = ceil_div(self.core.columns, self.lanes)

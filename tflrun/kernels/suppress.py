@@ -38,7 +38,9 @@ class Suppress(Kernel):
     def cost(self, target: Target) -> float:
         sets, wanted = self.core.shape
         work = wanted * 200 + 12 * (self.core.inputs[0].work(1) + self.core.inputs[1].work(4))
-        return cost.cpu_time(target, sets, 4 * work) if target.caps.cpu else float(cost.gpu_time(target, sets, work, work))
+        return (
+            cost.cpu_time(target, sets, 4 * work) if target.caps.cpu else float(cost.gpu_time(target, sets, work, work))
+        )
 
     def body(self, target: Target) -> Body:
         keys, boxes = self.core.inputs

@@ -47,6 +47,7 @@ class Code:
     loads: Mapping[str, Load] = field(default_factory=dict)
     pointers: Mapping[str, "View"] = field(default_factory=dict)
     scalars: Mapping[str, np.generic] = field(default_factory=dict)
+    helpers: str = ""  # whole functions that see the same defines and loads
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,6 +272,7 @@ class Map(Value):
     scalars: Mapping[str, np.generic] = field(default_factory=dict)
     pointers: Mapping[str, View] = field(default_factory=dict)  # lookup tables and fault flags
     cost: float = 2
+    on_vectors: bool = False  # the expression takes whole vectors, and its result is converted to `dtype`
 
     any_columns = True
 
@@ -285,7 +287,14 @@ class Map(Value):
         return replace(self, shape=tuple(shape))
 
 
-def apply(expression: str, dtype: DTypeLike, *inputs: Value, cost: float = 2, **names: np.generic | View) -> Map:
+def apply(
+    expression: str,
+    dtype: DTypeLike,
+    *inputs: Value,
+    cost: float = 2,
+    on_vectors: bool = False,
+    **names: np.generic | View,
+) -> Map:
     """An elementwise expression over inputs that broadcast against each other. `names` are scalars or tables."""
     shape = np.broadcast_shapes(*(value.shape for value in inputs))
     return Map(
@@ -296,6 +305,7 @@ def apply(expression: str, dtype: DTypeLike, *inputs: Value, cost: float = 2, **
         {name: item for name, item in names.items() if not isinstance(item, View)},
         {name: item for name, item in names.items() if isinstance(item, View)},
         cost,
+        on_vectors,
     )
 
 

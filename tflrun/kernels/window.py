@@ -24,7 +24,11 @@ class Window:
     def after(self) -> Pair:
         """How far the last window reaches beyond the input; negative if it stops short."""
         bottom, right = (
-            (self.output[i] - 1) * self.stride[i] + (self.size[i] - 1) * self.dilation[i] + 1 - self.before[i] - self.input[i]
+            (self.output[i] - 1) * self.stride[i]
+            + (self.size[i] - 1) * self.dilation[i]
+            + 1
+            - self.before[i]
+            - self.input[i]
             for i in range(2)
         )
         return bottom, right

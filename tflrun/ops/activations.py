@@ -24,7 +24,9 @@ def _infer(op: Operator) -> Shape:
     return op.inputs[0].shape
 
 
-def unary(name: str, function: Function, expression: str, rule: Rule, cost: float, dtypes: Sequence[str] = BYTES) -> None:
+def unary(
+    name: str, function: Function, expression: str, rule: Rule, cost: float, dtypes: Sequence[str] = BYTES
+) -> None:
     """Define an operator by its float form in NumPy and in C, and by its 8-bit `rule`, which becomes a table."""
 
     def reference(op: Operator, x: np.ndarray) -> np.ndarray:
@@ -91,7 +93,9 @@ def _hard_swish_rule(op: Operator, x: np.ndarray) -> np.ndarray:
     else:
         gate = quant.shift_round(quant.high_mul(fine, m_gate, 15), -e_gate)
     product = ((gate + 32768) >> 1) * quant.high_mul(fine, m_out, 15)
-    return quant.saturate(quant.shift_round(np.sign(product) * (np.abs(product) >> 15), -e_out) + op.output.zero_point, x.dtype)
+    return quant.saturate(
+        quant.shift_round(np.sign(product) * (np.abs(product) >> 15), -e_out) + op.output.zero_point, x.dtype
+    )
 
 
 unary("HARD_SWISH", lambda x: x * np.clip(x + 3, 0, 6) / 6, "sixth(x0 * CLAMP(x0 + 3, 0, 6))", _hard_swish_rule, 8)
@@ -120,7 +124,9 @@ define("SQRT", ("float32", "int8"), _infer, _sqrt, _lower_sqrt)
 def _infer_prelu(op: Operator) -> Shape:
     same_types(op.inputs)
     x, alpha = op.inputs
-    require(broadcast_shape(op.inputs) == x.shape, f"alpha {list(alpha.shape)} is larger than the input {list(x.shape)}")
+    require(
+        broadcast_shape(op.inputs) == x.shape, f"alpha {list(alpha.shape)} is larger than the input {list(x.shape)}"
+    )
     return _infer(op)
 
 
@@ -184,4 +190,12 @@ def _lower_softmax(op: Operator, ctx: Lowering, x: Value) -> Value:
     return Softmax(x.shape, op.output.dtype, (x,), op.options.get("beta", 0.0), table)
 
 
-define("SOFTMAX", FLOAT + BYTES, _infer_softmax, _softmax, _lower_softmax, result_type=declared_type, refuses=_refuses_softmax)
+define(
+    "SOFTMAX",
+    FLOAT + BYTES,
+    _infer_softmax,
+    _softmax,
+    _lower_softmax,
+    result_type=declared_type,
+    refuses=_refuses_softmax,
+)

@@ -44,7 +44,9 @@ def _plain(op: Operator, symbol: str, a: Value, b: Value) -> Value:
 def _sum_multipliers(op: Operator) -> list[tuple[np.ndarray, np.ndarray]]:
     a, b = op.inputs
     common = 2 * max(a.scale, b.scale)
-    return [quant.multiplier(r) for r in (a.scale / common, b.scale / common, common / (op.output.scale * 2**_HEADROOM))]
+    return [
+        quant.multiplier(r) for r in (a.scale / common, b.scale / common, common / (op.output.scale * 2**_HEADROOM))
+    ]
 
 
 def _define_sum(name: str, symbol: str, function: Callable[..., Any]) -> None:
@@ -60,8 +62,10 @@ def _define_sum(name: str, symbol: str, function: Callable[..., Any]) -> None:
             return _plain(op, symbol, *xs)
         *inner, outer = _sum_multipliers(op)
         shape = op.output.shape
-        terms = [q.rescaled(q.centred_value(x.broadcast(shape), t, _HEADROOM), *m) for x, t, m in zip(xs, op.inputs, inner)]
-        return q.requantized(op, apply(f"x0 {symbol} x1", np.int32, *terms, cost=1), *outer)
+        terms = [
+            q.rescaled(q.centred_value(x.broadcast(shape), t, _HEADROOM), *m) for x, t, m in zip(xs, op.inputs, inner)
+        ]
+        return q.requantized(op, apply(f"x0 {symbol} x1", np.int32, *terms, cost=1, on_vectors=True), *outer)
 
     define(name, FLOAT + BYTES + INDICES, _infer_scaled, reference, lower, inputs=(2, 2))
 
@@ -87,17 +91,21 @@ def centred_operands(op: Operator, xs: Sequence[Value]) -> list[Value]:
 def _lower_mul(op: Operator, ctx: Lowering, *xs: Value) -> Value:
     if not q.is_byte(op.output):
         return _plain(op, "*", *xs)
-    return q.requantized(op, apply("x0 * x1", np.int32, *centred_operands(op, xs), cost=1), *_product_multiplier(op))
+    return q.requantized(
+        op, apply("x0 * x1", np.int32, *centred_operands(op, xs), cost=1, on_vectors=True), *_product_multiplier(op)
+    )
 
 
 define("MUL", FLOAT + BYTES + INDICES, _infer_scaled, _mul, _lower_mul, inputs=(2, 2))
 
 
-def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: np.generic) -> Value:
+def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: Any) -> Value:
     """A division that raises a fault for a divisor of 0."""
     if (divisor := data_of(b)) is not None and divisor.all():
         return apply(expression, a.dtype, a, b, cost=20, **scalars)
-    return apply(f"x1 == 0 ? fail(fault) : {expression}", a.dtype, a, b, cost=20, fault=ctx.fault(_ZERO_DIVISOR), **scalars)
+    return apply(
+        f"x1 == 0 ? fail(fault) : {expression}", a.dtype, a, b, cost=20, fault=ctx.fault(_ZERO_DIVISOR), **scalars
+    )
 
 
 def _quotient_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +124,9 @@ def _div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     headroom = 31 - np.frexp(np.where(a < 0, ~a, a))[1]
     scaled, shift = quant.high_mul(quant.high_mul(a << headroom, inverse), m), exponent + headroom - e
     wrapped = (scaled >> (shift & 31)) + (scaled >= 0)  # LiteRT's shift by 32 or more, as x86-64 carries it out
-    return q.activate(op, np.where(shift > 31, wrapped, quant.shift_round(scaled, np.clip(shift, 0, 31))) + op.output.zero_point)
+    return q.activate(
+        op, np.where(shift > 31, wrapped, quant.shift_round(scaled, np.clip(shift, 0, 31))) + op.output.zero_point
+    )
 
 
 _TRUNCATED = "(x1 == -1 ? (int)(0u - x0) : x0 / x1)"  # the lowest int over -1 would trap

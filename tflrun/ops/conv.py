@@ -32,7 +32,9 @@ def _refuses(op: Operator) -> str | None:
 
 def _check_channels(op: Operator, channels: int) -> None:
     x, weights, bias = op.inputs[0], op.inputs[1], op.optional(2)
-    require(bias is None or bias.size == channels, f"the bias {bias and list(bias.shape)} must have {channels} elements")
+    require(
+        bias is None or bias.size == channels, f"the bias {bias and list(bias.shape)} must have {channels} elements"
+    )
     if q.is_byte(x):
         q.check_scales(x, op.output)
         q.check_scales(weights, per_channel=True)
@@ -69,7 +71,9 @@ def _conclude(op: Operator, sums: np.ndarray, bias: np.ndarray | None) -> np.nda
     return q.requantize(op, sums.astype(np.int64), *quant.multiplier(_ratios(op)))
 
 
-def _concluded(op: Operator, kind: type[Filtered], window: Window, x: Value, weights: Value, bias: Value | None) -> Value:
+def _concluded(
+    op: Operator, kind: type[Filtered], window: Window, x: Value, weights: Value, bias: Value | None
+) -> Value:
     channels, dtype = op.output.shape[-1], np.dtype(np.float32 if x.dtype.kind == "f" else np.int32)
     bias = constant(np.zeros(channels, dtype)) if bias is None else bias.reshape((channels,))
     shape = (x.shape[0], *window.output, channels)
@@ -103,7 +107,9 @@ def _conv(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | N
     channels = weights.shape[3]
     groups = x.shape[3] // channels
     filters = weights.reshape(groups, len(weights) // groups, -1, channels).transpose(2, 0, 3, 1)
-    sums = sum(tap.reshape(-1, groups, channels).swapaxes(0, 1) @ w for tap, w in zip(taps(x, conv_window(op)), filters))
+    sums = sum(
+        tap.reshape(-1, groups, channels).swapaxes(0, 1) @ w for tap, w in zip(taps(x, conv_window(op)), filters)
+    )
     return _conclude(op, np.swapaxes(sums, 0, 1).reshape(op.output.shape), bias)
 
 
@@ -124,7 +130,9 @@ def _depthwise(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarra
     x, weights = _real(op, x, weights)
     channels = weights.shape[3]
     x = np.repeat(x, channels // x.shape[3], axis=3)
-    return _conclude(op, np.asarray(sum(tap * w for tap, w in zip(taps(x, conv_window(op)), weights.reshape(-1, channels)))), bias)
+    return _conclude(
+        op, np.asarray(sum(tap * w for tap, w in zip(taps(x, conv_window(op)), weights.reshape(-1, channels)))), bias
+    )
 
 
 def _lower_depthwise(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
@@ -166,7 +174,10 @@ def _transposed_window(op: Operator) -> Window:
     require(len(op.custom_options) >= 12, "its options must be three int32: padding and two strides")
     padding, across, down = struct.unpack_from("<3i", op.custom_options)
     x, weights = op.inputs[:2]
-    require(padding in (1, 2) and min(across, down) >= 1, f"the padding {padding} or the strides {[down, across]} are invalid")
+    require(
+        padding in (1, 2) and min(across, down) >= 1,
+        f"the padding {padding} or the strides {[down, across]} are invalid",
+    )
     fits = x.rank == weights.rank == 4 and x.shape[3] == weights.shape[3] and x.size and weights.size
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
     pairs = zip(x.shape[1:3], weights.shape[1:3], (down, across))
@@ -195,7 +206,9 @@ def _lower_transposed(op: Operator, ctx: Lowering, x: Value, *_: Value) -> Value
     forward, weights = _transposed_window(op), op.inputs[1].value
     (down, across), outputs, batch = forward.stride, len(weights), x.shape[0]
     size = ceil_div(forward.size[0], down), ceil_div(forward.size[1], across)
-    weights = np.pad(weights, [(0, 0), (0, size[0] * down - forward.size[0]), (0, size[1] * across - forward.size[1]), (0, 0)])
+    weights = np.pad(
+        weights, [(0, 0), (0, size[0] * down - forward.size[0]), (0, size[1] * across - forward.size[1]), (0, 0)]
+    )
     phases = weights.reshape(outputs, size[0], down, size[1], across, -1)[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
     height, width = (ceil_div(forward.before[i] + forward.input[i], forward.stride[i]) for i in range(2))
     window = Window(forward.output, (height, width), size, before=(size[0] - 1, size[1] - 1))

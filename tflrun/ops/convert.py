@@ -38,7 +38,9 @@ def converted(x: Value, dtype: np.dtype) -> Value:
     if dtype.kind == "b" or x.dtype.kind == "b":
         return apply("x0 != 0", dtype, x)
     if x.dtype.kind == "f":
-        return apply(f"isnan(x0) ? high : convert_{c_type(dtype)}_sat(x0)", dtype, x, high=dtype.type(quant.limits(dtype)[1]))
+        return apply(
+            f"isnan(x0) ? high : convert_{c_type(dtype)}_sat(x0)", dtype, x, high=dtype.type(quant.limits(dtype)[1])
+        )
     return apply(f"({c_type(dtype)})x0", dtype, x, cost=1)
 
 
@@ -84,7 +86,9 @@ def _quantize(op: Operator, x: np.ndarray) -> np.ndarray:
 
 def _lower_quantize(op: Operator, ctx: Lowering, x: Value) -> Value:
     if x.dtype.kind != "f":
-        return q.requantized(op, q.centred_value(x, op.inputs[0]), *quant.multiplier(op.inputs[0].scale / op.output.scale))
+        return q.requantized(
+            op, q.centred_value(x, op.inputs[0]), *quant.multiplier(op.inputs[0].scale / op.output.scale)
+        )
     scales, zeros = map(constant, _parameters(op.output, x.shape))
     expression = f"convert_{c_type(op.output.dtype)}_sat(round_to_int(divide(x0, x1)) + x2)"
     return apply(expression, op.output.dtype, x, scales, zeros, cost=22)

@@ -67,7 +67,10 @@ def _infer(op: Operator) -> list[Shape]:
         fits and boxes.shape[2] >= 4 and anchors.shape[1:] == (4,),
         f"boxes {list(boxes.shape)}, scores {list(scores.shape)} and anchors {list(anchors.shape)} do not fit together",
     )
-    require(scores.shape[2] - options.classes in (0, 1), f"the scores {list(scores.shape)} do not fit {options.classes} classes")
+    require(
+        scores.shape[2] - options.classes in (0, 1),
+        f"the scores {list(scores.shape)} do not fit {options.classes} classes",
+    )
     counts = options.detections, options.categories, options.classes, options.per_class if options.regular else 1
     require(min(counts) >= 1, "the counts of detections and classes must be at least 1")
     require(0 < options.max_overlap <= 1, f"nms_iou_threshold is {options.max_overlap}, which is not in (0, 1]")
@@ -96,13 +99,20 @@ def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
     corners = np.hstack([centres - halves, centres + halves])
     require(not (corners[:, :2] > corners[:, 2:]).any(), _BAD_BOX)
     if options.regular:
-        found = [(box, c) for c in range(options.classes) for box in _survivors(corners, scores[:, c], options.per_class, options)]
+        found = [
+            (box, c)
+            for c in range(options.classes)
+            for box in _survivors(corners, scores[:, c], options.per_class, options)
+        ]
         found = sorted(found, key=lambda pair: -scores[pair])[: options.detections]
         count, slots = len(found), dict(enumerate(found))
     else:
         kept = _survivors(corners, np.fmax.reduce(scores, axis=1), options.detections, options)
         ranked = np.argsort(-scores[kept], axis=1, kind="stable")[:, : options.categories]
-        count, slots = len(kept), {i * options.categories + j: (kept[i], c) for (i, j), c in np.ndenumerate(ranked)}
+        count, slots = (
+            len(kept),
+            {i * options.categories + j: (kept[i], int(c)) for (i, j), c in np.ndenumerate(ranked)},
+        )
     results = [np.zeros(operand.shape, np.float32) for operand in op.outputs[:3]]
     for slot, (box, category) in slots.items():
         results[0][0, slot], results[1][0, slot], results[2][0, slot] = corners[box], category, scores[box, category]
@@ -117,7 +127,11 @@ def _unwritten(op: Operator, *results: np.ndarray) -> Gap | None:
     else:
         mask = (row >= results[3][0]) | (column >= options.classes)
     masks = [np.repeat(mask[:, :, None], 4, axis=2), mask, mask, np.zeros(1, bool)]
-    return Gap(masks, "LiteRT leaves the slots without a detection unwritten, where tflrun writes 0") if mask.any() else None
+    return (
+        Gap(masks, "LiteRT leaves the slots without a detection unwritten, where tflrun writes 0")
+        if mask.any()
+        else None
+    )
 
 
 def _decoded(ctx: Lowering, options: _Options, boxes: Value, anchors: Value) -> Value:
@@ -163,7 +177,11 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
     if options.regular:
         merged = pad(kept.reshape((kept.size, 1)), [(0, max(options.detections - kept.size, 0)), (0, 0)])
         by_place = apply("x0 >> 32 << 32 | ~(uint)x1", np.uint64, merged, Position.along(merged.shape, 0))
-        ranked = sort(by_place.reshape((1, merged.size)), ctx.store).slice(1, 0, options.detections).reshape((options.detections, 1))
+        ranked = (
+            sort(by_place.reshape((1, merged.size)), ctx.store)
+            .slice(1, 0, options.detections)
+            .reshape((options.detections, 1))
+        )
         kept = ctx.store(apply("x1 >> 32 ? x0 : 0", np.uint64, rows(merged, ranked), ranked))
         category: Value = apply(f"x0 / {wanted}", np.int32, key_index(ranked))
         spare = [(0, options.slots - options.detections), (0, 0)]

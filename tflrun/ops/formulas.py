@@ -16,7 +16,9 @@ def space_to_batch(x: np.ndarray, block: Sequence[int], paddings: Margins, fill:
     shape = space_to_batch_shape(x.shape, block, paddings)
     padded = np.full((len(x), *(n * b for n, b in zip(shape[1:], block)), shape[-1]), fill, x.dtype)
     padded[:, *(slice(before, before + n) for (before, _), n in zip(paddings, x.shape[1:]))] = x
-    return np.concatenate([padded[:, *(slice(p, None, b) for p, b in zip(phase, block))] for phase in np.ndindex(*block)])
+    return np.concatenate(
+        [padded[:, *(slice(p, None, b) for p, b in zip(phase, block))] for phase in np.ndindex(*block)]
+    )
 
 
 def batch_to_space(x: np.ndarray, block: Sequence[int], crops: Margins) -> np.ndarray:
@@ -31,7 +33,9 @@ def split_sizes(length: int, count_or_sizes: int | list[int]) -> list[int]:
     """The lengths of the pieces of an axis. One of the given sizes may be -1, for what the others leave."""
     if isinstance(count_or_sizes, int):
         count = count_or_sizes
-        require(count >= 1 and length % count == 0, f"an axis of length {length} cannot be split into {count} equal parts")
+        require(
+            count >= 1 and length % count == 0, f"an axis of length {length} cannot be split into {count} equal parts"
+        )
         return [length // count] * count
     rest = length - sum(size for size in count_or_sizes if size != -1)
     sizes = [rest if size == -1 else size for size in count_or_sizes]

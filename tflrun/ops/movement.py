@@ -13,7 +13,18 @@ from tflrun.kernels.gather import Gather
 from tflrun.kernels.pad import pad
 from tflrun.kernels.values import Value, constant
 from tflrun.ops import quantized as q
-from tflrun.ops.registry import INDICES, MANY, MOVABLE, Lowering, define, integers, normal_axis, same_types, single
+from tflrun.ops.registry import (
+    INDICES,
+    MANY,
+    MOVABLE,
+    NUMBERS,
+    Lowering,
+    define,
+    integers,
+    normal_axis,
+    same_types,
+    single,
+)
 
 
 def _reshaping(name: str, infer: Callable[[Operator], Shape], **details: Any) -> None:
@@ -39,7 +50,9 @@ def _infer_reshape(op: Operator) -> Shape:
 def _infer_squeeze(op: Operator) -> Shape:
     shape = op.inputs[0].shape
     named = {normal_axis(axis, len(shape)) for axis in op.options.get("squeeze_dims", ())}
-    require(all(shape[axis] == 1 for axis in named), f"the axes {sorted(named)} of {list(shape)} are not all of length 1")
+    require(
+        all(shape[axis] == 1 for axis in named), f"the axes {sorted(named)} of {list(shape)} are not all of length 1"
+    )
     return tuple(n for axis, n in enumerate(shape) if (axis not in named if named else n != 1))
 
 
@@ -76,7 +89,10 @@ def _slices(op: Operator) -> tuple[list[range], Shape]:
     shape = op.inputs[0].shape
     begin, end, strides = (integers(x, name) for x, name in zip(op.inputs[1:], ("begin", "end", "strides")))
     described = f"begin {begin}, end {end} and strides {strides}"
-    require(np.ndim(begin) == 1 and np.shape(begin) == np.shape(end) == np.shape(strides), f"{described} must be equally long")
+    require(
+        np.ndim(begin) == 1 and np.shape(begin) == np.shape(end) == np.shape(strides),
+        f"{described} must be equally long",
+    )
     require(0 not in strides, f"the strides {strides} must not be 0")
 
     def marked(mask: str, i: int) -> bool:
@@ -148,7 +164,9 @@ def _join_axis(op: Operator) -> int:
 def _check_joined(op: Operator) -> None:
     same_types(op.inputs)
     if op.output.dtype == np.int8:
-        require(all(q.same_quantization(x, op.output) for x in op.inputs), "int8 inputs must be quantised as the output is")
+        require(
+            all(q.same_quantization(x, op.output) for x in op.inputs), "int8 inputs must be quantised as the output is"
+        )
 
 
 def _infer_concatenation(op: Operator) -> Shape:
@@ -196,7 +214,7 @@ def _lower_pack(op: Operator, ctx: Lowering, *xs: Value) -> Value:
     return ctx.concatenate([x.reshape((*shape[:axis], 1, *shape[axis:])) for x in xs], axis)
 
 
-define("PACK", MOVABLE, _infer_pack, lambda op, *xs: np.stack(xs, _join_axis(op)), _lower_pack, inputs=(1, MANY))
+define("PACK", NUMBERS, _infer_pack, lambda op, *xs: np.stack(xs, _join_axis(op)), _lower_pack, inputs=(1, MANY))
 
 
 def _infer_unpack(op: Operator) -> list[Shape]:
@@ -208,7 +226,7 @@ def _infer_unpack(op: Operator) -> list[Shape]:
 
 define(
     "UNPACK",
-    MOVABLE,
+    tuple(dtype for dtype in MOVABLE if dtype != "int64"),
     _infer_unpack,
     lambda op, x: list(np.moveaxis(x, _join_axis(op), 0)),
     lambda op, ctx, x: [x.slice(_join_axis(op), i, 1) for i in range(len(op.outputs))],

@@ -25,8 +25,13 @@ def check_scales(*operands: Operand, per_channel: bool = False) -> None:
         assert q is not None
         require(per_channel or len(q.scales) == 1, f"tensor '{operand.name}' must have one scale, not {len(q.scales)}")
         low, high = quant.limits(operand.dtype)
-        require((np.isfinite(q.scales) & (q.scales > 0)).all(), f"tensor '{operand.name}' has the scale {q.scales.min()}")
-        require(low <= q.zero_points.min() <= q.zero_points.max() <= high, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
+        require(
+            (np.isfinite(q.scales) & (q.scales > 0)).all(), f"tensor '{operand.name}' has the scale {q.scales.min()}"
+        )
+        require(
+            low <= q.zero_points.min() <= q.zero_points.max() <= high,
+            f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}",
+        )
 
 
 def same_quantization(a: Operand, b: Operand) -> bool:
@@ -72,17 +77,28 @@ def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.nda
 def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
     """`quant.rescale` as a value. Vectors of multipliers run along the last axis."""
     shrinks = bool((e < 0).all())
-    function, shift, work = ("shrink", -e - 1, 6) if shrinks else ("rescale", e, 9)
+    function, shift, work = ("SHRINK", -e - 1, 6) if shrinks else ("rescale", e, 9)
     if m.size == 1:
-        return apply(f"{function}(x0, m, e)", np.int32, x, cost=work, m=np.int32(m.item()), e=np.int32(shift.item()))
-    return apply(f"{function}(x0, x1, x2)", np.int32, x, constant(m, np.int32), constant(shift, np.int32), cost=work)
+        scalars = np.int32(m.item()), np.int32(shift.item())
+        return apply(f"{function}(x0, m, e)", np.int32, x, cost=work, on_vectors=shrinks, m=scalars[0], e=scalars[1])
+    vectors = constant(m, np.int32), constant(shift, np.int32)
+    return apply(f"{function}(x0, x1, x2)", np.int32, x, *vectors, cost=work, on_vectors=shrinks)
 
 
 def offset(op: Operator, x: Value) -> Value:
     """Add the output's zero point to int32 values and apply the fused activation."""
     zero = op.output.zero_point
     low, high = (np.int32(np.clip(bound - zero, *quant.limits(np.int32))) for bound in fused_bounds(op))
-    return apply("MIN(MAX(x0, low), high) + zero", op.output.dtype, x, cost=3, low=low, high=high, zero=np.int32(zero))
+    return apply(
+        "min(max(x0, low), high) + zero",
+        op.output.dtype,
+        x,
+        cost=3,
+        on_vectors=True,
+        low=low,
+        high=high,
+        zero=np.int32(zero),
+    )
 
 
 def requantized(op: Operator, x: Value, m: np.ndarray, e: np.ndarray) -> Value:
@@ -90,7 +106,14 @@ def requantized(op: Operator, x: Value, m: np.ndarray, e: np.ndarray) -> Value:
 
 
 def centred_value(x: Value, operand: Operand, shift: int = 0) -> Value:
-    return apply(f"(x0 - zero) * {1 << shift}", np.int32, x, cost=1, zero=np.int32(operand.zero_point))
+    return apply(
+        f"(CONVERT(VEC(int), x0) - zero) * {1 << shift}",
+        np.int32,
+        x,
+        cost=1,
+        on_vectors=True,
+        zero=np.int32(operand.zero_point),
+    )
 
 
 def all_bytes(dtype: np.dtype) -> np.ndarray:

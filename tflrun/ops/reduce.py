@@ -24,7 +24,9 @@ def around(x: Value, axes: Sequence[int]) -> Value:
     first = min(axes, default=0)
     rest = [axis for axis in range(first, len(x.shape)) if axis not in axes]
     parts = range(first), sorted(axes), rest
-    return x.transpose([axis for part in parts for axis in part]).reshape([math.prod(x.shape[a] for a in part) for part in parts])
+    return x.transpose([axis for part in parts for axis in part]).reshape(
+        [math.prod(x.shape[a] for a in part) for part in parts]
+    )
 
 
 def fold(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:

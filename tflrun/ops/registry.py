@@ -14,6 +14,7 @@ FLOAT = ("float32",)
 BYTES = ("uint8", "int8")
 INDICES = ("int32", "int64")
 MOVABLE = ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
+NUMBERS = (*FLOAT, *BYTES, "int16", *INDICES)
 MANY = 1 << 30
 
 
@@ -55,6 +56,7 @@ class Definition:
     host_inputs: tuple[int, ...] = ()  # positions of inputs whose values decide shapes
     result_type: Callable[[Operator], np.dtype] | None = None  # by default that of the main input
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
+    precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
     gap: Callable[..., Gap | None] = lambda op, *results: None  # given the reference's results
     builtin: bool = True
     shape_only: bool = False  # the result follows from the inputs' shapes

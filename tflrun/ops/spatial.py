@@ -11,7 +11,7 @@ from tflrun.kernels import resize, shuffle
 from tflrun.kernels.values import Value
 from tflrun.ops import formulas
 from tflrun.ops import quantized as q
-from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, Gap, Lowering, define, integers, normal_axis, single
+from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, NUMBERS, Gap, Lowering, define, integers, normal_axis, single
 
 
 def block_and_margins(op: Operator) -> tuple[Any, Any]:
@@ -19,17 +19,24 @@ def block_and_margins(op: Operator) -> tuple[Any, Any]:
     return integers(op.inputs[1], "block shape"), integers(op.inputs[2], "paddings or crops")
 
 
-def _infer_space_to_batch(op: Operator) -> Shape:
+def _check_constants(op: Operator, name: str) -> None:
+    block, margins = (list[Any]() if x.data is None else integers(x, f"block shape and {name}") for x in op.inputs[1:])
+    shuffle.check_ranges(block, margins, name)
+
+
+def _check_space_to_batch(op: Operator) -> None:
     x, y = op.inputs[0], op.output
+    if q.is_byte(y) and y.quantization:
+        q.check_scales(y)
     require(
         x.dtype.name not in (*BYTES, "int16") or q.same_quantization(x, y),
         f"the quantisation changes from scale {x.scale:g}, zero point {x.zero_point} to {y.scale:g}, {y.zero_point}",
     )
-    return shuffle.space_to_batch_shape(x.shape, *block_and_margins(op))
+    _check_constants(op, "paddings")
 
 
 def _fill(op: Operator) -> np.generic:
-    return np.array(op.output.zero_point if q.is_byte(op.output) else 0).astype(op.output.dtype)[()]
+    return op.output.dtype.type(op.output.zero_point if q.is_byte(op.output) else 0)
 
 
 def _space_to_batch(op: Operator, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
@@ -40,11 +47,12 @@ def _space_to_batch(op: Operator, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
 define(
     "SPACE_TO_BATCH_ND",
     MOVABLE,
-    _infer_space_to_batch,
+    lambda op: shuffle.space_to_batch_shape(op.inputs[0].shape, *block_and_margins(op)),
     _space_to_batch,
     lambda op, ctx, x, *_: shuffle.space_to_batch(x, *block_and_margins(op), _fill(op)),
     inputs=(3, 3),
     host_inputs=(1, 2),
+    precheck=_check_space_to_batch,
 )
 define(
     "BATCH_TO_SPACE_ND",
@@ -54,6 +62,7 @@ define(
     lambda op, ctx, x, *_: shuffle.batch_to_space(x, *block_and_margins(op)),
     inputs=(3, 3),
     host_inputs=(1, 2),
+    precheck=lambda op: _check_constants(op, "crops"),
 )
 
 
@@ -61,7 +70,10 @@ def _pieces(op: Operator) -> tuple[int, list[int]]:
     """The axis of a SPLIT or SPLIT_V, and the length of each output along it."""
     x, axis = (op.inputs[1], op.inputs[0]) if op.name == "SPLIT" else (op.inputs[0], op.inputs[2])
     count = len(op.outputs)
-    require(op.options.get("num_splits", count) == count, f"num_splits is {op.options.get('num_splits')} for {count} outputs")
+    require(
+        op.options.get("num_splits", count) == count,
+        f"num_splits is {op.options.get('num_splits')} for {count} outputs",
+    )
     wanted = count if op.name == "SPLIT" else integers(op.inputs[1], "sizes")
     require(op.name == "SPLIT" or op.inputs[1].shape == (count,), f"the sizes {wanted} do not fit {count} outputs")
     index = normal_axis(single(axis, "axis"), x.rank)
@@ -81,16 +93,21 @@ def _define_split(name: str, main: int, **details: Any) -> None:
         axis, sizes = _pieces(op)
         return [xs[main].slice(axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
 
-    define(name, MOVABLE, infer, reference, lower, main=main, **details)
+    define(name, NUMBERS, infer, reference, lower, main=main, **details)
 
 
 _define_split("SPLIT", 1, inputs=(2, 2), host_inputs=(0,))
 _define_split("SPLIT_V", 0, inputs=(3, 3), host_inputs=(1, 2))
 
 
+def _flags(op: Operator) -> tuple[bool, bool]:
+    return op.options.get("align_corners", False), op.options.get("half_pixel_centers", False)
+
+
 def _samplings(op: Operator) -> resize.Samplings:
-    flags = op.options.get("align_corners", False), op.options.get("half_pixel_centers", False)
-    return resize.samplings(op.inputs[0].shape, integers(op.inputs[1], "size"), *flags, op.name == "RESIZE_BILINEAR")
+    return resize.samplings(
+        op.inputs[0].shape, integers(op.inputs[1], "size"), *_flags(op), op.name == "RESIZE_BILINEAR"
+    )
 
 
 def _infer_resize(op: Operator) -> Shape:
@@ -113,11 +130,12 @@ define(
     lambda op, ctx, x, _: resize.bilinear(x, _samplings(op)),
     inputs=(2, 2),
     host_inputs=(1,),
+    precheck=lambda op: resize.check_bilinear_flags(*_flags(op)),
     gap=_overrun,
 )
 define(
     "RESIZE_NEAREST_NEIGHBOR",
-    MOVABLE,
+    tuple(dtype for dtype in MOVABLE if dtype != "int64"),
     _infer_resize,
     lambda op, x, _: formulas.nearest(x, _samplings(op)),
     lambda op, ctx, x, _: resize.nearest(x, _samplings(op)),

@@ -46,7 +46,11 @@ def _merged(chain: list[Operator]) -> list[Operator] | None:
     source, result = first.inputs[0], last.output
     if conv.name not in CONVOLUTIONS or last.name != "BATCH_TO_SPACE_ND" or not (source.size and result.size):
         return None
-    (block, paddings), (last_block, crops), window = block_and_margins(first), block_and_margins(last), conv_window(conv)
+    (block, paddings), (last_block, crops), window = (
+        block_and_margins(first),
+        block_and_margins(last),
+        conv_window(conv),
+    )
     if block != last_block or window.stride != (1, 1):
         return None
     margins = np.subtract(paddings, crops)
@@ -55,7 +59,9 @@ def _merged(chain: list[Operator]) -> list[Operator] | None:
         down, across = (block * window.dilation).tolist()
         options = {**conv.options, "dilation_h_factor": down, "dilation_w_factor": across}
         output = replace(y, quantization=conv.output.quantization)
-        return reading(replace(conv, outputs=(output,), options=options), x, margins + block[:, None] * margins_of(window))
+        return reading(
+            replace(conv, outputs=(output,), options=options), x, margins + block[:, None] * margins_of(window)
+        )
 
     if len(chain) == 3:
         return [convolved(source, result, np.array(block), margins)]

@@ -33,25 +33,33 @@ def _lack(op: Operator) -> str | None:
 
 
 def check_support(graph: Graph) -> None:
-    """Refuse a graph with one message that lists everything that it needs and tflrun lacks."""
+    """Refuse a graph with one message that lists everything that it needs and tflrun lacks, or if it is malformed."""
     lacking = {lack for op in graph.operators if (lack := _lack(op))}
     edges = (graph.operands[index] for index in graph.inputs + graph.outputs)
     lacking |= {f"an input or output of type {x.unsupported}" for x in edges if x.unsupported}
     if lacking:
         raise UnsupportedError(f"the model needs operators or types that tflrun lacks: {', '.join(sorted(lacking))}")
     verify(graph)
+    for op in graph.operators:
+        least, most = REGISTRY[op.name].inputs
+        with reference.blaming(op):
+            require(
+                least <= len(op.operands) <= most and None not in op.operands[:least], f"it has {len(op.inputs)} inputs"
+            )
+            require(op.outputs, "it has no output")
+            REGISTRY[op.name].precheck(op)
 
 
 def _inferred(op: Operator) -> Operator:
     definition = REGISTRY[op.name]
-    least, most = definition.inputs
-    require(least <= len(op.operands) <= most and None not in op.operands[:least], f"it has {len(op.inputs)} inputs")
-    require(op.outputs, "it has no output")
     dtype = op.inputs[definition.main].dtype
     if definition.result_type:
         dtype = definition.result_type(op)
     else:
-        require(all(x.dtype == dtype for x in op.outputs), f"its input is {dtype.name}, but its output {op.output.dtype.name}")
+        require(
+            all(x.dtype == dtype for x in op.outputs),
+            f"its input is {dtype.name}, but its output {op.output.dtype.name}",
+        )
     shapes = definition.infer(op)
     shapes = shapes if isinstance(shapes, list) else [shapes]
     require(len(shapes) == len(op.outputs), f"it has {len(op.outputs)} outputs instead of {len(shapes)}")
@@ -86,7 +94,7 @@ def specialize(graph: Graph, shapes: Mapping[int, Shape], known: Mapping[int, np
         with reference.blaming(op):
             op = _inferred(op)
         if definition.shape_only or all(operand.data is not None for operand in op.inputs):
-            results = reference.evaluate(op, [x and x.data for x in op.operands])
+            results = reference.evaluate(op, [x.data if x else None for x in op.operands])
             operands |= {x.index: replace(x, data=result) for x, result in zip(op.outputs, results)}
         else:
             operands |= {x.index: replace(x, data=known.get(x.index)) for x in op.outputs}

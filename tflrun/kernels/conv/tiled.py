@@ -23,7 +23,9 @@ def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
     width = min(width, max(x.widest, 4)) if isinstance(x, View) else min(width, 4)
     work = x.work(width) + (0 if conv.window.pointwise else 20)
     store_width = min(common_width(conv.outputs), 4)
-    store_work = value.substitute(lambda node: Produced(conv.shape, conv.dtype, ()) if node is conv else None).work(store_width)
+    store_work = value.substitute(lambda node: Produced(conv.shape, conv.dtype, ()) if node is conv else None).work(
+        store_width
+    )
     batch = int(np.clip(200 // work, 1, 8))
     words = ceil_div(conv.depth * size, 4)
     return Problem(conv.rows, conv.outputs, conv.groups, words, mma, width * size, work, batch, store_width, store_work)
@@ -71,7 +73,7 @@ class TiledConv(Kernel):
         if conv.integer and weights is not None and bias is not None:
             totals = weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero
             added = constant((bias - conv.input_zero * totals).astype(np.int32))
-        return self.around(apply("x0 + x1", conv.dtype, Produced(conv.shape, conv.dtype, ()), added))
+        return self.around(conv.biased(added))
 
     def body(self, target: Target) -> Body:
         conv, t, group = self.core, self.tiling, target.caps.group_size
@@ -93,7 +95,11 @@ class TiledConv(Kernel):
             "ROW_WORDS": weights.columns,
             "CHUNKS": ceil_div(problem.words, t.bk),
             "EARLY": early,
-            "K_LOOP": "UNROLL" if steps * t.tm * t.tn <= 16 else '_Pragma("unroll 2")' if t.tm * t.tn <= 8 else "ROLLED",
+            "K_LOOP": "UNROLL"
+            if steps * t.tm * t.tn <= 16
+            else '_Pragma("unroll 2")'
+            if t.tm * t.tn <= 8
+            else "ROLLED",
             "OUT_LOOP": "UNROLL" if early else "ROLLED",
             "BM": bm,
             "BN": bn,

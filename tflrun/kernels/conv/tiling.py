@@ -61,7 +61,11 @@ class Tiling(NamedTuple):
 def _shapes(mma: bool, group_size: int) -> np.ndarray:
     workers = group_size // 32 if mma else group_size
     counts = [n for n in (1, 2, 4, 8, 16, 32, 64, 128) if n <= workers]
-    tiles = product((1, 2), (1, 2, 3, 4, 6)) if mma else [(1, 1), (1, 2), (2, 2), (2, 3), (2, 4), (4, 2), (4, 3), (4, 4), (8, 4)]
+    tiles = (
+        product((1, 2), (1, 2, 3, 4, 6))
+        if mma
+        else [(1, 1), (1, 2), (2, 2), (2, 3), (2, 4), (4, 2), (4, 3), (4, 4), (8, 4)]
+    )
     splits = [n for n in counts if n <= 32]
     teams = [team for team in product(counts, counts, splits) if workers // 8 <= team[0] * team[1] * team[2] <= workers]
     return np.array([(*team, *tile) for tile in tiles for team in teams]).T
@@ -72,9 +76,11 @@ def ranked(problem: Problem, caps: Capabilities, batch: int, count: int) -> list
     """The `count` best tilings that fit the device, each with its estimated microseconds."""
     mma, group = problem.mma, caps.group_size
     unit = 8 if mma else 4
-    t = Tiling(*_shapes(mma, group), bk=0)  # type: ignore[call-arg, misc]
+    t = Tiling(*_shapes(mma, group), bk=0)  # type: ignore[misc]
     bm, bn = t.block(mma)
-    room = np.minimum((caps.local_bytes - _RESERVED_BYTES) // 4 // (bm + bn) - unit, _MAX_WEIGHT_ROUNDS * 4 * group // bn)
+    room = np.minimum(
+        (caps.local_bytes - _RESERVED_BYTES) // 4 // (bm + bn) - unit, _MAX_WEIGHT_ROUNDS * 4 * group // bn
+    )
     units = -(-problem.words // unit)
     chunks = -(-units // np.maximum(room // unit, 1))
     t = t._replace(bk=-(-units // chunks) * unit)
@@ -86,22 +92,26 @@ def ranked(problem: Problem, caps: Capabilities, batch: int, count: int) -> list
 
 
 def _time(problem: Problem, t: Tiling, chunks: np.ndarray, target: Target) -> np.ndarray:
+    """The factors are cycles, fitted by least squares to 1,400 timed steps of image models on an H200."""
     mma, group = problem.mma, target.caps.group_size
     bm, bn = t.block(mma)
     tiles = np.ceil(problem.rows / bm) * np.ceil(problem.outputs / bn) * problem.groups
-    live_rows = np.minimum(bm, problem.rows)
-    loads = np.ceil(bm * t.bk * 4 / problem.load_bytes / group)
-    live_loads = np.ceil(live_rows * t.bk * 4 / problem.load_bytes / 32) / (group / 32)
-    staging = loads * 20 + np.maximum(live_loads, 0.7) * (problem.load_work + 8) * 3 + np.ceil(bn * t.bk / 4 / group) * 25
-    traffic = (live_rows + np.minimum(bn, problem.outputs)) * t.bk * 4 / 64
+    rows, outputs = np.minimum(bm, problem.rows), np.minimum(bn, problem.outputs)
+
+    slots = np.ceil(bm * t.bk * 4 / problem.load_bytes / group)
+    loads = rows * np.minimum(t.bk, problem.words) * 4 / problem.load_bytes
+    staging = (
+        11 * slots + (2.4 if mma else 3.7) * loads / 256 * problem.load_work + (32 * rows + 22 * outputs) * t.bk / 256
+    )
+
     warps = np.ceil(t.down * t.across * t.split / (1 if mma else 32))
     steps = np.ceil(t.bk / (t.split * (8 if mma else 4)))
-    if mma:
-        arithmetic = np.maximum(np.ceil(warps / 4) * t.tm * (t.tn + 1) * 10, warps * (2 * t.tm + t.tn) * 2)
-    else:
-        arithmetic = np.maximum(np.ceil(warps / 4) * t.tm * t.tn * 5, warps * (t.tm + t.tn) * 3)
+    products, reads = np.ceil(warps / 4) * t.tm * t.tn, warps * (t.tm * (2 if mma else 1) + t.tn)
+    arithmetic = steps * (17 * products + 3.6 * reads if mma else 6.4 * products + 1.2 * reads)
+
     stores = np.ceil(bm * bn / problem.store_width / group)
-    storing = stores * (problem.store_work + 20 + 5 * t.split) * 3 + t.tm * t.tn * warps * (4 if mma else 1.5)
-    busy = chunks * (np.maximum(staging, traffic) + steps * np.maximum(arithmetic, 20)) + storing
-    trips = chunks * (np.ceil(loads / problem.load_batch) + 0.2) + np.where(stores > 2, stores * 0.3 + 0.7, 0)
-    return cost.gpu_time(target, tiles, busy, trips * cost.TRIP_CYCLES)
+    storing = (3.8 * rows * outputs / problem.store_width * problem.store_work + 28 * t.split * bm * bn) / 256
+
+    busy = chunks * (staging + arithmetic) + storing + (40 if mma else 500)
+    waiting = chunks * (400 + 4.3 * np.ceil(loads / group) * problem.load_work + 5 * steps)
+    return cost.gpu_time(target, tiles, busy, waiting + stores * (1.9 * problem.store_work + 67 * (stores > 2)))

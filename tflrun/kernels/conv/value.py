@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import Code, Load, Value, data_of, source
+from tflrun.kernels.values import Code, Load, Produced, Value, apply, data_of, source
 from tflrun.kernels.window import Window
 
 
@@ -66,6 +66,10 @@ class Convolution(Filtered):
     def constant(self) -> bool:
         """Whether weights and bias are known, and so can be packed."""
         return all(data_of(value) is not None for value in self.inputs[1:])
+
+    def biased(self, bias: Value) -> Value:
+        """What a kernel's sums are worth once `bias` is added."""
+        return apply("x0 + x1", self.dtype, Produced(self.shape, self.dtype, ()), bias, on_vectors=True)
 
     def defines(self) -> dict[str, int]:
         sizes = {"ROWS": self.rows, "DEPTH": self.depth, "CHANNELS": self.channels, "OUTPUTS": self.outputs}

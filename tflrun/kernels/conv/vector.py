@@ -13,7 +13,7 @@ from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.pad import pad
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import Code, Load, Produced, Value, View, apply, constant, data_of, source
+from tflrun.kernels.values import Code, Load, Value, View, apply, constant, data_of, source
 
 _EXACT_RUN = 2**24 // (255 * 255)
 _PATCH_BYTES = 128 << 10  # what stays in a core's own cache
@@ -81,8 +81,7 @@ class VectorConv(Kernel):
         return constant(np.pad(data.reshape(grouped), border).reshape(panels).transpose(0, 1, 3, 2))
 
     def epilogue(self, target: Target) -> Value:
-        conv = self.core
-        return self.around(apply("x0 + x1", conv.dtype, Produced(conv.shape, conv.dtype, ()), conv.inputs[2]))
+        return self.around(self.core.biased(self.core.inputs[2]))
 
     def body(self, target: Target) -> Body:
         conv, lanes = self.core, target.caps.vector_width
@@ -101,5 +100,6 @@ class VectorConv(Kernel):
             **conv.defines(),
         }
         loads = {"x": Load(x, load_width, x.columns), "weights": Load(weights, lanes, weights.columns)}
-        code = Code(source("conv/vector"), defines, loads, scalars={"input_zero": np.float32(conv.input_zero)})
+        scalars = {"input_zero": np.float32(conv.input_zero)}
+        code = Code(source("conv/vector"), defines, loads, scalars=scalars, helpers=source("conv/vector_block"))
         return Body(code, self._tiles(lanes), store_width, conv.columns, 4 * self.rows * conv.depth)

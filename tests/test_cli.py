@@ -1,0 +1,215 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+from test_check import tamper
+
+from cases import CASES
+from cases.base import Recipe
+from support import allocated, oracle
+from tflrun import tuning
+from tflrun.cli import main
+from tflrun.kernels import select
+from tools import fetch_models
+
+ROOT = Path(__file__).parent.parent
+DEMO, COLOURS = ROOT / "models/demo.tflite", ROOT / "models/colours.tflite"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFLRUN_DEVICE", "numpy")
+    Path("labels.txt").write_bytes("\ufeffred\r\ngreen \x1b[31m\r\nblue\r\n\r\n".encode())
+    Image.new("RGB", (40, 30), (10, 240, 30)).save("green.png")
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def as_json(*arguments, status=0):
+    return json.loads(run(*arguments, "--json", status=status).stdout)
+
+
+def process(*arguments, **environment):
+    command = [sys.executable, "-m", "tflrun", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), **environment}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+
+def test_the_cat_on_opencl(device, public):
+    model, inputs = public / "benchmark/mobilenet_v2_1.0_224_quant.tflite", public / "inputs"
+    assert (
+        "Egyptian cat"
+        in run(model, inputs / "cat.bmp", "--labels", inputs / "imagenet_labels.txt", "--device", device.name).stdout
+    )
+
+
+def test_a_picture_is_classified_and_labels_stay_text():
+    assert "green \\x1b[31m" in run(COLOURS, "green.png", "--labels", "labels.txt").stdout
+    assert [top["index"] for top in as_json("--labels", "labels.txt", COLOURS, "green.png")["outputs"][0]["top"]] == [
+        1,
+        2,
+        0,
+    ]
+
+
+def test_pictures_are_upright_and_sixteen_bits_are_scaled():
+    stripes, exif = np.zeros((32, 32), np.uint16), Image.Exif()
+    stripes[:16], exif[0x0112] = 0x8080, 3
+    Image.fromarray(stripes).save("turned.png", exif=exif)
+    run(DEMO, "turned.png", "--output", "out.npz")
+    assert np.load("out.npz")["red"][0, [8, 56], 32, 0].tolist() == pytest.approx([0, 128 / 255])
+
+
+def test_arrays_in_and_out():
+    x = np.random.default_rng(0).random((1, 32, 32, 3))
+    np.save("x.npy", np.asfortranarray(x[0]))
+    run(DEMO, "x.npy", "--output", "out.npz")
+    saved = np.load("out.npz")
+    assert list(saved) == ["red", "green", "blue", "preview"]
+    assert np.allclose(saved["preview"], oracle(DEMO.read_bytes(), [x.astype(np.float32)])[3], atol=1e-6)
+
+
+def test_without_inputs_the_data_is_seeded_and_announced():
+    first, second, other = run(DEMO), run(DEMO), run(DEMO, "--seed", 1)
+    assert "random data" in first.stderr and first.stdout == second.stdout != other.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["nowhere.tflite"], "No such file"),
+        (["labels.txt"], "not a .tflite model"),
+        ([DEMO, "nowhere.png"], "No such file"),
+        ([DEMO, "labels.txt"], "as a picture"),
+        ([DEMO, "green.png", "green.png"], "2 files"),
+        ([DEMO, "small.npy"], "float32[2, 2]"),
+        ([DEMO, "pickled.npy"], "allow_pickle"),
+        ([DEMO, "--labels", "labels.txt"], "3 labels"),
+        ([DEMO, "--output", "nowhere/out.npz"], "cannot write"),
+        ([DEMO, "--kernels", "quick"], "quick"),
+        ([DEMO, "--bogus"], "--bogus"),
+        (["check", "unknown.tflite"], "Mystery"),
+        (["inspect", "unknown.tflite"], "Mystery"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(arguments, reason):
+    r = Recipe(0)
+    Path("unknown.tflite").write_bytes(r.finish(r.op("Mystery", [r.x("float32", (2,))])))
+    np.save("small.npy", np.zeros((2, 2), np.float32))
+    np.save("pickled.npy", np.array([{}]))
+    assert reason in run(*arguments, status=2).stderr
+
+
+def test_without_a_driver_auto_says_so_and_gpu_exits_3(tmp_path):
+    (tmp_path / "none").mkdir()
+    nothing = {"OCL_ICD_VENDORS": str(tmp_path / "none"), "OCL_ICD_FILENAMES": ""}
+    automatic, named = (process(COLOURS, "green.png", "--device", device, **nothing) for device in ("auto", "gpu"))
+    assert automatic.returncode == 0 and "on numpy" in automatic.stdout
+    assert sum("NumPy" in line and "driver" in line for line in automatic.stderr.splitlines()) == 1
+    assert named.returncode == 3 and "driver" in named.stderr and "Traceback" not in named.stderr
+
+
+def test_running_needs_no_litert(tmp_path):
+    (tmp_path / "ai_edge_litert.py").write_text("raise SystemExit('LiteRT was imported')")
+    assert process(DEMO, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])).returncode == 0
+
+
+def test_check_exits_1_on_a_difference(monkeypatch):
+    assert "PASS" in run("check", DEMO).stdout
+    tamper(monkeypatch, "RESIZE_BILINEAR", lambda result: result + 1)
+    assert "RESIZE_BILINEAR (operator 0)" in run("check", DEMO, status=1).stdout
+    assert as_json("check", DEMO, status=1)["first_difference"]["comparison"]["count"] == 64 * 64 * 3
+
+
+def test_inspect_on_opencl(device):
+    facts = as_json("inspect", DEMO, "--device", device.name)
+    assert facts["host_operators"] == [] and 1 <= facts["launches"] <= len(facts["steps"])
+    assert {op["name"] for op in facts["operators"]} >= {
+        "SPLIT",
+        "SPACE_TO_BATCH_ND",
+        "BATCH_TO_SPACE_ND",
+        "RESIZE_BILINEAR",
+        "RESIZE_NEAREST_NEIGHBOR",
+    }
+    assert f"{facts['memory']['peak_live_bytes']:,} bytes" in run("inspect", DEMO, "--device", device.name).stdout
+    assert "kernel __attribute__" in run("inspect", DEMO, "--device", device.name, "--source", 0).stdout
+    assert "SPLIT" in as_json("inspect", DEMO)["host_operators"]
+
+
+def test_inspect_reports_shape_arithmetic_on_the_host_on_opencl(device):
+    case = CASES["size-from-arithmetic-float32"]
+    Path("model.tflite").write_bytes(case.content)
+    np.save("a.npy", case.feed[0]), np.save("b.npy", case.feed[1])
+    assert as_json("inspect", "model.tflite", "a.npy", "b.npy", "--device", device.name)["host_operators"] == ["MUL"]
+
+
+def test_bench_on_opencl(device):
+    figures = as_json("bench", COLOURS, "--runs", 3, "--compare", "--device", device.name)
+    assert all(figures[key] > 0 for key in ("latency_us", "device_us", "launches", "compile_s", "litert_us"))
+    assert {"xnnpack-1", "xnnpack-4", "xnnpack-16"} <= figures["litert"].keys()
+
+
+def test_profile_on_opencl(device):
+    kernels = as_json("profile", COLOURS, "--device", device.name)["kernels"]
+    assert any("SOFTMAX #2" in kernel["operators"] for kernel in kernels) and all(
+        kernel["roofline_share"] > 0 for kernel in kernels
+    )
+    events = json.loads(Path("colours.trace.json").read_text())["traceEvents"]
+    assert [event["ph"] for event in events] == ["X"] * len(kernels)
+    assert "OpenCL device" in run("profile", COLOURS, status=3).stderr
+
+
+def test_tuned_choices_are_stored_and_used_on_opencl(device):
+    content = CASES["CONV_2D-deep-int8"].content
+    Path("model.tflite").write_bytes(content)
+    assert as_json("tune", "model.tflite", "--rounds", 2, "--device", device.name)["file"] == str(tuning.path(device))
+
+    def convolution():
+        plan = allocated(content, device)._session.first.runner.plan
+        return next((kernel, plan.target) for kernel in plan.kernels if "Conv" in kernel.name)
+
+    kernel, target = convolution()
+    other = next(
+        k.name
+        for k in select.candidates(kernel.value, kernel.output, target, 4)
+        if "Conv" in k.name and k.name != kernel.name
+    )
+    tuning.store(device, {select.fingerprint(kernel.value, kernel.output, target): other})
+    assert convolution()[0].name == other
+    tuning.path(device).write_text("{damaged")
+    assert tuning.stored(device) == {}
+
+
+def test_devices_on_opencl(device):
+    assert {device.name, "numpy"} <= {entry["name"] for entry in as_json("devices") if entry["usable"]}
+
+
+def test_fetching_checks_the_hash(tmp_path):
+    def fetch(content):
+        entry = {
+            "name": "a/labels.txt",
+            "source": "here",
+            "path": "labels.txt",
+            "licence": "none",
+            "sha256": hashlib.sha256(content).hexdigest(),
+        }
+        Path("list.json").write_text(
+            json.dumps({"sources": {"here": {"url": tmp_path.as_uri() + "/"}}, "files": [entry]})
+        )
+        return CliRunner().invoke(fetch_models.main, ["--folder", "got", "--manifest", "list.json"])
+
+    assert "wrong SHA-256" in fetch(b"other").output and not Path("got").exists()
+    assert fetch(Path("labels.txt").read_bytes()).exit_code == 0
+    assert Path("got/a/labels.txt").read_bytes() == Path("labels.txt").read_bytes()

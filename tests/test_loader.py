@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from cases.base import Recipe
+from support import allocated
+from tflrun import ModelError, loader
+from tools import make_models
+from tools.builder import const, pack
+
+MODELS = Path(__file__).parent.parent / "models"
+
+
+def small():
+    r = Recipe(0)
+    return r.model(r.op("RELU", [r.op("MUL", [r.x("float32", (2, 3)), const([1, 2, 3], "float32")])]))
+
+
+def test_weights_are_views_of_the_file():
+    model = loader.load_file(MODELS / "colours.tflite")
+    constants = [x.data for x in model.graphs[0].operands.values() if x.data is not None]
+    assert len(constants) == 2 and all(
+        np.shares_memory(data, np.frombuffer(model.content, np.uint8)) for data in constants
+    )
+
+
+@pytest.mark.parametrize("absent", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_opcode_field_will_do(absent):
+    model = small()
+    for code in model.operatorCodes:
+        setattr(code, absent, 0)
+    assert [op.name for op in loader.load_bytes(pack(model)).graphs[0].operators] == ["MUL", "RELU"]
+
+
+def test_stored_shapes_are_not_trusted():
+    model = small()
+    model.subgraphs[0].tensors[-1].shape = [7, 7, 7]
+    assert allocated(pack(model), "numpy").get_output_details()[0]["shape"].tolist() == [2, 3]
+
+
+def test_subgraphs_and_signatures():
+    model, signature, entry = small(), schema.SignatureDefT(), schema.TensorMapT()
+    entry.name, entry.tensorIndex = "x", 0
+    signature.signatureKey, signature.subgraphIndex, signature.inputs = "second", 1, [entry]
+    model.subgraphs, model.signatureDefs = model.subgraphs * 2, [signature]
+    loaded = loader.load_bytes(pack(model))
+    assert len(loaded.graphs) == 2 and (loaded.signatures["second"].graph, loaded.signatures["second"].inputs) == (
+        1,
+        {"x": 0},
+    )
+
+
+DAMAGE = {
+    "tensor 99": lambda model: setattr(model.subgraphs[0].operators[0], "inputs", [0, 99]),
+    "buffer 5": lambda model: setattr(model.subgraphs[0].tensors[1], "buffer", 5),
+    "needs 16 bytes": lambda model: setattr(model.subgraphs[0].tensors[1], "shape", [4]),
+    r"shape \[-2\]": lambda model: setattr(model.subgraphs[0].tensors[0], "shape", [-2]),
+    "nothing has written": lambda model: model.subgraphs[0].operators.reverse(),
+    "already written": lambda model: setattr(model.subgraphs[0].operators[1], "outputs", [2]),
+}
+
+
+@pytest.mark.parametrize("reason", DAMAGE)
+def test_damage_is_named(reason):
+    model = small()
+    DAMAGE[reason](model)
+    with pytest.raises(ModelError, match=reason):
+        allocated(pack(model), "numpy")
+
+
+def test_no_truncation_escapes_as_another_error():
+    content = (MODELS / "demo.tflite").read_bytes()
+    for length in range(0, len(content) - 8, 7):
+        with pytest.raises(ModelError):
+            loader.load_bytes(content[:length])
+
+
+@pytest.mark.parametrize("name", make_models.MODELS)
+def test_the_models_in_the_repository_are_what_the_script_makes(name):
+    assert (MODELS / name).read_bytes() == make_models.MODELS[name]()

@@ -1,0 +1,65 @@
+"""The ten public benchmark models."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tflrun
+from support import CPU, HOPPER, ours, plan_of
+from tflrun.cli.feed import read_inputs
+
+PICTURES = {
+    "deeplabv3_mnv2_pascal_quant": "bird_segmentation",
+    "face_detection_short_range": "grace_hopper",
+    "hand_landmark_full": "grace_hopper",
+    "mobilenet_v2_1.0_224_quant": "cat",
+    "movenet_single_pose_lightning_ptq": "squat",
+    "palm_detection_full": "squat",
+    "pose_landmark_full": "squat",
+    "selfie_segmentation": "grace_hopper",
+    "traffic_model": "traffic_0001",
+    "vww_96_int8": "grace_hopper",
+}
+
+
+def load(public, name, picture):
+    path = public / "benchmark" / f"{name}.tflite"
+    return path.read_bytes(), read_inputs(
+        tflrun.Interpreter(path, device="numpy"), [public / "inputs" / f"{picture}.bmp"], 0
+    )
+
+
+@pytest.mark.parametrize("name", PICTURES)
+def test_matches_litert_on_a_picture_and_on_noise(name, backend, public):
+    content, feed = load(public, name, PICTURES[name])
+    for inputs in (feed, None):
+        report = tflrun.check(content, inputs, device=backend)
+        assert report.passed, report
+        assert report.resolver == ("AUTO" if name == "selfie_segmentation" else "BUILTIN_REF")
+
+
+@pytest.mark.parametrize(("picture", "label", "score"), [("cat", 286, 205), ("grace_hopper", 653, 239)])
+def test_known_classes(picture, label, score, backend, public):
+    (scores,) = ours(*load(public, "mobilenet_v2_1.0_224_quant", picture), backend)
+    assert (scores.argmax(), scores.max()) == (label, score)
+
+
+def test_known_segmentation(backend, public):
+    (classes,) = ours(*load(public, "deeplabv3_mnv2_pascal_quant", "bird_segmentation"), backend)
+    assert dict(zip(*np.unique(classes, return_counts=True))) == {0: 513 * 513 - 55977, 3: 55977}
+    published = np.asarray(Image.open(public / "inputs/bird_segmentation_mask.bmp"))
+    assert (classes[0] == published).mean() == pytest.approx(0.978, abs=0.001)
+
+
+@pytest.mark.parametrize("caps", [HOPPER, CPU], ids=["hopper", "cpu"])
+@pytest.mark.parametrize("name", PICTURES)
+def test_activation_memory_is_near_the_least(name, caps, public):
+    plan = plan_of((public / "benchmark" / f"{name}.tflite").read_bytes(), caps)
+    assert plan.peak_bytes <= plan.activation_bytes <= 1.2 * plan.peak_bytes
+    assert plan.one_launch
+
+
+def test_an_unknown_custom_operator_is_named(public):
+    interpreter = tflrun.Interpreter(public / "coverage/model_invoking_error.tflite", device="numpy")
+    with pytest.raises(tflrun.UnsupportedError, match="fake-op-double"):
+        interpreter.allocate_tensors()

@@ -1,0 +1,83 @@
+"""Work-groups that wait for each other must never hang or read stale memory."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cases import CASES
+from cases.base import Recipe
+from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
+from tflrun import device as driver
+from tflrun.fuse import sources
+from tflrun.samples import caller, random_inputs
+from tflrun.schedule import ARENA
+
+
+def branches():
+    """Long enough to reuse each part of its arena many times, with branches that run side by side."""
+    r = Recipe(0)
+    x = r.conv(r.conv(r.x("int8", (1, 24, 24, 8)), 96, 1, 8), 16, 1, 96)
+    for _ in range(8):
+        x = r.rescaling("ADD", [r.conv(r.conv(x, 32, 3, 16), 16, 1, 32), r.conv(r.conv(x, 8, 3, 16), 16, 1, 8)], 0.12)
+    return r.finish(x)
+
+
+def count_wrong_results(device, invocations):
+    content = branches()
+    interpreter = allocated(content, driver.find(device) if isinstance(device, str) else device)
+    feeds, call = [random_inputs(interpreter, seed) for seed in range(7)], caller(interpreter)
+    expected = [oracle(content, feed)[0] for feed in feeds]
+    assert len({result.tobytes() for result in expected}) == 7
+    return sum(not np.array_equal(call(feeds[turn % 7])[0], expected[turn % 7]) for turn in range(invocations))
+
+
+def test_two_processes_share_the_opencl_device(device):
+    invocations = 10_000 if device.kind == "gpu" else 50
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        assert list(pool.map(count_wrong_results, [device.name] * 2, [invocations] * 2, timeout=600)) == [0, 0]
+
+
+@pytest.mark.parametrize("units", [1, 3, 4000], ids=["one-unit", "few-units", "more-groups-than-fit"])
+def test_any_number_of_resident_groups(units, device):
+    assert (
+        count_wrong_results(
+            device.assuming(replace(device.caps, compute_units=units)), 500 if device.kind == "gpu" else 10
+        )
+        == 0
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["inverted-residuals-uint8", "dense-block-float32", "TFLite_Detection_PostProcess-fast-uint8"]
+)
+def test_one_launch_for_each_kernel_on_opencl(name, device):
+    case, plain = CASES[name], device.assuming(replace(separate_launches(device).caps, host_memory=False))
+    assert_matches(ours(case.content, case.feed, plain), oracle(case.content, case.feed))
+
+
+def test_a_graph_in_several_programs_on_opencl(device, monkeypatch):
+    monkeypatch.setattr("tflrun.schedule.Plan.parts", property(lambda plan: [range(5), range(5, len(plan.launches))]))
+    assert count_wrong_results(device, 7) == 0
+
+
+def test_steps_that_touch_the_same_memory_are_ordered():
+    plan = plan_of(branches(), HOPPER)
+    before = []
+    for waits in plan.waits:
+        before.append({*waits}.union(*(before[other] for other in waits)))
+
+    def meet(a, b):
+        (buffer_a, start_a), (buffer_b, start_b) = plan.places[a], plan.places[b]
+        return buffer_a == buffer_b == ARENA and start_a < start_b + b.nbytes and start_b < start_a + a.nbytes
+
+    reuses = 0
+    for later, step in enumerate(plan.program.steps):
+        for earlier, other in enumerate(plan.program.steps[:later]):
+            overwrites = any(meet(step.output.storage, used) for used in (other.output.storage, *sources(other)))
+            reuses += overwrites
+            assert earlier in before[later] or not (overwrites or other.output.storage in sources(step))
+    assert reuses > 20
+    assert any(later - 1 not in before[later] for later in range(1, len(before))), "no branch runs beside another"

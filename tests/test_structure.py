@@ -1,0 +1,70 @@
+"""The package's layers, and that what it declares is tested and documented."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from cases import CASES
+from tflrun import loader
+from tflrun.ops import REGISTRY
+from tools import operator_table
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    "version errors quant memory samples compare",
+    "ir child",
+    "loader kernels",
+    "ops",
+    "reference settings",
+    "passes lower",
+    "fuse",
+    "staging",
+    "schedule device",
+    "tuning executor bound roofline",
+    "session standalone profiling",
+    "interpreter functional search",
+    "checking",
+    "cli",
+    "__init__ __main__",
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
+ONLY_IMPORTER = {"tflite": "loader", "pyopencl": "device", "ai_edge_litert": "child"}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tflrun").rglob("*.py")), ids=lambda path: str(path.relative_to(ROOT)))
+def test_a_module_imports_only_from_the_layers_above_it(path):
+    own = path.relative_to(ROOT / "tflrun").parts[0].removesuffix(".py")
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                package, module, *_ = [
+                    *filter(None, getattr(node, "module", "").split(".")),
+                    *alias.name.split("."),
+                    "",
+                ]
+                assert ONLY_IMPORTER.get(package, own) == own
+                assert package != "tflrun" or module == own or DEPTH[module] < DEPTH[own], module
+
+
+def test_every_declared_operator_and_type_has_a_case():
+    operators = (op for case in CASES.values() for op in loader.load_bytes(case.content).graphs[0].operators)
+    tested = {(op.name, op.inputs[REGISTRY[op.name].main].dtype.name) for op in operators}
+    assert {(name, dtype) for name, definition in REGISTRY.items() for dtype in definition.dtypes} - tested == set()
+
+
+def test_the_table_of_operators_is_current():
+    assert operator_table.table() in (ROOT / "docs/operators.md").read_text()
+
+
+def test_the_python_examples_in_the_docs_run_on_opencl(device, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("TFLRUN_DEVICE", device.name)
+    pages = [
+        re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    ]
+    assert sum(map(len, pages)) >= 4
+    for examples in pages:
+        exec("\n".join(examples), {})

@@ -1,0 +1,42 @@
+"""Write the small models in models/: `python -m tools.make_models`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tools.builder import Builder, Tensor, const
+
+FOLDER = Path(__file__).parent.parent / "models"
+
+
+def demo():
+    """All five headline operators: a picture is enlarged, blurred with a dilated filter, and split by colour."""
+    b = Builder()
+    x = b.input(Tensor(shape=(1, 32, 32, 3), name="picture"))
+    x = b.op("RESIZE_BILINEAR", [x, const([64, 64])], Tensor(shape=(1, 64, 64, 3)), half_pixel_centers=True)
+    x = b.op("SPACE_TO_BATCH_ND", [x, const([2, 2]), const([[2, 2], [2, 2]])], Tensor(shape=(4, 34, 34, 3)))
+    blur = const(np.outer([1, 2, 1], [1, 2, 1]).reshape(1, 3, 3, 1).repeat(3, axis=3) / 16, "float32")
+    options = {"stride_h": 1, "stride_w": 1, "padding": "VALID", "depth_multiplier": 1}
+    x = b.op("DEPTHWISE_CONV_2D", [x, blur, const([0, 0, 0], "float32")], Tensor(shape=(4, 32, 32, 3)), **options)
+    x = b.op("BATCH_TO_SPACE_ND", [x, const([2, 2]), const([[0, 0], [0, 0]])], Tensor(shape=(1, 64, 64, 3)))
+    planes = [Tensor(shape=(1, 64, 64, 1), name=name) for name in ("red", "green", "blue")]
+    red, green, blue = b.op("SPLIT", [const(3), x], planes, num_splits=3)
+    preview = b.op("RESIZE_NEAREST_NEIGHBOR", [x, const([16, 16])], Tensor(shape=(1, 16, 16, 3), name="preview"))
+    return b.finish([red, green, blue, preview])
+
+
+def colours():
+    """An int8 classifier that tells whether a picture is mostly red, green or blue."""
+    b = Builder()
+    x = b.input(Tensor("int8", (1, 16, 16, 3), 1 / 255, -128, name="picture"))
+    x = b.op("MEAN", [x, const([1, 2])], b.specs[x].like(shape=(1, 3)))
+    weights = const(np.eye(3, dtype=int) * 150 - 50, "int8", scale=0.04)
+    x = b.op("FULLY_CONNECTED", [x, weights, None], Tensor("int8", (1, 3), 0.04))
+    return b.finish(b.op("SOFTMAX", [x], Tensor("int8", (1, 3), 1 / 256, -128, name="scores"), beta=1.0))
+
+
+MODELS = {"demo.tflite": demo, "colours.tflite": colours}
+
+if __name__ == "__main__":
+    for name, make in MODELS.items():
+        (FOLDER / name).write_bytes(make())
