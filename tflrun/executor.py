@@ -1,8 +1,7 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -16,13 +15,7 @@ from tflrun.kernels.values import View
 from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
 
 Launcher = Callable[..., Event]
-_LARGE_BYTES = 4 << 20
-_PIECES = 8
-
-
-@cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_PIECES)
+_LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing while it pins the next
 
 
 class Executor:
@@ -105,7 +98,10 @@ class Executor:
     def put(self, position: int, array: Any) -> None:
         host = self._inputs[position]
         if isinstance(array, np.ndarray) and host.nbytes >= _LARGE_BYTES and not self.plan.shared:
-            self._stream(position, array.reshape(host.shape))
+            offset = self._offset(self.plan.program.inputs[position])
+            with driver.driver_errors("copying an input"):
+                driver.copy(self.queue, self._on_device[INPUTS], np.ascontiguousarray(array), dst_offset=offset)
+            self._resident.add(position)
         elif isinstance(array, np.ndarray):
             host[...] = array.reshape(host.shape)
             self._resident.discard(position)
@@ -124,22 +120,6 @@ class Executor:
                     **offsets,
                 ).wait()
             self._resident.add(position)
-
-    def _stream(self, position: int, array: np.ndarray) -> None:
-        """Copy a large input in pieces on several threads, each crossing to the device as soon as it is pinned."""
-        host, start = self._inputs[position], self._offset(self.plan.program.inputs[position])
-        pieces = min(len(host), _PIECES)
-
-        def send(piece: int) -> None:
-            first, last = (len(host) * i // pieces for i in (piece, piece + 1))
-            host[first:last] = array[first:last]
-            driver.copy(
-                self.queue, self._on_device[INPUTS], host[first:last], dst_offset=start + first * host.strides[0]
-            )
-
-        with driver.driver_errors("copying an input"):
-            list(_copiers().map(send, range(pieces)))
-        self._resident.add(position)
 
     def input(self, position: int) -> np.ndarray:
         if position in self._resident:

@@ -27,8 +27,8 @@ CONSTANTS, ARENA, INPUTS, OUTPUTS = range(4)
 ALIGNMENT = 128  # of the widest vector
 _BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs")
 _ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
-_BODIES_ALONE = 20  # so many different bodies still build within a few seconds in one program
-_BODIES_PER_PROGRAM = 17
+_BODIES_ALONE = 36  # so many different bodies still build within a few seconds in one program
+_BODIES_PER_PROGRAM = 25
 _SHARED_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the cost of launching, and more groups fit
 
@@ -52,7 +52,8 @@ class Plan:
     def parts(self) -> list[range]:
         """The steps of each program. A GPU's compiler takes long over a large one, and several build side by side."""
         bodies = len({launch.source for launch in self.launches})
-        room = bodies if self.target.caps.cpu or bodies <= _BODIES_ALONE else _BODIES_PER_PROGRAM
+        alone = self.target.caps.cpu or bodies <= _BODIES_ALONE
+        room = bodies if alone else bodies // -(-bodies // _BODIES_PER_PROGRAM) + 3  # some recur in several parts
         starts, held = list[int](), set[str]()
         for index, launch in enumerate(self.launches):
             if not starts or (launch.source not in held and len(held) == room):

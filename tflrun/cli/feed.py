@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from tflrun.cli.common import note
 from tflrun.errors import InputError
@@ -72,6 +71,8 @@ def _fitted(path: Path, array: np.ndarray, detail: dict[str, Any]) -> np.ndarray
 
 
 def _read_picture(path: Path, detail: dict[str, Any]) -> np.ndarray:
+    from PIL import Image, ImageOps
+
     shape, dtype = detail["shape"].tolist(), np.dtype(detail["dtype"])
     try:
         with Image.open(path) as opened:

@@ -15,6 +15,10 @@ from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, View, constant, source
 
+_LINE_BYTES = 16 << 10  # of spread source rows, which should stay in a core's first cache
+_DEPTH = 32
+_UNCACHED_BYTES = 16 << 20  # a result this large would not stay in a CPU's caches
+
 
 @dataclass(frozen=True, eq=False)
 class BilinearColumns(Kernel):
@@ -124,6 +128,10 @@ class BilinearBytes(Kernel):
         )
 
 
+def _separable(core: Bilinear) -> bool:
+    return core.fixed_point or core.dtype.kind == "f"
+
+
 @dataclass(frozen=True, eq=False)
 class BilinearLines(Kernel):
     """For a CPU: a work-item blends `depth` rows of `span` pixels in whole vectors."""
@@ -135,11 +143,16 @@ class BilinearLines(Kernel):
     @classmethod
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if isinstance(core, Bilinear) and target.caps.cpu:
-            pixel = core.columns * (8 + 4 * core.dtype.itemsize)
-            span = min(min(max(24 << 10, 16 * pixel), target.caps.local_bytes - 64) // pixel, core.shape[2])
-            kernel = cls(value, output, core, span, 64)
+            pixel = cls._pixel_bytes(core)
+            span = min(min(max(_LINE_BYTES, 16 * pixel), target.caps.local_bytes - 64) // pixel, core.shape[2])
+            kernel = cls(value, output, core, span // 16 * 16 or span, _DEPTH)
             if span and kernel.direct:
                 yield kernel
+
+    @staticmethod
+    def _pixel_bytes(core: Bilinear) -> int:
+        """Of local memory."""
+        return core.columns * (8 if _separable(core) else 24)
 
     @property
     def _tiles(self) -> int:
@@ -155,6 +168,8 @@ class BilinearLines(Kernel):
         assert isinstance(x, View)
         unit = min(1 << core.columns.bit_length() - 1, 16)
         defines = core.defines() | {"IMAGES": core.shape[0], "SPAN": self.span, "DEPTH": self.depth, "UNIT": unit}
+        defines |= {"UN": unit if unit > 1 else "", "SEPARABLE": _separable(core)}
+        defines["LARGE"] = core.size * core.dtype.itemsize >= _UNCACHED_BYTES
         loads = {"vertical": Load(core.tables[0], 4, 4), "horizontal": Load(core.tables[1], 4, 4)}
         code = Code(source("bilinear_lines"), defines, loads, {"input": x, "output": self.output})
-        return Body(code, self._tiles, 1, core.columns, self.span * core.columns * (8 + 4 * core.dtype.itemsize))
+        return Body(code, self._tiles, 1, core.columns, self.span * self._pixel_bytes(core))

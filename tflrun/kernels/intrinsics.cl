@@ -105,3 +105,12 @@ INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter
 INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #endif
+
+// A store to an aligned address of what will not be read soon. On a CPU it then need not be fetched first.
+#if HAS_ONE_LAUNCH && !HAS_PTX
+#define STREAM(x, p) __builtin_nontemporal_store(x, p)
+#define END_STREAM() full_fence()
+#else
+#define STREAM(x, p) (*(p) = (x))
+#define END_STREAM()
+#endif

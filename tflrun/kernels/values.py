@@ -86,8 +86,14 @@ class Value:
         raise NotImplementedError
 
     def work(self, width: int) -> float:
-        piece = min(width, self.widest)
-        return self.own_work(piece) * width / piece
+        if width not in self._work:
+            piece = min(width, self.widest)
+            self._work[width] = self.own_work(piece) * width / piece
+        return self._work[width]
+
+    @cached_property
+    def _work(self) -> dict[int, float]:
+        return {}
 
     def nodes(self) -> Iterator["Value"]:
         """Itself and all below it; a value that is used twice comes twice."""
@@ -101,15 +107,16 @@ class Value:
 
     def substitute(self, new: Callable[["Value"], "Value | None"]) -> "Value":
         """A tree in which each node for which `new` gives a value is replaced by it. Sharing is kept."""
+        return self._substituted(new, {})
 
-        @cache
-        def visit(node: Value) -> Value:
-            if (replacement := new(node)) is not None:
-                return replacement
-            inputs = tuple(visit(child) for child in node.inputs)
-            return node if inputs == node.inputs else replace(node, inputs=inputs)
-
-        return visit(self)
+    def _substituted(self, new: Callable[["Value"], "Value | None"], done: dict["Value", "Value"]) -> "Value":
+        if self not in done:
+            replacement = new(self)
+            if replacement is None:
+                inputs = tuple([child._substituted(new, done) for child in self.inputs])
+                replacement = self if inputs == self.inputs else replace(self, inputs=inputs)
+            done[self] = replacement
+        return done[self]
 
     def reshape(self, shape: Sequence[int]) -> "Value":
         return self if tuple(shape) == self.shape else Map(tuple(shape), self.dtype, (self,), "x0", cost=0)
