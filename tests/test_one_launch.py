@@ -1,6 +1,7 @@
 """Work-groups that wait for each other must never hang or read stale memory."""
 
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import pytest
 from cases import CASES
 from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
+from tflrun import building
 from tflrun import device as driver
 from tflrun.fuse import sources
 from tflrun.samples import caller, random_inputs
@@ -81,3 +83,14 @@ def test_steps_that_touch_the_same_memory_are_ordered():
             assert earlier in before[later] or not (overwrites or other.output.storage in sources(step))
     assert reuses > 20
     assert any(later - 1 not in before[later] for later in range(1, len(before))), "no branch runs beside another"
+
+
+def test_helper_processes_build_opencl_programs(device, monkeypatch):
+    texts, done = [f"kernel void k(global int* x) {{ *x = {n}; }}" for n in range(3)], []
+    elsewhere = building.build_elsewhere
+    monkeypatch.setattr(building, "_CACHED_SECONDS", 0)
+    monkeypatch.setattr(building, "build_elsewhere", lambda text, *rest: done.append(elsewhere(text, *rest) or text))
+    built = building.helped(
+        lambda text: time.sleep(0.1) or text.upper(), texts, device.name, building.options(device.caps)
+    )
+    assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]

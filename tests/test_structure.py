@@ -16,7 +16,7 @@ LAYERS = [
     "version errors quant memory samples compare",
     "ir child",
     "loader kernels",
-    "ops",
+    "ops building",
     "reference settings",
     "passes lower",
     "fuse",

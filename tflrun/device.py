@@ -1,16 +1,12 @@
 """OpenCL devices: finding them, testing what they can do, and the few driver calls that tflrun makes."""
 
 import ctypes
-import json
-import os
-import subprocess
 import sys
 import threading
 import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -19,6 +15,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pyopencl as cl
 
+from tflrun import building
 from tflrun.errors import DeviceError
 from tflrun.kernels.entry import header
 from tflrun.kernels.target import Capabilities
@@ -32,14 +29,6 @@ copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
 _KEPT_PROGRAMS = 256
-_CACHED_SECONDS = 0.4  # a build that takes longer did not come from the driver's cache
-_HELPERS = 4
-_HELPER = """
-import json, sys, pyopencl as cl
-name, options, text = json.load(sys.stdin)
-device = next(d for p in cl.get_platforms() for d in p.get_devices() if d.name.strip() == name)
-cl.Program(cl.Context([device]), text).build(options, devices=[device])
-"""
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
 _lock = threading.RLock()
 _quiet_compiler = partial(warnings.catch_warnings, action="ignore", category=cl.CompilerWarning)
@@ -81,11 +70,6 @@ def _claims(device: cl.Device) -> Iterator[Capabilities]:
     elif cpu and device.platform.name == "Portable Computing Language":
         yield replace(portable, one_launch=True)  # each work-group runs to its end on a thread, in coherent memory
     yield portable
-
-
-def _options(caps: Capabilities) -> list[str]:
-    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
-    return options + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
 
 
 @dataclass(eq=False)
@@ -175,26 +159,7 @@ class Device:
         return seen == [11, 21, 31]
 
     def _compile(self, text: str, caps: Capabilities) -> cl.Program:
-        return cl.Program(self.context, text).build(_options(caps), devices=[self.handle])
-
-    def _compile_all(self, texts: Sequence[str]) -> list[cl.Program]:
-        """NVIDIA's driver builds one program at a time in a process, but shares its cache between processes.
-
-        So if the first program turns out not to be cached, other processes fill the cache with the rest meanwhile.
-        """
-        if len(texts) == 1 or not self.caps.ptx:
-            return [self._compile(text, self.caps) for text in texts]
-        with ThreadPoolExecutor(1) as own, ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
-            first = own.submit(self._compile, texts[0], self.caps)
-            if wait([first], _CACHED_SECONDS).not_done:
-                for text in texts[1:]:
-                    helpers.submit(self._compile_elsewhere, text)
-        return [first.result(), *(self._compile(text, self.caps) for text in texts[1:])]
-
-    def _compile_elsewhere(self, text: str) -> None:
-        """Its failure only costs time."""
-        request = json.dumps([self.name, _options(self.caps), text])
-        subprocess.run([sys.executable, "-P", "-c", _HELPER], input=request.encode(), capture_output=True, check=False)
+        return cl.Program(self.context, text).build(building.options(caps), devices=[self.handle])
 
     def build(self, text: str) -> cl.Program:
         return self.build_all([text])[0]
@@ -204,7 +169,11 @@ class Device:
         with _lock, driver_errors("building a kernel"), _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
                 start = time.perf_counter()
-                self._programs.update(zip(new, self._compile_all(new)))
+                build, helped = partial(self._compile, caps=self.caps), self.caps.ptx and len(new) > 1
+                built = (
+                    building.helped(build, new, self.name, building.options(self.caps)) if helped else map(build, new)
+                )
+                self._programs.update(zip(new, built))
                 self.builds += len(new)
                 self.build_seconds += time.perf_counter() - start
             for text in texts:

@@ -1,0 +1,46 @@
+"""Build options, and building several programs at once.
+
+NVIDIA's driver builds one program at a time in a process, but all processes share its cache.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from tflrun.kernels.target import Capabilities
+
+Program = TypeVar("Program")
+
+_CACHED_SECONDS = 0.4  # a build that takes longer did not come from the driver's cache
+_HELPERS = 4
+_HELPER_SECONDS = 120
+_HELPER = """
+import json, sys, pyopencl as cl
+name, options, text = json.load(sys.stdin)
+device = next(d for p in cl.get_platforms() for d in p.get_devices() if d.name.strip() == name)
+cl.Program(cl.Context([device]), text).build(options, devices=[device])
+"""
+
+
+def options(caps: Capabilities) -> list[str]:
+    portable = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
+    return portable + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
+
+
+def helped(build: Callable[[str], Program], texts: Sequence[str], device: str, flags: Sequence[str]) -> list[Program]:
+    """`build` each text. If the first is not cached, other processes meanwhile put the rest into the cache."""
+    with ThreadPoolExecutor(1) as own, ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
+        first = own.submit(build, texts[0])
+        if wait([first], _CACHED_SECONDS).not_done and not getattr(sys, "frozen", False):
+            for text in texts[1:]:
+                helpers.submit(build_elsewhere, text, device, flags)  # a helper's failure only costs time
+    return [first.result(), *map(build, texts[1:])]
+
+
+def build_elsewhere(text: str, device: str, flags: Sequence[str]) -> None:
+    command, request = [sys.executable, "-P", "-c", _HELPER], json.dumps([device, flags, text]).encode()
+    subprocess.run(command, input=request, capture_output=True, check=True, timeout=_HELPER_SECONDS)
