@@ -67,11 +67,12 @@ def measure(path, device, ceilings):
 
 
 def start_up(path, device):
-    """Seconds from process start to exit after the first result, with empty caches and then again."""
+    """Seconds from process start to exit after the first result, with empty caches (bytecode too) and then again."""
     with TemporaryDirectory() as folder:
-        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), folder)
+        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), folder)
+        caches["PYTHONDONTWRITEBYTECODE"] = ""
         times = []
-        for _ in range(4):
+        for _ in range(3):
             start = time.perf_counter()
             subprocess.run(
                 [sys.executable, "-m", "tflrun", path, "--device", device],

@@ -58,7 +58,8 @@ class Case:
 
     @property
     def bytes(self):
-        return sum(map(math.prod, [self.shape, *self.kernel().output_shapes])) * np.dtype(self.dtype).itemsize
+        read, written = math.prod(self.shape), sum(map(math.prod, self.kernel().output_shapes))
+        return ((min(read, written) if self.operation == "nearest" else read) + written) * np.dtype(self.dtype).itemsize
 
     def data(self):
         return np.resize(np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8).astype(self.dtype), self.shape)

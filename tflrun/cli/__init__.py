@@ -1,5 +1,6 @@
 """The `tflrun` command. A subcommand imports what it needs only when it runs, so that help is quick."""
 
+import gc
 import sys
 from typing import Any
 
@@ -18,6 +19,7 @@ class _Group(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(100_000)  # importing and planning make many objects and little garbage
         try:
             return super().invoke(ctx)
         except (Error, MemoryError) as error:

@@ -16,7 +16,6 @@ from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Value, View, constant, source
 
 _LINE_BYTES = 16 << 10  # of spread source rows, which should stay in a core's first cache
-_DEPTH = 32
 _UNCACHED_BYTES = 16 << 20  # a result this large would not stay in a CPU's caches
 
 
@@ -145,7 +144,7 @@ class BilinearLines(Kernel):
         if isinstance(core, Bilinear) and target.caps.cpu:
             pixel = cls._pixel_bytes(core)
             span = min(min(max(_LINE_BYTES, 16 * pixel), target.caps.local_bytes - 64) // pixel, core.shape[2])
-            kernel = cls(value, output, core, span // 16 * 16 or span, _DEPTH)
+            kernel = cls(value, output, core, span // 16 * 16 or span, 16)
             if span and kernel.direct:
                 yield kernel
 

@@ -40,6 +40,7 @@ ROLLED for (int row = first; row < MIN(first + DEPTH, IMAGES * OUT_Y); row++) {
             const int4 across = horizontal(x_first + i, 0);
             for (int c = 0; c < CHANNELS; c += UNIT) {
                 const int at = MIN(c, CHANNELS - UNIT);
+                if (UNIT * sizeof(T) == 64) PREFETCH(from + IN_X * CHANNELS + across.x * CHANNELS + at);
                 const CAT(WEIGHT, UN) left = CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.x * CHANNELS + at));
                 const CAT(WEIGHT, UN) right = CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.y * CHANNELS + at));
 #if SEPARABLE

@@ -106,11 +106,13 @@ INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1,
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #endif
 
-// A store to an aligned address of what will not be read soon. On a CPU it then need not be fetched first.
+// For a CPU's caches: an aligned store of what will not be read soon, and notice of a load, which may be anywhere.
 #if HAS_ONE_LAUNCH && !HAS_PTX
 #define STREAM(x, p) __builtin_nontemporal_store(x, p)
 #define END_STREAM() full_fence()
+#define PREFETCH(p) __builtin_prefetch(p)
 #else
 #define STREAM(x, p) (*(p) = (x))
 #define END_STREAM()
+#define PREFETCH(p)
 #endif
