@@ -15,7 +15,7 @@ from cases.base import Recipe
 from support import allocated, assert_matches, oracle, ours
 from tflrun import Interpreter
 from tflrun.samples import caller, random_inputs
-from tools.builder import Tensor, const
+from tools.builder import Tensor, const, pack
 
 COLOURS = Path(__file__).parent.parent / "models/colours.tflite"
 PICTURE = np.zeros((1, 16, 16, 3), np.int8)
@@ -233,3 +233,26 @@ def test_padding_is_written_on_every_run(backend):
     x = r.given(Tensor("int8", (1, 2, 2, 1), 0.1, -7), [1] * 4)
     (result,) = ours(r.finish(r.op("SPACE_TO_BATCH_ND", [x, const([2, 2]), const([[1, 1], [1, 1]])])), r.feed, backend)
     assert sorted(result.ravel()) == [-7] * 12 + [1] * 4
+
+
+def test_bad_data_raises_even_where_nothing_reads_the_result(backend):
+    r = Recipe(0)
+    rows = r.op("GATHER_ND", [r.x("float32", (4, 2)), r.parameter([[0], [9]])])
+    content = r.finish(r.op("SPLIT", [const(0), rows], [Tensor()] * 2, num_splits=2)[0])
+    with pytest.raises(RuntimeError, match="out of range"):
+        ours(content, r.feed, backend)
+
+
+def test_a_bad_constant_is_refused_even_behind_a_size_that_is_not_yet_known():
+    r = Recipe(0)
+    x = r.op("RESIZE_BILINEAR", [r.x("float32", (1, 4, 4, 3)), r.parameter([8, 8])])
+    with pytest.raises(RuntimeError, match=r"operator 1.*size \[0, 3\]"):
+        allocated(r.finish(r.op("RESIZE_BILINEAR", [x, const([0, 3])])), "numpy")
+
+
+def test_a_batch_takes_the_place_of_an_open_first_axis():
+    r = Recipe(0)
+    model = r.model(r.op("RELU", [r.x("float32", (1, 8))]))
+    model.subgraphs[0].tensors[0].shapeSignature = [-1, 8]
+    (detail,) = allocated(pack(model), "numpy", batch_size=2).get_input_details()
+    assert detail["shape"].tolist() == detail["shape_signature"].tolist() == [2, 8]

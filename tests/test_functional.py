@@ -197,6 +197,8 @@ def test_hostile_parameters_stay_inside_opencl_buffers(kind, queue):
 
 SHAPE = (1, 4, 4, 3)
 REFUSALS = [
+    (F.Resize(5, "uint8", (2, 2)), "list of lengths"),
+    (F.SpaceToBatch(SHAPE, "float32", [2, 2], pad_value=None), "None does not fit"),
     (F.SpaceToBatch(SHAPE, "uint8", [0, 2]), r"block shape \[0, 2\]"),
     (F.SpaceToBatch(SHAPE, "uint8", [3, 2]), "does not divide"),
     (F.SpaceToBatch(SHAPE, "uint8", [2, 2], [[-1, 1], [0, 0]]), "negative"),
@@ -224,3 +226,16 @@ def test_refusals_need_no_device(operation, reason):
     assert operation.validate()
     with pytest.raises(InputError, match=reason):
         operation.configure(None)
+
+
+def test_opencl_arrays_at_odd_addresses_reversed_or_interleaved(queue):
+    raw = np.arange(4 * 64 * 16 + 32, dtype=np.float32)
+    x = raw[(4 - raw.ctypes.data // 4) % 32 :][: 4 * 64 * 16].reshape(4, 64, 16)
+    wrapped = cla.Array(queue, x.shape, x.dtype, data=cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=x))
+    halves = F.Split(x.shape, x.dtype, 2).configure(queue)
+    assert same_bits(halves.run(wrapped)[1].get(), x[2:])
+    assert same_bits(halves.run(cla.to_device(queue, x)[::-1])[1].get(), x[::-1][2:])
+    both = cla.to_device(queue, x[None])
+    left, right = F.split(both, 2, axis=-1)
+    F.resize(left, (4, 64), method="nearest", out=right)
+    assert same_bits(both.get()[0, ..., 8:], x[..., :8])

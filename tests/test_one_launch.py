@@ -94,3 +94,17 @@ def test_helper_processes_build_opencl_programs(device, monkeypatch):
         lambda text: time.sleep(0.1) or text.upper(), texts, device.name, building.options(device.caps)
     )
     assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]
+
+
+def test_weights_that_the_graph_computes_are_waited_for_on_opencl(device):
+    """On a CPU the GPU's kernel runs with work-groups of one, for which waiting is safe there."""
+    r = Recipe(0)
+    x, w = r.x("float32", (4, 2048)), r.x("float32", (8, 2048))
+    content = r.finish(r.op("FULLY_CONNECTED", [x, r.op("SOFTMAX", [w], beta=1.0), None]))
+    interpreter = allocated(
+        content, device.assuming(replace(device.caps, cpu=False, local_bytes=32768, vector_width=4))
+    )
+    feeds, call = [random_inputs(interpreter, seed) for seed in range(3)], caller(interpreter)
+    expected = [oracle(content, feed) for feed in feeds]
+    for turn in range(1500):
+        assert_matches(call(feeds[turn % 3]), expected[turn % 3])

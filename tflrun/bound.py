@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tflrun.schedule import ALIGNMENT, constant_image
 
 
 class Layout(NamedTuple):
-    """All that a kernel bakes in about an array. Strides and the offset from an aligned address are in bytes."""
+    """All that a kernel bakes in about an array. In bytes: strides, and an offset as aligned as its address."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, array: Any, dtype: np.dtype) -> "Layout":
-        return cls(array.shape, array.strides, array.offset % ALIGNMENT, dtype)
+        return cls(array.shape, array.strides, driver.alignment(array) % ALIGNMENT, dtype)
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Layout":
@@ -46,17 +47,16 @@ class Layout(NamedTuple):
 
 
 def overlap(a: Any, b: Any) -> bool:
-    """Whether the stretches of memory within which two arrays lie meet."""
+    """Whether two device arrays may have a byte in common."""
     if not (a.size and b.size and a.base_data == b.base_data):
         return False
-    first, second = _extent(a), _extent(b)
-    return first.start < second.stop and second.start < first.stop
 
+    def stand_in(array: Any) -> np.ndarray:
+        """A NumPy array at a made-up address, which is never read."""
+        layout = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.dtype.itemsize}", "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (ALIGNMENT + array.offset, True)}))
 
-def _extent(array: Any) -> range:
-    moves = [stride * (n - 1) for n, stride in zip(array.shape, array.strides)]
-    low, high = sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves)
-    return range(array.offset + low, array.offset + high + array.dtype.itemsize)
+    return np.may_share_memory(stand_in(a), stand_in(b), max_work=10_000)  # type: ignore[arg-type]
 
 
 class BoundKernel:
@@ -85,19 +85,20 @@ class BoundKernel:
             for i, view in enumerate(launch.pointers)
             if view.storage.data is None
         ]
+        self._assumed = [layout.offset for layout in layouts]
         self._bases = [0] * len(views)
-        self._grid = (launch.tiles * target.caps.group_size, 1), (target.caps.group_size, 1)
+        self._grid = (launch.tiles * target.caps.group_size,), (target.caps.group_size,)
         self._lock = threading.Lock()
 
     def run(self, queue: Queue, arrays: Sequence[Any]) -> None:
         """Enqueue it behind the arrays' events, and add its own to the output's."""
-        bases = [array.offset - array.offset % ALIGNMENT for array in arrays]
+        bases = [array.offset - offset for array, offset in zip(arrays, self._assumed)]
         with self._lock, driver.driver_errors("launching a kernel"):
             for position, number in enumerate(self._buffers):
                 self._kernel.set_arg(position, arrays[number].base_data)
             if bases != self._bases:
                 for position, number, offset in self._offsets:
-                    high, low = divmod(bases[number] + offset, 1 << 32)
+                    low, high = entry.offset_words(bases[number] + offset)
                     self._kernel.set_arg(position, np.uint32(low))
                     self._kernel.set_arg(position + 1, np.uint32(high))
                 self._bases = bases

@@ -1,6 +1,7 @@
 """OpenCL devices: finding them, testing what they can do, and the few driver calls that tflrun makes."""
 
 import ctypes
+import math
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ from tflrun.kernels.values import source
 
 DriverError = cl.Error
 Buffer = cl.Buffer
+MemoryObject = cl.MemoryObjectHolder
 Queue = cl.CommandQueue
 Event = cl.Event
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
@@ -242,10 +244,8 @@ def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int | No
     return bound
 
 
-def launcher(
-    queue: Queue, bound: cl.Kernel, groups: int, group_size: int, samples: range = range(1)
-) -> Callable[..., Event]:
-    return partial(enqueue, queue, bound, (groups * group_size, len(samples)), (group_size, 1), (0, samples.start))
+def launcher(queue: Queue, bound: cl.Kernel, groups: int, group_size: int) -> Callable[..., Event]:
+    return partial(enqueue, queue, bound, (groups * group_size,), (group_size,))
 
 
 def microseconds(first: Event, last: Event) -> float:
@@ -314,6 +314,16 @@ def owner(queue: Queue) -> Device:
             if len(_adopted) > 8:
                 _adopted.popitem(last=False)
         return _adopted[key]
+
+
+def alignment(array: Any) -> int:
+    """The largest power of two, up to 128, that is sure to divide a device array's address."""
+    memory, start = array.base_data, 0
+    if isinstance(memory, cl.SVMPointer):
+        start = memory.svm_ptr
+    elif memory is not None and memory.flags & cl.mem_flags.USE_HOST_PTR:
+        start = memory.get_host_array((1,), np.dtype(np.uint8)).ctypes.data
+    return math.gcd(128, start, array.offset)
 
 
 def is_array(candidate: object) -> bool:

@@ -92,7 +92,7 @@ class Executor:
         for launch, (program, name) in zip(plan.launches, kernels):
             used = [buffers[number] for number in entry.buffers(launch, plan.places)]
             bound = driver.kernel(program, name, [*used, *entry.words(launch, plan.places)])
-            calls.append(driver.launcher(queue, bound, launch.tiles, target.caps.group_size, range(target.batch)))
+            calls.append(driver.launcher(queue, bound, launch.tiles * target.batch, target.caps.group_size))
         return calls
 
     def put(self, position: int, array: Any) -> None:
@@ -107,6 +107,8 @@ class Executor:
             self._resident.discard(position)
         elif array.context != self.device.context or not array.flags.c_contiguous:
             raise InputError("a device array must be C-contiguous and belong to the interpreter's context")
+        elif array.size and not isinstance(array.base_data, driver.MemoryObject):
+            raise InputError("a device array must be in an OpenCL buffer, not in shared virtual memory")
         elif array.size:
             offsets = {"src_offset": array.offset, "dst_offset": self._offset(self.plan.program.inputs[position])}
             with driver.driver_errors("copying an input"):

@@ -67,7 +67,10 @@ def batch_to_space(
 
 
 def split(x: Any, count_or_sizes: int | Sequence[int], axis: int = 0) -> list[Any]:
-    """Views of `x`: a count of equal pieces, or pieces of the given sizes, of which one may be -1 for the rest."""
+    """Views of `x`: a count of equal pieces, or pieces of the given sizes, of which one may be -1 for the rest.
+
+    PyOpenCL cannot read or copy a view that is not contiguous; `Split(...).configure(queue).run(x)` gives copies.
+    """
     x = _array(x)
     return Split(x.shape, x.dtype, count_or_sizes, axis).views(x)
 

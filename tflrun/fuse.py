@@ -85,10 +85,11 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
 
 
 def _feasible(value: Value) -> bool:
+    """Heavy work needs the kernel to itself. What checks its data must stay where all its elements are computed."""
     nodes = list(value.nodes())
     heavy = {node for node in nodes if node.heavy}
     below = (inner for top in surface(value) for child in top.inputs for inner in child.nodes())
-    return len(nodes) <= _MAX_NODES and len(heavy) <= 1 and not any(inner.heavy for inner in below)
+    return len(nodes) <= _MAX_NODES and len(heavy) <= 1 and not any(inner.heavy or inner.checks for inner in below)
 
 
 def _drop_copies(steps: list[Step], fixed: set[Storage]) -> list[Step]:

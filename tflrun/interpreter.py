@@ -203,7 +203,11 @@ class Interpreter:
         q = operand.quantization
         shapes = operand.shape, operand.shape_signature or operand.shape
         if self._graph.operands[index].data is None:
-            shapes = self._batched(shapes[0]), self._batched(shapes[1])
+            batched = self._batched(operand.shape)
+            shapes = (
+                batched,
+                shapes[1] if batched == operand.shape else (batched[0], *shapes[1][operand.shape[:1] == (1,) :]),
+            )
         return {
             "name": operand.name,
             "index": index,

@@ -36,6 +36,12 @@ def _integers(given: object, name: str) -> Any:
     return array.tolist()
 
 
+def _lengths(given: object, name: str) -> Shape:
+    lengths = _integers(given, name)
+    require(np.ndim(lengths) == 1, f"the {name} must be a list of lengths, not {given!r}")
+    return tuple(lengths)
+
+
 @dataclass(frozen=True)
 class Operation:
     """An operator with its parameters, for an input of `shape` and `dtype`."""
@@ -69,7 +75,7 @@ class Operation:
 
     @cached_property
     def _shape(self) -> Shape:
-        return tuple(_integers(self.shape, "shape"))
+        return _lengths(self.shape, "shape")
 
     @cached_property
     def _dtype(self) -> np.dtype:
@@ -188,7 +194,9 @@ class Spatial(Operation):
                 fill = np.array(pad_value).astype(self._dtype).reshape(())
         except (TypeError, ValueError, OverflowError):
             fill = None
-        fits = fill is not None and (self._dtype.kind not in "iub" or fill.item() == pad_value)
+        fits = (
+            fill is not None and pad_value is not None and (self._dtype.kind not in "iub" or fill.item() == pad_value)
+        )
         require(fits, f"the pad value {pad_value!r} does not fit {self._dtype}")
         assert fill is not None
         return self._element.type(fill.view(self._element))
@@ -260,7 +268,7 @@ class DynamicBatchToSpace(Spatial):
         return [(self._axes(),), (self._axes(), 2)]
 
     def _infer(self) -> list[Shape]:
-        shape, channels = tuple(_integers(self.result_shape, "result shape")), 1 if self._planar else -1
+        shape, channels = _lengths(self.result_shape, "result shape"), 1 if self._planar else -1
         fits = len(shape) == self._axes() + 2 and shape[channels] == self._shape[channels] and min(shape) >= 0
         require(fits and self._fill is not None, f"the result {list(shape)} does not fit the input {list(self._shape)}")
         return [shape]

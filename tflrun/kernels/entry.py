@@ -46,8 +46,9 @@ def _vectors(size: int) -> int:
 
 
 def _arguments(launch: Launch, places: Places, word: str, batch: int) -> str:
-    """Statements that fill `args` for `sample`. `word` is the format of the expression for an argument word."""
-    lines = ["$Args args;"]
+    """Statements that set `tile` and `args` from `job`. `word` is the format of the expression for an argument word."""
+    job = f"sample = DIV(job, {launch.tiles}), tile = MOD(job, {launch.tiles})" if batch > 1 else "tile = job"
+    lines = [f"const int {job};", "$Args args;"]
     for i, view in enumerate(launch.pointers):
         storage = view.storage
         address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
@@ -58,10 +59,15 @@ def _arguments(launch: Launch, places: Places, word: str, batch: int) -> str:
     return "".join(f"    {line}\n" for line in lines)
 
 
+def offset_words(offset: int) -> tuple[int, int]:
+    """The low and the high word. An offset below 0 wraps around, as the address does."""
+    return offset & 0xFFFFFFFF, offset >> 32 & 0xFFFFFFFF
+
+
 def words(launch: Launch, places: Places) -> list[int]:
     """The run-time arguments: two words for the offset of each pointer, then the scalars."""
     offsets = [places[view.storage].offset + view.offset * view.dtype.itemsize for view in launch.pointers]
-    return [part for offset in offsets for part in (offset & 0xFFFFFFFF, offset >> 32)] + list(launch.words)
+    return [part for offset in offsets for part in offset_words(offset)] + list(launch.words)
 
 
 def buffers(launch: Launch, places: Places) -> list[int]:
@@ -71,7 +77,7 @@ def buffers(launch: Launch, places: Places) -> list[int]:
 def separate(launches: Sequence[Launch], places: Places, target: Target) -> tuple[str, list[str]]:
     """A program, and the name of each launch's kernel in it. Its arguments are `buffers`, then `words`.
 
-    The first dimension of its grid is tiles, the second samples.
+    It takes a work-group for each tile of each sample.
     """
     texts: dict[str, int] = {}
     names = []
@@ -81,8 +87,8 @@ def separate(launches: Sequence[Launch], places: Places, target: Target) -> tupl
 {launch.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
 void $kernel({_parameters(buffers(launch, places))}{scalars}) {{
     SCRATCH({_vectors(launch.local_bytes)});
-    const uint sample = get_global_id(1);
-{_arguments(launch, places, "w{}", target.batch)}    $body(&args, get_group_id(0), scratch);
+    const int job = get_group_id(0);
+{_arguments(launch, places, "w{}", target.batch)}    $body(&args, tile, scratch);
 }}
 """
         names.append(f"k{texts.setdefault(text, len(texts))}_kernel")
@@ -119,17 +125,13 @@ def combine(
     tiles = [launch.tiles * target.batch for launch in launches]
     for step, launch in enumerate(launches):
         arguments = words(launch, places)
-        sample, tile = (
-            (f"DIV(tile, {launch.tiles})", f"MOD(tile, {launch.tiles})") if target.batch > 1 else ("0", "tile")
-        )
         filling = _arguments(launch, places, "record[{}]", target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
         text = f"""// {launch.name}
-{launch.source}__attribute__((noinline)) void $run({parameters}, const int tile, const global uint* restrict record,
+{launch.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
-    const uint sample = {sample};
 {filling}    args.waiter = (Waiter){{record + {len(arguments)}, counters, trace}};
-    $body(&args, {tile}, scratch);
+    $body(&args, tile, scratch);
 }}
 """
         tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))

@@ -3,7 +3,9 @@ const int lengths[] = {LENGTHS};
 int source = 0;
 UNROLL for (int axis = 0; axis < AXES; axis++) {
     const long index = indices(row, axis);
+#if CHECKED
     if (index < 0 || index >= lengths[axis]) return (VEC(T))(T)fail(fault);
+#endif
     source = source * lengths[axis] + (int)index;
 }
 return x(source, col);

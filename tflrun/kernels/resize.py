@@ -19,14 +19,19 @@ def check_bilinear_flags(align_corners: bool, half_pixel_centers: bool) -> None:
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers are both set")
 
 
+def checked_size(size: object) -> list[int]:
+    wanted = np.asarray(size).tolist()
+    require(np.shape(wanted) == (2,), f"the size {wanted} must be a height and a width")
+    require(min(wanted) >= 1, f"the size {wanted} must be at least 1 by 1")
+    return wanted
+
+
 def samplings(shape: Shape, size: object, align_corners: bool, half_pixel_centers: bool, bilinear: bool) -> Samplings:
     """The vertical and horizontal sampling for a resize, after checking its parameters."""
     require(len(shape) == 4, f"the input {list(shape)} must have 4 axes")
     if bilinear:
         check_bilinear_flags(align_corners, half_pixel_centers)
-    wanted = np.asarray(size).tolist()
-    require(np.shape(wanted) == (2,), f"the size {wanted} must be a height and a width")
-    require(min(wanted) >= 1, f"the size {wanted} must be at least 1 by 1")
+    wanted = checked_size(size)
     require(min(shape[1:3]) >= 1, f"the input {list(shape)} has no pixels to resize")
     down, across = (Sampling(n, new, align_corners, half_pixel_centers) for n, new in zip(shape[1:3], wanted))
     return down, across

@@ -73,6 +73,11 @@ class Value:
         return False
 
     @property
+    def checks(self) -> bool:
+        """Whether computing it can raise a fault flag."""
+        return False
+
+    @property
     def widest(self) -> int:
         """The widest vector that `code` can give; wider reads are put together from several calls."""
         return layout.common_width(self.columns)
@@ -282,6 +287,10 @@ class Map(Value):
     on_vectors: bool = False  # the expression takes whole vectors, and its result is converted to `dtype`
 
     any_columns = True
+
+    @property
+    def checks(self) -> bool:
+        return any(view.storage.shared for view in self.pointers.values())
 
     @property
     def widest(self) -> int:

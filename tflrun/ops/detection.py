@@ -158,12 +158,11 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
     scores = scores.reshape(scores.shape[1:]).slice(1, scores.columns - options.classes, options.classes)
     scores = dequantized(op.inputs[1], scores)
     corners = _decoded(ctx, options, boxes, dequantized(op.inputs[2], anchors))
-    fault = ctx.fault("a detection has no box")
 
     def rows(table: Value, key: Value) -> Value:
         """The row of `table` at each key's index, or its first for a key without a score."""
         index = apply("x0 >> 32 ? (int)~(uint)x0 : 0", np.int32, key).reshape((key.size, 1))
-        return Gather((key.size, table.columns), table.dtype, (table, index), fault)
+        return Gather((key.size, table.columns), table.dtype, (table, index), None)
 
     if options.regular:
         sets, wanted = scores.transpose((1, 0)), options.per_class

@@ -11,7 +11,7 @@ from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.gather import Gather
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value, constant
+from tflrun.kernels.values import Value, constant, data_of
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
     INDICES,
@@ -243,8 +243,12 @@ def _infer_gather_nd(op: Operator) -> Shape:
     return indices.shape[:-1] + x.shape[indices.shape[-1] :]
 
 
+def _in_range(indices: np.ndarray, shape: Shape) -> bool:
+    return bool(((indices >= 0) & (indices < shape[: indices.shape[-1]])).all())
+
+
 def _gather_nd(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    require(((indices >= 0) & (indices < x.shape[: indices.shape[-1]])).all(), _OUT_OF_RANGE)
+    require(_in_range(indices, x.shape), _OUT_OF_RANGE)
     return np.broadcast_to(x[tuple(np.moveaxis(indices, -1, 0))], op.output.shape)
 
 
@@ -254,7 +258,9 @@ def _lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> V
         return x.broadcast(op.output.shape)
     rows, columns = indices.size // axes, math.prod(x.shape[axes:])
     inputs = x.reshape((*x.shape[:axes], columns)), indices.reshape((rows, axes))
-    return Gather((rows, columns), x.dtype, inputs, ctx.fault(_OUT_OF_RANGE))
+    known = data_of(indices)
+    safe = known is not None and _in_range(known, x.shape)
+    return Gather((rows, columns), x.dtype, inputs, None if safe else ctx.fault(_OUT_OF_RANGE))
 
 
 define("GATHER_ND", MOVABLE, _infer_gather_nd, _gather_nd, _lower_gather_nd, inputs=(2, 2))

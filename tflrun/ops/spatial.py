@@ -110,6 +110,13 @@ def _samplings(op: Operator) -> resize.Samplings:
     )
 
 
+def _check_resize(op: Operator) -> None:
+    if op.name == "RESIZE_BILINEAR":
+        resize.check_bilinear_flags(*_flags(op))
+    if op.inputs[1].data is not None:
+        resize.checked_size(integers(op.inputs[1], "size"))
+
+
 def _infer_resize(op: Operator) -> Shape:
     return resize.resized_shape(op.inputs[0].shape, _samplings(op))
 
@@ -130,7 +137,7 @@ define(
     lambda op, ctx, x, _: resize.bilinear(x, _samplings(op)),
     inputs=(2, 2),
     host_inputs=(1,),
-    precheck=lambda op: resize.check_bilinear_flags(*_flags(op)),
+    precheck=_check_resize,
     gap=_overrun,
 )
 define(
@@ -140,5 +147,6 @@ define(
     lambda op, x, _: formulas.nearest(x, _samplings(op)),
     lambda op, ctx, x, _: resize.nearest(x, _samplings(op)),
     inputs=(2, 2),
+    precheck=_check_resize,
     host_inputs=(1,),
 )

@@ -25,7 +25,7 @@ UNROLL for (int i = 0; i < TM; i++) {
     UNROLL for (int j = 0; j < TN; j++) sums[i][j] = 0;
 }
 
-// The weights of a chunk are loaded one chunk ahead, and those of the first before the input is ready.
+// The weights of a chunk are loaded one chunk ahead, and constant ones before the input is ready.
 uint4 ahead[W_ROUNDS];
 #define LOAD_WEIGHTS(chunk)                                                                            \
     UNROLL for (int r = 0; r < W_ROUNDS; r++) {                                                        \
@@ -33,6 +33,7 @@ uint4 ahead[W_ROUNDS];
         ahead[r] = 0;                                                                                  \
         if (n < MIN(n0 + BN, OUTPUTS) && k < ROW_WORDS) ahead[r] = as_uint4(weights(group * OUTPUTS + n, k)); \
     }
+if (!CONSTANT_WEIGHTS) { AWAIT(); }
 LOAD_WEIGHTS(0)
 OPERANDS operands[EARLY ? OUT_ROUNDS : 1];
 
@@ -43,7 +44,7 @@ ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
     }
     if (chunk + 1 < CHUNKS) LOAD_WEIGHTS(chunk + 1)
     if (chunk == 0) {
-        AWAIT();
+        if (CONSTANT_WEIGHTS) { AWAIT(); }
         UNROLL for (int r = 0; r < (EARLY ? OUT_ROUNDS : 0); r++) {
             const int m = m0 + DIV(r * WG + LID, BN / V), n = n0 + MOD(r * WG + LID, BN / V) * V;
             operands[r] = FETCH(MIN(m, ROWS - 1), group * OUTPUTS + MIN(n, OUTPUTS - V));

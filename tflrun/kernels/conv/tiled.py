@@ -91,6 +91,7 @@ class TiledConv(Kernel):
             "XW": word_type(x.dtype, load_width),
             "X_BATCH": ceil_div(loads, ceil_div(loads, problem.load_batch)),
             "MMA": self.mma,
+            "CONSTANT_WEIGHTS": all(view.storage.data is not None for view in weights.views),
             "OFFSET_WEIGHTS": self._weight_zero != 0,
             "ROW_WORDS": weights.columns,
             "CHUNKS": ceil_div(problem.words, t.bk),
