@@ -28,10 +28,12 @@ UNROLL for (int s = 0; s < DEPTH; s++) {
         const bool same = down.x == down.y;
         const WEIGHT y0 = FIXED_POINT && same ? down.z + down.w : AS(WEIGHT, down.z);
         const WEIGHT y1 = FIXED_POINT && same ? 0 : AS(WEIGHT, down.w);
+        // A plain condition would become an index, and the corners would leave their registers.
+        const union { uint bits; T mask; } upper = {!FIXED_POINT && same ? ~0u : 0};
         CAT(T, UN) pieces[PIECES];
         UNROLL for (int p = 0; p < PIECES; p++) {
-            CAT(T, UN) below_left = left[s + 1][p], below_right = right[s + 1][p];
-            if (!FIXED_POINT && same) below_left = left[s][p], below_right = right[s][p];
+            const CAT(T, UN) below_left = bitselect(left[s + 1][p], left[s][p], (CAT(T, UN))upper.mask);
+            const CAT(T, UN) below_right = bitselect(right[s + 1][p], right[s][p], (CAT(T, UN))upper.mask);
             pieces[p] = BLEND(UN, left[s][p], right[s][p], below_left, below_right, y0, y1,
                               AS(WEIGHT, across[p].z), AS(WEIGHT, across[p].w));
         }

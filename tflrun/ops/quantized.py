@@ -90,7 +90,7 @@ def offset(op: Operator, x: Value) -> Value:
     zero = op.output.zero_point
     low, high = (np.int32(np.clip(bound - zero, *quant.limits(np.int32))) for bound in fused_bounds(op))
     return apply(
-        "min(max(x0, low), high) + zero",
+        "min(max(x0, (VEC(int))low), (VEC(int))high) + zero",
         op.output.dtype,
         x,
         cost=3,
