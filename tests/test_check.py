@@ -12,7 +12,7 @@ from cases.detection import MODES, detect
 from support import ours
 from tflrun.compare import compare
 from tflrun.ops import REGISTRY
-from tools.builder import const
+from tools.builder import Tensor, const
 
 
 def tamper(monkeypatch, name, change):
@@ -93,3 +93,28 @@ def test_an_abort_in_litert_is_an_error_here(backend):
 )
 def test_comparison(a, b, count):
     assert compare(np.array(a), np.array(b, np.array(a).dtype), 1e-5).count == count
+
+
+def test_a_rounding_that_flips_a_quantised_step_is_drift(monkeypatch):
+    tamper(monkeypatch, "MUL", lambda result: result * np.float32(1 + 4e-6))
+    r = Recipe(0)
+    y = r.op("QUANTIZE", [r.op("MUL", [r.x("float32", (99_999,)), const(255, "float32")])], Tensor("uint8", (), 1.0))
+    report = tflrun.check(r.finish(y), device="numpy")
+    assert report.passed and report.drift and report.outputs[0][1].worst == 1
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_litert_s_long_float_sums_are_no_standard(faulty, device, monkeypatch):
+    r = Recipe(0)
+    content = r.finish(r.op("MEAN", [r.x("float32", (1, 300, 300, 1), [0.3] * 90_000), const([1, 2])]))
+    if faulty:
+        tamper(monkeypatch, "MEAN", lambda result: result * np.float32(1.0001))
+    report = tflrun.check(content, r.feed, device=device)
+    assert report.passed != faulty and "sums of 90000 terms" in report.notes[0]
+
+
+def test_classes_with_equal_scores_may_come_in_any_order(backend):
+    r = Recipe(1)
+    content = r.finish(detect(r, "uint8", 400, 90, max_detections=10, max_classes_per_detection=3))
+    report = tflrun.check(content, r.feed, device=backend)
+    assert report.passed and "equal scores" in report.notes[0]

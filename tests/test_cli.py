@@ -95,6 +95,7 @@ def test_without_inputs_the_data_is_seeded_and_announced():
         ([DEMO, "labels.txt"], "as a picture"),
         ([DEMO, "green.png", "green.png"], "2 files"),
         ([DEMO, "small.npy"], "float32[2, 2]"),
+        ([DEMO, "damaged.npy"], "as a .npy array"),
         ([DEMO, "pickled.npy"], "allow_pickle"),
         ([DEMO, "--labels", "labels.txt"], "3 labels"),
         ([DEMO, "--output", "nowhere/out.npz"], "cannot write"),
@@ -108,6 +109,7 @@ def test_bad_input_exits_2_with_its_cause(arguments, reason):
     r = Recipe(0)
     Path("unknown.tflite").write_bytes(r.finish(r.op("Mystery", [r.x("float32", (2,))])))
     np.save("small.npy", np.zeros((2, 2), np.float32))
+    Path("damaged.npy").write_bytes(Path("small.npy").read_bytes().replace(b"(2, 2)", b"(2, 2 "))
     np.save("pickled.npy", np.array([{}]))
     assert reason in run(*arguments, status=2).stderr
 

@@ -80,48 +80,55 @@ def check(
     theirs = child.tensors(interpreter._model.content, feed, list(dict.fromkeys(wanted)), report.resolver)
     theirs |= dict(zip(graph.inputs, feed))
     standard, tainted = _standard(fixed, theirs, report.notes)
-    expected = reference.run(fixed, feed) if tainted else [standard[index] for index in graph.outputs]
+    expected = [standard[index] for index in graph.outputs]
 
-    def outputs_hold(tolerance: float) -> bool:
+    def outputs_hold(tolerance: float, integers_too: bool = False) -> bool:
         pairs = zip(graph.outputs, ours, expected)
-        report.outputs = [(graph.operands[index].name, compare(a, b, tolerance)) for index, a, b in pairs]
+        report.outputs = [(graph.operands[i].name, compare(a, b, tolerance, integers_too)) for i, a, b in pairs]
         return all(comparison.passed for _, comparison in report.outputs)
 
-    report.passed = outputs_hold(MODEL_TOLERANCE if len(fixed.operators) > 1 else OPERATOR_TOLERANCE)
-    if report.passed and not tainted:
+    tolerance = MODEL_TOLERANCE if len(fixed.operators) > 1 else OPERATOR_TOLERANCE
+    report.passed = outputs_hold(tolerance)
+    if report.passed:
         return report
     report.first_difference = _first_difference(fixed, _replayed(session, fixed, theirs), standard, OPERATOR_TOLERANCE)
     if report.first_difference:
-        report.passed = False
-    elif not report.passed and outputs_hold(DRIFT_TOLERANCE):
+        return report
+    if tainted:
+        report.notes.append("each operator holds, and the outputs are compared with the NumPy formulas")
+        expected = reference.run(fixed, feed)
+        if outputs_hold(tolerance):
+            report.passed = True
+            return report
+    unfused = _all_results(session, fixed, feed)
+    origin = next((x for index, x in unfused.items() if compare(x, standard[index], 0).worst), None)
+    if outputs_hold(DRIFT_TOLERANCE, integers_too=origin is not None and origin.dtype.kind == "f"):
         report.passed = report.drift = True
         report.notes.append(
-            f"drift: each operator holds on LiteRT's inputs for it, so the outputs may differ by {DRIFT_TOLERANCE:g}"
+            f"drift: each operator holds, so what follows from floats may differ by {DRIFT_TOLERANCE:g}"
         )
-    elif not report.passed:
-        report.first_difference = _first_difference(
-            fixed, _all_results(session, fixed, feed), standard, MODEL_TOLERANCE
-        )
+    else:
+        report.first_difference = _first_difference(fixed, unfused, standard, MODEL_TOLERANCE)
         cause = "the model amplifies rounding" if report.first_difference else "the fault is in a fused kernel"
         report.notes.append(f"each operator holds on LiteRT's inputs for it, so {cause}")
     return report
 
 
 def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
-    """LiteRT's tensors, with our formula's values where its own are undefined, and whether those flow further."""
+    """LiteRT's tensors, with our formula's values where its own are no standard, and whether those flow further."""
     standard, tainted, consumers = dict(theirs), False, graph.consumers()
     for op in graph.operators:
         results = [theirs[x.index] for x in op.outputs]
         if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
             break
-        if gap := REGISTRY[op.name].gap(op, *results):
-            given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
+        given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
+        with np.errstate(all="ignore"):
+            gap = REGISTRY[op.name].gap(op, given, results) if any(result.size for result in results) else None
+        if gap:
             formula = reference.evaluate(op, given)
             standard |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, gap.masks, formula, results)}
-            flows = any(consumers[x.index] for x in op.outputs)
-            tainted |= flows
-            rest = "the outputs are compared with the NumPy formulas, and each operator with LiteRT"
-            notes.append(f"{op}: {gap.reason}; {rest if flows else 'those elements are compared with that rule'}")
+            tainted |= any(consumers[x.index] for x in op.outputs)
+            notes.append(f"{op}: {gap.reason}; there the standard is tflrun's formula")
     return standard, tainted
 
 

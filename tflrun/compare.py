@@ -37,8 +37,8 @@ class Comparison:
         return f"{self.count} of {self.size} values differ; the worst is {worst}"
 
 
-def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float) -> Comparison:
-    """NaN matches only NaN, and an infinity only itself."""
+def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_too: bool = False) -> Comparison:
+    """NaN matches only NaN, and an infinity only itself. Integers get the tolerance only with `integers_too`."""
     if (ours.shape, ours.dtype) != (expected.shape, expected.dtype):
         mismatch = f"it is {ours.dtype}{list(ours.shape)} instead of {expected.dtype}{list(expected.shape)}"
         return Comparison(expected.size, expected.size, 0, np.inf, mismatch=mismatch)
@@ -49,9 +49,11 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float) -> Compari
     if expected.dtype.kind == "f":
         same = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
         distance = np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
-        limit = max(tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=0)), FLOOR)
     else:
         distance = np.maximum(distance, ours != expected)  # doubles cannot tell all int64 apart
+    if expected.dtype.kind == "f" or integers_too:
+        finite = expected[np.isfinite(expected)].astype(np.float64)
+        limit = max(tolerance * float(np.abs(finite).max(initial=0)), FLOOR)
     position = tuple(int(i) for i in np.unravel_index(np.argmax(distance), expected.shape))
     count = int(np.count_nonzero(distance > limit))
     return Comparison(

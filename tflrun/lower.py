@@ -84,7 +84,7 @@ def lower(graph: Graph, simple: Collection[str] = ()) -> Program:
         lowering = _Lowering(program, op, op.name in simple)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
-            with blaming(op):
+            with blaming(op), np.errstate(all="ignore"):
                 results = REGISTRY[op.name].lower(op, lowering, *(x and view(x.index) for x in op.operands))
         for operand, value in zip(op.outputs, [results] if isinstance(results, Value) else results):
             views[operand.index] = lowering.store(value.reshape(operand.shape))

@@ -145,6 +145,12 @@ def _(r, dtype):
     return r.op("QUANTIZE", [r.x("float32", near.shape, near)], Tensor(dtype, (), 0.1, 128 if dtype == "uint8" else 0))
 
 
+@case("QUANTIZE-specials", BYTES)
+def _(r, dtype):
+    x = r.x("float32", (18,), [*SPECIALS, 1e8, -1e8])
+    return [r.op("QUANTIZE", [x], Tensor(dtype, (), 0.05, zero)) for zero in (0, 9, -9 if dtype == "int8" else 200)]
+
+
 @case("QUANTIZE-per-channel", BYTES)
 def _(r, dtype):
     y = r.op("QUANTIZE", [r.x("float32", (4, 3, 5))], Tensor(dtype, (4, 3, 5), [0.02, 0.05, 0.3], [3, 100, 0], axis=1))

@@ -22,7 +22,9 @@ class _Group(click.Group):
         gc.set_threshold(100_000)  # importing and planning make many objects and little garbage
         try:
             return super().invoke(ctx)
-        except (Error, MemoryError) as error:
+        except BrokenPipeError:
+            raise
+        except (Error, MemoryError, OSError) as error:
             lines = (str(error) or "out of memory").splitlines()
             click.echo("tflrun: " + "\n".join(map(printable, lines)), err=True)
             sys.exit(3 if isinstance(error, DeviceError | MemoryError) else 2)

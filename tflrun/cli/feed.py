@@ -49,7 +49,7 @@ def _read_array(path: Path) -> np.ndarray:
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
+    except Exception as error:  # a damaged header raises whatever its parser runs into
         raise InputError(f"cannot read {path} as a .npy array: {getattr(error, 'strerror', None) or error}") from None
 
 

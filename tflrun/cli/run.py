@@ -44,7 +44,7 @@ def command(
         return print_json({"model": str(model), "device": interpreter.device_name, "outputs": summaries})
     say(f"{model.name} on {interpreter.device_name}")
     for summary in summaries:
-        content = f"from {summary['min']:.6g} to {summary['max']:.6g}" if "min" in summary else "empty"
+        content = f"from {summary['min']:.6g} to {summary['max']:.6g}" if "min" in summary else ""
         if "values" in summary:
             content = " ".join(f"{value:.6g}" for value in summary["values"])
         say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}")
@@ -56,7 +56,7 @@ def command(
 
 def _summary(detail: dict[str, Any], array: Any, labels: list[str] | None) -> dict[str, Any]:
     summary = {"name": detail["name"], "index": detail["index"], "dtype": array.dtype.name, "shape": list(array.shape)}
-    if not array.size:
+    if not array.size or array.dtype.kind == "c":
         return summary
     summary |= {"min": array.min().item(), "max": array.max().item()}
     if array.size <= _LISTED:

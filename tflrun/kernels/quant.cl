@@ -45,9 +45,9 @@ INLINE int rescale_quotient(int a, int b, int m, int e) {
     return shift > 31 ? (scaled >> (shift & 31)) + (scaled >= 0) : shift_round(scaled, MAX(shift, 0));
 }
 
-// round(x), ties away from zero, kept well inside an int.
+// round(x), ties away from zero. What does not fit becomes the lowest int, as it does in LiteRT on x86-64.
 INLINE int round_to_int(float x) {
-    x = x > -1e9f ? MIN(x, 1e9f) : -1e9f;
+    if (!(fabs(x) < 0x1p31f)) return INT_MIN;
     const int whole = (int)x;
     const float rest = x - (float)whole;
     return whole + (rest >= 0.5f) - (rest <= -0.5f);

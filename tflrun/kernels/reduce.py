@@ -1,5 +1,6 @@
 """Reductions along one axis."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -41,15 +42,15 @@ class Fold(Value):
     def code(self, width: int, columns: int, target: Target) -> Code:
         if self.length == 0:
             return Code("return (VEC(T))initial;", scalars={"initial": self.initial})
-        element = "x(row, r)" if columns == 1 else f"x(row * {self.length} + r, col)"
-        loop = "UNROLL" if self.work(width) < 400 else "OVERLAPPED"
-        text = f"""VEC(T) a = (VEC(T))initial;
-{loop} for (int r = 0; r < {self.length}; r++) {{
-    const VEC(T) b = {element};
-    a = {self.combine};
-}}
-return a;"""
-        return Code(text, loads={"x": self.load(width)}, scalars={"initial": self.initial})
+        block = self.length if self.length <= 256 else math.isqrt(self.length)
+        defines: dict[str, int | str] = {
+            "LENGTH": self.length,
+            "INNER": columns,
+            "BLOCK": block,
+            "COMBINE": self.combine,
+        }
+        defines["LOOP"] = "UNROLL" if self.work(width) < 400 else "OVERLAPPED"
+        return Code(source("fold"), defines, {"x": self.load(width)}, scalars={"initial": self.initial})
 
     def own_work(self, width: int) -> float:
         x = self.inputs[0]

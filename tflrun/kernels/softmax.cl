@@ -21,7 +21,12 @@ ROLLED for (int round = 0; round < ROUNDS; round++) {
     float top = -FLT_MAX, sum = 0;
     EACH_COLUMN top = fmax(top, x(row, col));
     ACROSS_LANES(LANES, float, top, fmax(a, b))
-    EACH_COLUMN sum += exp((x(row, col) - top) * beta);
+    float lost = 0;  // by rounding, and added back with the next term
+    EACH_COLUMN {
+        const float term = exp((x(row, col) - top) * beta) + lost, before = sum;
+        sum += term;
+        lost = term - (sum - before);
+    }
     ACROSS_LANES(LANES, float, sum, a + b)
     if (wanted < ROWS) EACH_COLUMN STORE(row, col, divide(exp((x(row, col) - top) * beta), sum));
 #endif

@@ -12,7 +12,7 @@ from tflrun.kernels.softmax import Softmax
 from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.arithmetic import broadcast_shape, centred_operands
-from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define, same_types
+from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define, long_sums, same_types
 
 Function = Callable[[np.ndarray], np.ndarray]
 Rule = Callable[[Operator, np.ndarray], np.ndarray]
@@ -178,7 +178,7 @@ def _softmax(op: Operator, x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "f":
         top = np.fmax.reduce(x, axis=-1, keepdims=True, initial=np.finfo(np.float32).min)
         powers = exp32((x - top) * np.float32(op.options.get("beta", 0.0)))
-        return powers / powers.sum(axis=-1, keepdims=True)
+        return powers / powers.sum(axis=-1, keepdims=True, dtype=np.float64).astype(np.float32)
     powers = _exponentials(op)[x.max(axis=-1, keepdims=True).astype(np.int64) - x]
     inverse, exponent = quant.reciprocal(quant.shift_round(powers, 12).sum(axis=-1, keepdims=True))
     shares = quant.shift_round(quant.high_mul(inverse, powers), exponent + 12 - 8 * op.output.dtype.itemsize)
@@ -198,4 +198,5 @@ define(
     _lower_softmax,
     result_type=declared_type,
     refuses=_refuses_softmax,
+    gap=long_sums(_softmax, lambda op: op.output.shape[-1]),
 )

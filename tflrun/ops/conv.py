@@ -23,7 +23,7 @@ def _refuses(op: Operator) -> str | None:
     x, weights, y, bias = op.inputs[0].dtype, op.inputs[1].dtype, op.output.dtype, op.optional(2)
     if weights != x:
         return f"{x.name} input with {weights.name} weights"
-    if y != x and not (op.name == "FULLY_CONNECTED" and x.name in BYTES and y == np.int16):
+    if y != x and not (op.name == "FULLY_CONNECTED" and x == np.uint8 and y == np.int16):
         return f"{x.name} to {y.name}"
     if bias is not None and bias.dtype != (np.float32 if x.kind == "f" else np.int32):
         return f"{x.name} input with a {bias.dtype.name} bias"

@@ -81,7 +81,9 @@ def _quantize(op: Operator, x: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "f":
         return q.requantize(op, q.centred(x, op.inputs[0]), *quant.multiplier(op.inputs[0].scale / op.output.scale))
     scales, zeros = _parameters(op.output, x.shape)
-    return quant.saturate(quant.round_away(np.fmax(x / scales, -1e9)) + zeros, op.output.dtype)
+    steps = quant.round_away(x / scales)
+    whole = np.where(np.abs(steps) < 2**31, steps, -(2**31)).astype(np.int32)  # as x86-64 converts, NaN too
+    return quant.saturate(whole + zeros, op.output.dtype)
 
 
 def _lower_quantize(op: Operator, ctx: Lowering, x: Value) -> Value:
@@ -90,7 +92,7 @@ def _lower_quantize(op: Operator, ctx: Lowering, x: Value) -> Value:
             op, q.centred_value(x, op.inputs[0]), *quant.multiplier(op.inputs[0].scale / op.output.scale)
         )
     scales, zeros = map(constant, _parameters(op.output, x.shape))
-    expression = f"convert_{c_type(op.output.dtype)}_sat(round_to_int(divide(x0, x1)) + x2)"
+    expression = f"convert_{c_type(op.output.dtype)}_sat((int)((uint)round_to_int(divide(x0, x1)) + x2))"
     return apply(expression, op.output.dtype, x, scales, zeros, cost=22)
 
 

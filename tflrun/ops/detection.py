@@ -119,19 +119,26 @@ def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
     return [*results, np.array([count])]
 
 
-def _unwritten(op: Operator, *results: np.ndarray) -> Gap | None:
+def _undefined(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     options = _options(op)
     row, column = np.divmod(np.arange(options.slots)[None], options.categories)
     if options.regular:
-        mask = row * options.categories + column >= options.detections
+        unwritten = row * options.categories + column >= options.detections
     else:
-        mask = (row >= results[3][0]) | (column >= options.classes)
-    masks = [np.repeat(mask[:, :, None], 4, axis=2), mask, mask, np.zeros(1, bool)]
-    return (
-        Gap(masks, "LiteRT leaves the slots without a detection unwritten, where tflrun writes 0")
-        if mask.any()
-        else None
-    )
+        unwritten = (row >= results[3][0]) | (column >= options.classes)
+    tied = np.zeros_like(unwritten)
+    if options.categories > 1 and not options.regular:
+        # A class is tied if its score recurs among its box's slots, or if it changes when the classes are reversed.
+        boxes, scores, anchors = inputs
+        flipped = np.concatenate([scores[..., : -options.classes], scores[..., ::-1][..., : options.classes]], axis=2)
+        forward, backward = (_reference(op, boxes, x, anchors) for x in (scores, flipped))
+        own = forward[2].reshape(-1, options.categories, 1)
+        recurs = ((own == own.swapaxes(1, 2)).sum(axis=2) > 1).reshape(1, -1)
+        tied = ~unwritten & (recurs | (forward[1] != options.classes - 1 - backward[1]))
+    masks = [np.repeat(unwritten[:, :, None], 4, axis=2), unwritten | tied, unwritten, np.zeros(1, bool)]
+    reasons = ["LiteRT leaves the slots without a detection unwritten"] * bool(unwritten.any())
+    reasons += ["LiteRT orders the classes of a box with equal scores arbitrarily"] * bool(tied.any())
+    return Gap(masks, ", and ".join(reasons)) if reasons else None
 
 
 def _decoded(ctx: Lowering, options: _Options, boxes: Value, anchors: Value) -> Value:
@@ -216,6 +223,6 @@ define(
     inputs=(3, 3),
     result_type=lambda op: np.dtype(np.float32),
     refuses=_refuses,
-    gap=_unwritten,
+    gap=_undefined,
     builtin=False,
 )

@@ -13,7 +13,7 @@ from tflrun.kernels.sort import key_index, keys
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.convert import converted
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, integers, normal_axis, single
+from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, integers, long_sums, normal_axis, single
 
 LARGER = "max(a, b)"
 _LONG = 2048  # a reduction of this length with few results is split over many work-groups
@@ -89,7 +89,16 @@ def _lower_mean(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     return apply(f"x0 / {count}", x.dtype, fold(ctx, converted(x, np.dtype(np.int64)), "a + b", 0), cost=12)
 
 
-define("MEAN", FLOAT + BYTES + INDICES, _infer_mean, _mean, _lower_mean, inputs=(2, 2), host_inputs=(1,))
+define(
+    "MEAN",
+    FLOAT + BYTES + INDICES,
+    _infer_mean,
+    _mean,
+    _lower_mean,
+    inputs=(2, 2),
+    host_inputs=(1,),
+    gap=long_sums(_mean, _count),
+)
 
 
 def _axis(op: Operator) -> int:

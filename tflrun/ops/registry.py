@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tflrun.compare import OPERATOR_TOLERANCE
 from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.values import Value, View
@@ -57,7 +58,7 @@ class Definition:
     result_type: Callable[[Operator], np.dtype] | None = None  # by default that of the main input
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
-    gap: Callable[..., Gap | None] = lambda op, *results: None  # given the reference's results
+    gap: Callable[..., Gap | None] = lambda op, inputs, results: None  # given LiteRT's arrays
     builtin: bool = True
     shape_only: bool = False  # the result follows from the inputs' shapes
 
@@ -67,6 +68,24 @@ REGISTRY: dict[str, Definition] = {}
 
 def define(name: str, dtypes: Sequence[str], infer: Any, reference: Any, lower: Any, **details: Any) -> None:
     REGISTRY[name] = Definition(name, dtypes, infer, reference, lower, **details)
+
+
+def long_sums(reference: Callable[..., Any], terms: Callable[[Operator], int]) -> Callable[..., Gap | None]:
+    """The gap of a float operator whose sums LiteRT adds up one by one in float32, and `reference` in float64.
+
+    It opens only if LiteRT has used up half the tolerance, and is no further off than its roundings can explain.
+    """
+
+    def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+        if results[0].dtype != np.float32 or terms(op) < 1024:
+            return None
+        exact = np.reshape(reference(op, *inputs), results[0].shape)
+        error = np.abs(exact - results[0]).max() / np.abs(exact).max()
+        if not OPERATOR_TOLERANCE / 2 < error <= terms(op) * 2.0**-24:
+            return None
+        return Gap([np.ones(exact.shape, bool)], f"LiteRT's float32 sums of {terms(op)} terms are off by {error:.2g}")
+
+    return gap
 
 
 def declared_type(op: Operator) -> np.dtype:

@@ -121,7 +121,8 @@ def _infer_resize(op: Operator) -> Shape:
     return resize.resized_shape(op.inputs[0].shape, _samplings(op))
 
 
-def _overrun(op: Operator, result: np.ndarray) -> Gap | None:
+def _overrun(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    (result,) = results
     down, across = (axis.overruns() for axis in _samplings(op))
     if result.dtype.kind != "i" or not (down.any() or across.any()):
         return None
