@@ -15,7 +15,7 @@ from tflrun.kernels.target import Capabilities
 
 Program = TypeVar("Program")
 
-_CACHED_SECONDS = 0.4  # a build that takes longer did not come from the driver's cache
+_CACHED_SECONDS = 0.3  # a build that takes longer did not come from the driver's cache
 _HELPERS = 4
 _HELPER_SECONDS = 120
 _HELPER = """

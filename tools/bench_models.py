@@ -23,6 +23,7 @@ from tflrun.samples import caller, median_latency, random_inputs
 
 RUNS = 200
 BATCH = 64
+BYTECODE = TemporaryDirectory()
 
 
 def allocated(path, device, **options):
@@ -67,21 +68,28 @@ def measure(path, device, ceilings):
 
 
 def start_up(path, device):
-    """Seconds from process start to exit after the first result, with empty caches (bytecode too) and then again."""
+    """Seconds from process start to the first printed result, with empty driver and user caches and then again.
+
+    Python's bytecode is there, as it is after `pip install`.
+    """
+
+    def first_result(environment):
+        command, start = [sys.executable, "-m", "tflrun", path, "--device", device], time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            process.stdout.readline()
+            seconds = time.perf_counter() - start
+            process.communicate()
+        if process.returncode:
+            raise click.ClickException(f"tflrun failed on {path}")
+        return seconds
+
+    installed = os.environ | {"PYTHONPYCACHEPREFIX": BYTECODE.name, "PYTHONDONTWRITEBYTECODE": ""}
+    if not os.listdir(BYTECODE.name):
+        first_result(installed)
     with TemporaryDirectory() as folder:
-        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), folder)
-        caches["PYTHONDONTWRITEBYTECODE"] = ""
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "tflrun", path, "--device", device],
-                env=os.environ | caches,
-                check=True,
-                capture_output=True,
-            )
-            times.append(time.perf_counter() - start)
-    return {"cold_s": times[0], "warm_s": median(times[1:])}
+        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), folder)
+        cold, *warm = (first_result(installed | caches) for _ in range(3))
+    return {"cold_s": cold, "warm_s": median(warm)}
 
 
 def pytorch(batch, dtype):
@@ -175,13 +183,15 @@ def main(folder, device, with_start_up, with_batches, output, chart):
         click.echo(f"| {' | '.join(cells)} |{extra}")
     figures["speedup"] = geometric_mean(row["speedup"] for row in figures["models"])
     click.echo(f"\nGeometric mean of the speed-ups: {figures['speedup']:.2f}")
-    if with_batches:
-        figures["batches"] = batches(next(path for path in paths if path.name.startswith("mobilenet_v2")), found)
-        click.echo(", ".join(f"{name} {value:.0f}" for name, value in figures["batches"].items()))
-    if output:
-        output.write_text(json.dumps(figures, indent=1))
-    if chart:
-        draw(figures, chart)
+    try:
+        if with_batches:
+            figures["batches"] = batches(next(path for path in paths if path.name.startswith("mobilenet_v2")), found)
+            click.echo(", ".join(f"{name} {value:.0f}" for name, value in figures["batches"].items()))
+    finally:  # the figures so far are kept if PyTorch fails
+        if output:
+            output.write_text(json.dumps(figures, indent=1))
+        if chart:
+            draw(figures, chart)
 
 
 if __name__ == "__main__":
