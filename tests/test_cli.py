@@ -123,6 +123,11 @@ def test_without_a_driver_auto_says_so_and_gpu_exits_3(tmp_path):
     assert named.returncode == 3 and "driver" in named.stderr and "Traceback" not in named.stderr
 
 
+def test_labels_that_the_terminal_cannot_show_are_escaped():
+    Path("labels.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
+    assert "gr\\xfcn" in process(COLOURS, "green.png", "--labels", "labels.txt", PYTHONIOENCODING="ascii").stdout
+
+
 def test_running_needs_no_litert(tmp_path):
     (tmp_path / "ai_edge_litert.py").write_text("raise SystemExit('LiteRT was imported')")
     assert process(DEMO, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])).returncode == 0

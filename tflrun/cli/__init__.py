@@ -1,6 +1,7 @@
 """The `tflrun` command. A subcommand imports what it needs only when it runs, so that help is quick."""
 
 import gc
+import io
 import sys
 from typing import Any
 
@@ -19,6 +20,8 @@ class _Group(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
         gc.set_threshold(100_000)  # importing and planning make many objects and little garbage
         try:
             return super().invoke(ctx)
