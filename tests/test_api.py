@@ -177,7 +177,12 @@ def test_invalid_parameters_are_refused_as_soon_as_they_are_known(reason, backen
 
 @pytest.mark.parametrize(
     ("name", "bad", "reason"),
-    [("GATHER_ND", 4, "out of range"), ("GATHER_ND", -1, "out of range"), ("FLOOR_DIV", 0, "by zero")],
+    [
+        ("GATHER_ND", 4, "out of range"),
+        ("GATHER_ND", -1, "out of range"),
+        ("GATHER", 4, "out of range"),
+        ("FLOOR_DIV", 0, "by zero"),
+    ],
 )
 def test_bad_data_raises_and_leaves_the_interpreter_usable(name, bad, reason, backend):
     r = Recipe(0)

@@ -1,4 +1,4 @@
-"""The ten public benchmark models."""
+"""Public models."""
 
 import numpy as np
 import pytest
@@ -63,3 +63,11 @@ def test_an_unknown_custom_operator_is_named(public):
     interpreter = tflrun.Interpreter(public / "coverage/model_invoking_error.tflite", device="numpy")
     with pytest.raises(tflrun.UnsupportedError, match="fake-op-double"):
         interpreter.allocate_tensors()
+
+
+@pytest.mark.parametrize(
+    "name", ["nmp", "pretrainedResnet", "simple_add_dynamic_shape", "split_concat", "torchaudio_conformer"]
+)
+def test_further_models_match_litert(name, backend, public):
+    report = tflrun.check(public / "coverage" / f"{name}.tflite", device=backend)
+    assert report.passed, report

@@ -13,7 +13,8 @@ _OPTION_TABLES = {
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
     "SPACE_TO_BATCH_ND": "SpaceToBatchND",
     "BATCH_TO_SPACE_ND": "BatchToSpaceND",
-    "MEAN": "Reducer",
+    "BATCH_MATMUL": "BatchMatMul",
+    **dict.fromkeys(("MEAN", "SUM", *(f"REDUCE_{x}" for x in ("MAX", "MIN", "PROD", "ANY", "ALL"))), "Reducer"),
 }
 _ENUMS = {
     "padding": schema.Padding,
@@ -106,6 +107,7 @@ class Builder:
         for name in self._codes:
             code = schema.OperatorCodeT()
             code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+            code.version = 2 if name == "BROADCAST_TO" else 1  # the first that LiteRT has
             code.deprecatedBuiltinCode = min(code.builtinCode, 127)
             code.customCode = None if hasattr(schema.BuiltinOperator, name) else name
             model.operatorCodes.append(code)

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tools.builder import Builder, Tensor
+from tflrun.ops import REGISTRY
+from tools.builder import Builder, Tensor, const
 
 BYTES = ("uint8", "int8")
 NUMBERS = ("float32", *BYTES)
@@ -78,7 +79,10 @@ class Recipe(Builder):
             weights, offsets = (self.given(replace(spec, data=None), spec.data) for spec in (weights, offsets))
         if name != "FULLY_CONNECTED":
             options = {"stride_h": 1, "stride_w": 1, **options}
-        return self.op(name, [x, weights, offsets if bias else None], out, **options)
+        inputs = [x, weights, offsets if bias else None]
+        if name == "TRANSPOSE_CONV":
+            inputs = [const(options.pop("output_shape")), weights, x, *[offsets] * bias]
+        return self.op(name, inputs, out, **options)
 
     def conv(self, x, outputs, size, inputs, **options):
         return self.filtered("CONV_2D", x, (outputs, *np.broadcast_to(size, 2).tolist(), inputs), **options)
@@ -134,6 +138,17 @@ def case(name, dtypes, core=()):
             label = f"{name}-{dtype}"
             assert label not in CASES
             CASES[label] = Case(label, lambda r, dtype=dtype: function(r, dtype), dtype in core)
+        return function
+
+    return add
+
+
+def each_type(*names, core=()):
+    """Add a case for each type that these operators declare, from a function of (recipe, dtype, operator name)."""
+
+    def add(function):
+        for name in names:
+            case(name, REGISTRY[name].dtypes, core)(lambda r, dtype, name=name: function(r, dtype, name))
         return function
 
     return add

@@ -111,3 +111,17 @@ def _(r, dtype, size, stride, same, result):
     inputs = [r.x(dtype, (1, 5, 7, 6)), r.constant(Tensor(dtype, (3, *size, 6))), r.constant(Tensor(dtype, (3,)))]
     options = struct.pack("<3i", 1 if same else 2, stride[1], stride[0])
     return r.op("Convolution2DTransposeBias", inputs, Tensor(dtype, (1, *result, 3)), custom=options)
+
+
+@variants(
+    "TRANSPOSE_CONV",
+    NUMBERS,
+    TRANSPOSED | {"odd": {"size": (3, 3), "stride": (2, 2), "same": True, "result": (9, 13)}},
+    core=("uint8",),
+)
+def _(r, dtype, size, stride, same, result):
+    options = {"stride_h": stride[0], "stride_w": stride[1], "padding": "SAME" if same else "VALID", "bias": same}
+    options["fused_activation_function"] = "RELU" if size == (2, 2) else "NONE"
+    return r.filtered(
+        "TRANSPOSE_CONV", r.x(dtype, (2, 5, 7, 6)), (4, *size, 6), output_shape=(2, *result, 4), **options
+    )

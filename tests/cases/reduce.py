@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.base import NUMBERS, SPECIALS, case, variants
+from cases.base import NUMBERS, SPECIALS, case, each_type, variants
 from tools.builder import Tensor, const
 
 POOLS = [
@@ -48,11 +48,11 @@ def _(r, dtype):
     return [r.op("MEAN", [r.x(dtype, (2, 50, 60, 4)), const([1, 2])], keep_dims=keep) for keep in (False, True)]
 
 
-@case("ARG_MAX", (*NUMBERS, "int32", "bool"), core=("float32", "int8"))
-def _(r, dtype):
+@each_type("ARG_MAX", "ARG_MIN", core=("float32", "int8"))
+def _(r, dtype, name):
     shapes = [((2, 9, 9, 21), -1, "int64"), ((1, 2304, 17), 1, "int32"), ((700,), 0, "int32"), ((3, 4, 8), 0, "int64")]
     return [
-        r.op("ARG_MAX", [r.x(dtype, shape), const(axis, kind)], Tensor(kind), output_type=kind)
+        r.op(name, [r.x(dtype, shape), const(axis, kind)], Tensor(kind), output_type=kind)
         for shape, axis, kind in shapes
     ]
 
@@ -66,4 +66,26 @@ def _(r, dtype):
         r.op("ARG_MAX", [x, const(2)], Tensor("int32"), output_type="int32"),
         r.op("MAX_POOL_2D", [x], **pool),
         r.op("SOFTMAX", [x], beta=1.0),
+    ]
+
+
+@each_type("SUM", core=("int8",))
+def _(r, dtype, name):
+    return [r.rescaling(name, [r.x(dtype, shape), const(axes)], 0.5, keep_dims=keep) for shape, axes, keep in MEANS]
+
+
+@each_type("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL", core=("uint8",))
+def _(r, dtype, name):
+    def data(shape):
+        if dtype == "bool":
+            return r.random.random(shape) < (0.02 if name == "REDUCE_ANY" else 0.98)
+        return r.random.choice([1, 1, 1, -1, -1, 1, 1, 1, 1, 1, 1, 2], shape) if name == "REDUCE_PROD" else None
+
+    return [r.op(name, [r.x(dtype, shape, data(shape)), const(axes)], keep_dims=keep) for shape, axes, keep in MEANS]
+
+
+@each_type("L2_NORMALIZATION", "LOG_SOFTMAX", core=("float32",))
+def _(r, dtype, name):
+    return [
+        r.op(name, [r.x(dtype, shape, data)]) for shape, data in (((2, 5, 7), None), ((3, 300), None), ((1, 2), [0, 0]))
     ]

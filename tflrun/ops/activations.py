@@ -14,7 +14,6 @@ from tflrun.ops import quantized as q
 from tflrun.ops.arithmetic import broadcast_shape, centred_operands
 from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define, long_sums, same_types
 
-Function = Callable[[np.ndarray], np.ndarray]
 Rule = Callable[[Operator, np.ndarray], np.ndarray]
 
 
@@ -25,17 +24,22 @@ def _infer(op: Operator) -> Shape:
 
 
 def unary(
-    name: str, function: Function, expression: str, rule: Rule, cost: float, dtypes: Sequence[str] = BYTES
+    name: str,
+    function: Rule,
+    expression: str | Callable[[Operator, Value], Value],
+    rule: Rule,
+    cost: float = 25,
+    dtypes: Sequence[str] = BYTES,
 ) -> None:
     """Define an operator by its float form in NumPy and in C, and by its 8-bit `rule`, which becomes a table."""
 
     def reference(op: Operator, x: np.ndarray) -> np.ndarray:
-        return rule(op, x) if q.is_byte(op.output) else function(x)
+        return rule(op, x) if q.is_byte(op.output) else function(op, x)
 
     def lower(op: Operator, ctx: Lowering, x: Value) -> Value:
         if q.is_byte(op.output):
             return q.looked_up(x, rule(op, q.all_bytes(x.dtype)))
-        return apply(expression, x.dtype, x, cost=cost)
+        return apply(expression, x.dtype, x, cost=cost) if isinstance(expression, str) else expression(op, x)
 
     define(name, (*FLOAT, *dtypes), _infer, reference, lower)
 
@@ -54,24 +58,48 @@ def _clamp(name: str, expression: str) -> None:
         scaled = quant.rescale(q.centred(x, op.inputs[0]), *quant.multiplier(op.inputs[0].scale / op.output.scale))
         return np.clip(scaled + op.output.zero_point, *q.bounds(op.output, name)).astype(x.dtype)
 
-    unary(name, lambda x: np.clip(x, *q.RANGES[name]), expression, rule, 2)
+    unary(name, lambda op, x: np.clip(x, *q.RANGES[name]), expression, rule, 2)
 
 
 _clamp("RELU", "x0 < 0 ? 0 : x0")
 _clamp("RELU6", "CLAMP(x0, 0, 6)")
+_clamp("RELU_N1_TO_1", "CLAMP(x0, -1, 1)")
+_clamp("RELU_0_TO_1", "CLAMP(x0, 0, 1)")
 
 
-def _logistic_rule(op: Operator, x: np.ndarray) -> np.ndarray:
-    steps = 1 / (1 + exp32(-_real(op, x))) * (1 / np.float32(op.output.scale))
-    return quant.saturate(quant.round_away(steps) + op.output.zero_point, x.dtype)
+def tabulated(function: Rule) -> Rule:
+    """The 8-bit rule that applies a float function between dequantising and quantising."""
+
+    def rule(op: Operator, x: np.ndarray) -> np.ndarray:
+        steps = function(op, _real(op, x)) * (1 / np.float32(op.output.scale))
+        return quant.saturate(quant.round_away(steps) + op.output.zero_point, x.dtype)
+
+    return rule
 
 
 unary(
     "LOGISTIC",
-    lambda x: np.where(x < -9, exp32(x), 1 / (1 + exp32(-x))),
+    lambda op, x: np.where(x < -9, exp32(x), 1 / (1 + exp32(-x))),
     "x0 < -9 ? exp(x0) : divide(1, 1 + exp(-x0))",
-    _logistic_rule,
-    25,
+    tabulated(lambda op, x: 1 / (1 + exp32(-x))),
+)
+
+
+def _alpha(op: Operator) -> np.float32:
+    return np.float32(op.options.get("alpha", 0))
+
+
+def _leaky_rule(op: Operator, x: np.ndarray) -> np.ndarray:
+    x, ratio, alpha = q.centred(x, op.inputs[0]), op.inputs[0].scale / op.output.scale, float(_alpha(op))
+    below = quant.rescale(x, *quant.multiplier(ratio * abs(alpha))) * (-1 if alpha < 0 else 1)
+    return q.activate(op, np.where(x >= 0, quant.rescale(x, *quant.multiplier(ratio)), below) + op.output.zero_point)
+
+
+unary(
+    "LEAKY_RELU",
+    lambda op, x: np.where(x > 0, x, x * _alpha(op)),
+    lambda op, x: apply("x0 > 0 ? x0 : x0 * alpha", x.dtype, x, alpha=_alpha(op)),
+    _leaky_rule,
 )
 
 
@@ -98,7 +126,7 @@ def _hard_swish_rule(op: Operator, x: np.ndarray) -> np.ndarray:
     )
 
 
-unary("HARD_SWISH", lambda x: x * np.clip(x + 3, 0, 6) / 6, "sixth(x0 * CLAMP(x0 + 3, 0, 6))", _hard_swish_rule, 8)
+unary("HARD_SWISH", lambda op, x: x * np.clip(x + 3, 0, 6) / 6, "sixth(x0 * CLAMP(x0 + 3, 0, 6))", _hard_swish_rule, 8)
 
 _NEGATIVE_ROOT = "the square root of a negative quantised value is undefined"
 

@@ -24,7 +24,7 @@ def broadcast_shape(operands: Sequence[Operand]) -> Shape:
         raise Invalid(f"the shapes {' and '.join(str(list(x.shape)) for x in operands)} do not broadcast") from None
 
 
-def _infer(op: Operator) -> Shape:
+def pair_shape(op: Operator) -> Shape:
     same_types(op.inputs)
     return broadcast_shape(op.inputs)
 
@@ -32,7 +32,7 @@ def _infer(op: Operator) -> Shape:
 def _infer_scaled(op: Operator) -> Shape:
     if q.is_byte(op.output):
         q.check_scales(*op.inputs, op.output)
-    return _infer(op)
+    return pair_shape(op)
 
 
 def _plain(op: Operator, symbol: str, a: Value, b: Value) -> Value:
@@ -155,7 +155,7 @@ def _lower_floor_div(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     return _guarded(ctx, f"{_TRUNCATED} - (x1 != -1 && x0 % x1 != 0 && (x0 < 0) != (x1 < 0))", a, b)
 
 
-define("FLOOR_DIV", ("float32", "int8", "int16", "int32"), _infer, _floor_div, _lower_floor_div, inputs=(2, 2))
+define("FLOOR_DIV", ("float32", "int8", "int16", "int32"), pair_shape, _floor_div, _lower_floor_div, inputs=(2, 2))
 
 
 def _floor_mod(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -173,4 +173,4 @@ def _lower_floor_mod(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     return apply("x0 != 0 && (x0 < 0) != (x1 < 0) ? x0 + x1 : x0", a.dtype, rest, b)
 
 
-define("FLOOR_MOD", ("float32", "int8", "int16", *INDICES), _infer, _floor_mod, _lower_floor_mod, inputs=(2, 2))
+define("FLOOR_MOD", ("float32", "int8", "int16", *INDICES), pair_shape, _floor_mod, _lower_floor_mod, inputs=(2, 2))

@@ -1,8 +1,6 @@
 """Convolutions and fully connected layers."""
 
 import math
-import struct
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.conv.value import Convolution, Filtered
 from tflrun.kernels.depthwise import Depthwise
-from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.values import Value, apply, constant
 from tflrun.kernels.window import Window
 from tflrun.ops import quantized as q
@@ -19,7 +16,7 @@ from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define
 from tflrun.ops.windows import taps, window_of
 
 
-def _refuses(op: Operator) -> str | None:
+def refuses_types(op: Operator) -> str | None:
     x, weights, y, bias = op.inputs[0].dtype, op.inputs[1].dtype, op.output.dtype, op.optional(2)
     if weights != x:
         return f"{x.name} input with {weights.name} weights"
@@ -30,7 +27,7 @@ def _refuses(op: Operator) -> str | None:
     return "shuffled weights" if op.options.get("weights_format") else None
 
 
-def _check_channels(op: Operator, channels: int) -> None:
+def check_channels(op: Operator, channels: int) -> None:
     x, weights, bias = op.inputs[0], op.inputs[1], op.optional(2)
     require(
         bias is None or bias.size == channels, f"the bias {bias and list(bias.shape)} must have {channels} elements"
@@ -43,7 +40,7 @@ def _check_channels(op: Operator, channels: int) -> None:
         require(count in (1, channels), f"the weights have {count} scales for {channels} channels")
 
 
-def _zero_points(op: Operator) -> tuple[int, int]:
+def zero_points(op: Operator) -> tuple[int, int]:
     """LiteRT's int8 convolutions take the weights' zero point to be 0, whatever the file says."""
     x, weights = op.inputs[:2]
     if not q.is_byte(x):
@@ -51,24 +48,24 @@ def _zero_points(op: Operator) -> tuple[int, int]:
     return x.zero_point, weights.zero_point if x.dtype == np.uint8 or op.name == "FULLY_CONNECTED" else 0
 
 
-def _ratios(op: Operator) -> np.ndarray:
+def output_ratios(op: Operator) -> np.ndarray:
     assert op.inputs[1].quantization is not None
     return op.inputs[0].scale * op.inputs[1].quantization.scales.astype(np.float64) / op.output.scale
 
 
-def _real(op: Operator, x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centred_pair(op: Operator, x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Doubles hold the sums of 8-bit products exactly."""
-    x_zero, weight_zero = _zero_points(op)
+    x_zero, weight_zero = zero_points(op)
     return x.astype(np.float64) - x_zero, weights.astype(np.float64) - weight_zero
 
 
-def _conclude(op: Operator, sums: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+def conclude(op: Operator, sums: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
     sums = sums if bias is None else sums + bias.ravel()
     if not q.is_byte(op.inputs[0]):
         return q.activate(op, sums)
     if op.name == "FULLY_CONNECTED":
-        return q.activate(op, quant.round_away(sums * _ratios(op)) + op.output.zero_point)
-    return q.requantize(op, sums.astype(np.int64), *quant.multiplier(_ratios(op)))
+        return q.activate(op, quant.round_away(sums * output_ratios(op)) + op.output.zero_point)
+    return q.requantize(op, sums.astype(np.int64), *quant.multiplier(output_ratios(op)))
 
 
 def _concluded(
@@ -77,12 +74,12 @@ def _concluded(
     channels, dtype = op.output.shape[-1], np.dtype(np.float32 if x.dtype.kind == "f" else np.int32)
     bias = constant(np.zeros(channels, dtype)) if bias is None else bias.reshape((channels,))
     shape = (x.shape[0], *window.output, channels)
-    sums = kind(shape, dtype, (x, weights, bias), window, *_zero_points(op))
+    sums = kind(shape, dtype, (x, weights, bias), window, *zero_points(op))
     if dtype.kind == "f":
         return q.activated(op, sums)
     if op.name != "FULLY_CONNECTED":
-        return q.requantized(op, sums, *quant.multiplier(_ratios(op)))
-    fractions, exponents = np.frexp(_ratios(op))
+        return q.requantized(op, sums, *quant.multiplier(output_ratios(op)))
+    fractions, exponents = np.frexp(output_ratios(op))
     m, e = constant(fractions * 2.0**64, np.uint64), constant(exponents, np.int32)
     return q.offset(op, apply("rescale_double(x0, x1, x2)", np.int32, sums, m, e, cost=30))
 
@@ -98,19 +95,19 @@ def _infer_conv(op: Operator) -> Shape:
     groups, rest = divmod(x.shape[3], weights.shape[3])
     fits = groups and not rest and weights.shape[0] % groups == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    _check_channels(op, weights.shape[0])
+    check_channels(op, weights.shape[0])
     return (x.shape[0], *window.output, weights.shape[0])
 
 
 def _conv(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    x, weights = _real(op, x, weights)
+    x, weights = centred_pair(op, x, weights)
     channels = weights.shape[3]
     groups = x.shape[3] // channels
     filters = weights.reshape(groups, len(weights) // groups, -1, channels).transpose(2, 0, 3, 1)
     sums = sum(
         tap.reshape(-1, groups, channels).swapaxes(0, 1) @ w for tap, w in zip(taps(x, conv_window(op)), filters)
     )
-    return _conclude(op, np.swapaxes(sums, 0, 1).reshape(op.output.shape), bias)
+    return conclude(op, np.swapaxes(sums, 0, 1).reshape(op.output.shape), bias)
 
 
 def _lower_conv(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
@@ -122,15 +119,15 @@ def _infer_depthwise(op: Operator) -> Shape:
     window, (x, weights) = conv_window(op), op.inputs[:2]
     fits = weights.shape[0] == 1 and x.shape[3] and weights.shape[3] % x.shape[3] == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    _check_channels(op, weights.shape[3])
+    check_channels(op, weights.shape[3])
     return (x.shape[0], *window.output, weights.shape[3])
 
 
 def _depthwise(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    x, weights = _real(op, x, weights)
+    x, weights = centred_pair(op, x, weights)
     channels = weights.shape[3]
     x = np.repeat(x, channels // x.shape[3], axis=3)
-    return _conclude(
+    return conclude(
         op, np.asarray(sum(tap * w for tap, w in zip(taps(x, conv_window(op)), weights.reshape(-1, channels)))), bias
     )
 
@@ -147,13 +144,13 @@ def _infer_dense(op: Operator) -> Shape:
     (units, depth), keep = weights.shape, op.options.get("keep_num_dims", False)
     fits = x.shape[-1:] == (depth,) if keep else x.size % depth == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    _check_channels(op, units)
+    check_channels(op, units)
     return (*x.shape[:-1], units) if keep else (x.size // depth, units)
 
 
 def _dense(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    x, weights = _real(op, x, weights)
-    return _conclude(op, x.reshape(-1, weights.shape[1]) @ weights.T, bias)
+    x, weights = centred_pair(op, x, weights)
+    return conclude(op, x.reshape(-1, weights.shape[1]) @ weights.T, bias)
 
 
 def _lower_dense(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
@@ -166,67 +163,4 @@ for _name, _parts in {
     "DEPTHWISE_CONV_2D": (_infer_depthwise, _depthwise, _lower_depthwise),
     "FULLY_CONNECTED": (_infer_dense, _dense, _lower_dense),
 }.items():
-    define(_name, FLOAT + BYTES, *_parts, inputs=(2, 3), result_type=declared_type, refuses=_refuses)
-
-
-def _transposed_window(op: Operator) -> Window:
-    """The window of the convolution of which this operator is the transpose: from its output to its input."""
-    require(len(op.custom_options) >= 12, "its options must be three int32: padding and two strides")
-    padding, across, down = struct.unpack_from("<3i", op.custom_options)
-    x, weights = op.inputs[:2]
-    require(
-        padding in (1, 2) and min(across, down) >= 1,
-        f"the padding {padding} or the strides {[down, across]} are invalid",
-    )
-    fits = x.rank == weights.rank == 4 and x.shape[3] == weights.shape[3] and x.size and weights.size
-    require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    pairs = zip(x.shape[1:3], weights.shape[1:3], (down, across))
-    sizes = [n * stride if padding == 1 else (n - 1) * stride + size for n, size, stride in pairs]
-    options = {"padding": "SAME" if padding == 1 else "VALID", "stride_h": down, "stride_w": across}
-    return conv_window(replace(op, operands=(replace(x, shape=(x.shape[0], *sizes, 1)), weights), options=options))
-
-
-def _infer_transposed(op: Operator) -> Shape:
-    window, channels = _transposed_window(op), op.inputs[1].shape[0]
-    _check_channels(op, channels)
-    return (op.inputs[0].shape[0], *window.input, channels)
-
-
-def _transposed(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    window = _transposed_window(op)
-    (height, width), (down, across), (top, left) = window.output, window.stride, window.before
-    canvas = np.zeros((len(x), height * down + window.size[0], width * across + window.size[1], len(weights)))
-    for y, z in np.ndindex(window.size):
-        canvas[:, y::down, z::across][:, :height, :width] += x.astype(np.float64) @ weights[:, y, z].T
-    return canvas[:, top:, left:][:, : window.input[0], : window.input[1]] + bias.ravel()
-
-
-def _lower_transposed(op: Operator, ctx: Lowering, x: Value, *_: Value) -> Value:
-    """Each phase of the stride is an ordinary convolution; their results are interleaved and cropped."""
-    forward, weights = _transposed_window(op), op.inputs[1].value
-    (down, across), outputs, batch = forward.stride, len(weights), x.shape[0]
-    size = ceil_div(forward.size[0], down), ceil_div(forward.size[1], across)
-    weights = np.pad(
-        weights, [(0, 0), (0, size[0] * down - forward.size[0]), (0, size[1] * across - forward.size[1]), (0, 0)]
-    )
-    phases = weights.reshape(outputs, size[0], down, size[1], across, -1)[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
-    height, width = (ceil_div(forward.before[i] + forward.input[i], forward.stride[i]) for i in range(2))
-    window = Window(forward.output, (height, width), size, before=(size[0] - 1, size[1] - 1))
-    channels = down * across * outputs
-    inputs = x, constant(phases.reshape(channels, -1)), constant(np.tile(op.inputs[2].value.ravel(), down * across))
-    blocks = ctx.store(Convolution((batch, height, width, channels), x.dtype, inputs, window))
-    full = blocks.reshape((batch, height, width, down, across, outputs)).transpose((0, 1, 3, 2, 4, 5))
-    full = full.reshape((batch, height * down, width * across, outputs))
-    return full.slice(1, forward.before[0], forward.input[0]).slice(2, forward.before[1], forward.input[1])
-
-
-define(
-    "Convolution2DTransposeBias",
-    FLOAT,
-    _infer_transposed,
-    _transposed,
-    _lower_transposed,
-    inputs=(3, 3),
-    refuses=_refuses,
-    builtin=False,
-)
+    define(_name, FLOAT + BYTES, *_parts, inputs=(2, 3), result_type=declared_type, refuses=refuses_types)

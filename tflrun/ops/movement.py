@@ -9,9 +9,8 @@ import numpy as np
 from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
-from tflrun.kernels.gather import Gather
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value, constant, data_of
+from tflrun.kernels.values import Value, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
     INDICES,
@@ -142,6 +141,10 @@ def paddings_of(op: Operator) -> list[list[int]]:
     return paddings
 
 
+def padded_shape(op: Operator) -> Shape:
+    return tuple(n + sum(pair) for n, pair in zip(op.inputs[0].shape, paddings_of(op)))
+
+
 def _pad_value(op: Operator) -> int:
     return op.output.zero_point if op.output.dtype.name in ("uint8", "int8", "int16") else 0
 
@@ -149,7 +152,7 @@ def _pad_value(op: Operator) -> int:
 define(
     "PAD",
     MOVABLE,
-    lambda op: tuple(n + sum(pair) for n, pair in zip(op.inputs[0].shape, paddings_of(op))),
+    padded_shape,
     lambda op, x, _: np.pad(x, paddings_of(op), constant_values=_pad_value(op)) if x.ndim else x,
     lambda op, ctx, x, _: pad(x, paddings_of(op), _pad_value(op)),
     inputs=(2, 2),
@@ -231,36 +234,3 @@ define(
     lambda op, x: list(np.moveaxis(x, _join_axis(op), 0)),
     lambda op, ctx, x: [x.slice(_join_axis(op), i, 1) for i in range(len(op.outputs))],
 )
-
-_OUT_OF_RANGE = "an index is out of range"
-
-
-def _infer_gather_nd(op: Operator) -> Shape:
-    x, indices = op.inputs
-    require(indices.dtype.name in ("int16", *INDICES), f"the indices must be signed integers, not {indices.dtype.name}")
-    fits = x.rank and indices.rank and indices.shape[-1] <= x.rank and (x.size or not indices.size)
-    require(fits, f"the indices {list(indices.shape)} do not fit the input {list(x.shape)}")
-    return indices.shape[:-1] + x.shape[indices.shape[-1] :]
-
-
-def _in_range(indices: np.ndarray, shape: Shape) -> bool:
-    return bool(((indices >= 0) & (indices < shape[: indices.shape[-1]])).all())
-
-
-def _gather_nd(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    require(_in_range(indices, x.shape), _OUT_OF_RANGE)
-    return np.broadcast_to(x[tuple(np.moveaxis(indices, -1, 0))], op.output.shape)
-
-
-def _lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Value:
-    axes = indices.columns
-    if axes == 0:
-        return x.broadcast(op.output.shape)
-    rows, columns = indices.size // axes, math.prod(x.shape[axes:])
-    inputs = x.reshape((*x.shape[:axes], columns)), indices.reshape((rows, axes))
-    known = data_of(indices)
-    safe = known is not None and _in_range(known, x.shape)
-    return Gather((rows, columns), x.dtype, inputs, None if safe else ctx.fault(_OUT_OF_RANGE))
-
-
-define("GATHER_ND", MOVABLE, _infer_gather_nd, _gather_nd, _lower_gather_nd, inputs=(2, 2))

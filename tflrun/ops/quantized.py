@@ -10,7 +10,7 @@ from tflrun.errors import require
 from tflrun.ir import Operand, Operator
 from tflrun.kernels.values import Value, apply, constant
 
-RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 _LARGEST = float(np.finfo(np.float32).max)
 
 

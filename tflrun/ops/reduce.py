@@ -1,7 +1,8 @@
 """Reductions over whole axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,18 @@ from tflrun.kernels.sort import key_index, keys
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.convert import converted
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, integers, long_sums, normal_axis, single
+from tflrun.ops.registry import (
+    BYTES,
+    FLOAT,
+    INDICES,
+    NUMBERS,
+    Lowering,
+    define,
+    integers,
+    long_sums,
+    normal_axis,
+    single,
+)
 
 LARGER = "max(a, b)"
 _LONG = 2048  # a reduction of this length with few results is split over many work-groups
@@ -48,10 +60,14 @@ def _count(op: Operator) -> int:
     return math.prod(op.inputs[0].shape[axis] for axis in _axes(op))
 
 
-def _infer_mean(op: Operator) -> Shape:
+def _infer_scaled(op: Operator) -> Shape:
+    if q.is_byte(op.inputs[0]):
+        q.check_scales(op.inputs[0], op.output)
+    return _infer(op)
+
+
+def _infer(op: Operator) -> Shape:
     x, axes = op.inputs[0], _axes(op)
-    if q.is_byte(x):
-        q.check_scales(x, op.output)
     keep = op.options.get("keep_dims", False)
     return tuple(1 if axis in axes else n for axis, n in enumerate(x.shape) if keep or axis not in axes)
 
@@ -92,13 +108,67 @@ def _lower_mean(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
 define(
     "MEAN",
     FLOAT + BYTES + INDICES,
-    _infer_mean,
+    _infer_scaled,
     _mean,
     _lower_mean,
     inputs=(2, 2),
     host_inputs=(1,),
     gap=long_sums(_mean, _count),
 )
+
+
+def _sum(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    axes = tuple(_axes(op))
+    if not q.is_byte(op.output):
+        return x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
+    total = q.centred(x, op.inputs[0]).sum(axes)
+    return q.requantize(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
+
+
+def _lower_sum(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
+    x = around(x, _axes(op))
+    if not q.is_byte(op.output):
+        return fold(ctx, x, "a + b", 0)
+    total = fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0)
+    return q.requantized(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
+
+
+define(
+    "SUM",
+    FLOAT + BYTES + INDICES,
+    _infer_scaled,
+    _sum,
+    _lower_sum,
+    inputs=(2, 2),
+    host_inputs=(1,),
+    gap=long_sums(_sum, _count),
+)
+
+
+def _reduction(
+    name: str, dtypes: Sequence[str], function: np.ufunc, combine: str, initial: Callable[[Any], Any]
+) -> None:
+    """`initial` gives the result for no elements, from the limits of the type."""
+
+    def start(dtype: np.dtype) -> Any:
+        return initial(None if dtype.kind == "b" else np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype))
+
+    define(
+        name,
+        dtypes,
+        _infer,
+        lambda op, x, _: function.reduce(x, tuple(_axes(op)), x.dtype, initial=start(x.dtype)),
+        lambda op, ctx, x, _: fold(ctx, around(x, _axes(op)), combine, start(x.dtype)),
+        inputs=(2, 2),
+        host_inputs=(1,),
+    )
+
+
+_reduction("REDUCE_MAX", NUMBERS, np.fmax, "b > a ? b : a", lambda limits: limits.min)
+_reduction("REDUCE_MIN", NUMBERS, np.fmin, "b < a ? b : a", lambda limits: limits.max)
+_reduction("REDUCE_PROD", FLOAT + INDICES, np.multiply, "a * b", lambda limits: 1)
+_reduction("REDUCE_ANY", ("bool",), np.logical_or, "a | b", lambda limits: False)
+_reduction("REDUCE_ALL", ("bool",), np.logical_and, "a & b", lambda limits: True)
 
 
 def _axis(op: Operator) -> int:
@@ -118,25 +188,29 @@ def _index_type(op: Operator) -> np.dtype:
 
 
 def _arg_max(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
-    """The first of the largest elements. NaN loses to every number."""
-    return np.argmax(x == np.fmax.reduce(x, _axis(op), keepdims=True), _axis(op))
+    """The first of the largest or smallest elements. NaN loses to every number."""
+    best = np.fmax if op.name == "ARG_MAX" else np.fmin
+    return np.argmax(x == best.reduce(x, _axis(op), keepdims=True), _axis(op))
 
 
 def _lower_arg_max(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, [_axis(op)])
+    if op.name == "ARG_MIN":
+        x = apply("-x0" if x.dtype.kind == "f" else "~x0", x.dtype, x, cost=1)
     if x.dtype.itemsize > 1 or x.shape[1] > 1 << 22:
         return key_index(fold(ctx, keys(x, 1), LARGER, 0), op.output.dtype)
     narrow_keys = apply("x0 * (1 << 22) - x1", np.int32, x, Position.along(x.shape, 1), cost=1)
     return apply("-x0 & ((1 << 22) - 1)", op.output.dtype, fold(ctx, narrow_keys, LARGER, -(2**31)))
 
 
-define(
-    "ARG_MAX",
-    (*FLOAT, *BYTES, "int32", "bool"),
-    _infer_arg_max,
-    _arg_max,
-    _lower_arg_max,
-    inputs=(2, 2),
-    host_inputs=(1,),
-    result_type=_index_type,
-)
+for _name in ("ARG_MAX", "ARG_MIN"):
+    define(
+        _name,
+        (*FLOAT, *BYTES, "int32", "bool"),
+        _infer_arg_max,
+        _arg_max,
+        _lower_arg_max,
+        inputs=(2, 2),
+        host_inputs=(1,),
+        result_type=_index_type,
+    )

@@ -27,7 +27,7 @@ def _lack(op: Operator) -> str | None:
     problem = next((x.unsupported for x in (*op.inputs, *op.outputs) if x.unsupported), None)
     if problem is None and (main := op.optional(definition.main)) and main.dtype.name not in definition.dtypes:
         problem = main.dtype.name
-    if problem is None and op.outputs and len(op.inputs) >= definition.inputs[0]:
+    if problem is None and op.outputs and all(op.optional(i) for i in range(definition.inputs[0])):
         problem = definition.refuses(op)
     return problem and f"{op.name} ({problem})"
 

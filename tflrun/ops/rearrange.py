@@ -1,0 +1,255 @@
+"""Operators that reorder, repeat or make up elements by a fixed pattern."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflrun.errors import require
+from tflrun.ir import Operator, Shape
+from tflrun.kernels.pad import pad
+from tflrun.kernels.values import Value, apply, constant, data_of
+from tflrun.ops.movement import padded_shape, paddings_of
+from tflrun.ops.registry import (
+    BYTES,
+    FLOAT,
+    INDICES,
+    MOVABLE,
+    NUMBERS,
+    Lowering,
+    define,
+    integers,
+    normal_axis,
+    same_types,
+)
+
+_NO_HALF = (*NUMBERS, "bool")
+
+
+def _vector(op: Operator, position: int, what: str, length: int | None = None) -> list[int]:
+    values = integers(op.inputs[position], what)
+    require(
+        np.ndim(values) == 1 and length in (None, len(values)),
+        f"the {what} {values} must be a list that fits the input",
+    )
+    return values
+
+
+def _lengths(op: Operator, position: int, what: str, length: int | None = None) -> Shape:
+    values = _vector(op, position, what, length)
+    require(min(values, default=0) >= 0, f"the {what} {values} must not be negative")
+    return tuple(values)
+
+
+def _order(op: Operator) -> list[int]:
+    rank = op.inputs[0].rank
+    order = [normal_axis(axis, rank) for axis in _vector(op, 1, "permutation", rank)]
+    require(len(set(order)) == rank, f"the permutation {order} repeats an axis")
+    return order
+
+
+define(
+    "TRANSPOSE",
+    _NO_HALF,
+    lambda op: tuple(op.inputs[0].shape[axis] for axis in _order(op)),
+    lambda op, x, _: x.transpose(_order(op)),
+    lambda op, ctx, x, _: x.transpose(_order(op)),
+    inputs=(2, 2),
+    host_inputs=(1,),
+)
+
+
+def _selecting(name: str, dtypes: tuple[str, ...], ranges: Callable[[Operator], list[range]], parameters: int) -> None:
+    """Define an operator that takes a range of indices from each axis."""
+    define(
+        name,
+        dtypes,
+        lambda op: tuple(map(len, ranges(op))),
+        lambda op, x, *_: x[np.ix_(*ranges(op))],
+        lambda op, ctx, x, *_: x.select(ranges(op)),
+        inputs=(1 + parameters, 1 + parameters),
+        host_inputs=tuple(range(1, 1 + parameters)),
+    )
+
+
+def _slice_ranges(op: Operator) -> list[range]:
+    shape = op.inputs[0].shape
+    begin, size = _lengths(op, 1, "begin", len(shape)), _vector(op, 2, "size", len(shape))
+    ranges = [range(start, n if count == -1 else start + count) for start, count, n in zip(begin, size, shape)]
+    fits = all(r.start <= r.stop <= n for r, n in zip(ranges, shape))
+    require(fits, f"begin {list(begin)} and size {size} do not fit the input {list(shape)}")
+    return ranges
+
+
+def _reversed_ranges(op: Operator) -> list[range]:
+    shape = op.inputs[0].shape
+    axes = {normal_axis(axis, len(shape)) for axis in _vector(op, 1, "axes")}
+    return [range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(shape)]
+
+
+_selecting("SLICE", _NO_HALF, _slice_ranges, 2)
+_selecting("REVERSE_V2", _NO_HALF, _reversed_ranges, 1)
+
+
+def _blocks(op: Operator) -> tuple[Shape, Shape]:
+    """The input as six axes of which the third and fourth change places, and the result's shape."""
+    shape, block = op.inputs[0].shape, op.options.get("block_size", 0)
+    problem = f"the block size {block} does not fit the input {list(shape)}"
+    require(len(shape) == 4 and block >= 1, problem)
+    n, h, w, c = shape
+    if op.name == "DEPTH_TO_SPACE":
+        require(c % block**2 == 0, problem)
+        return (n, h, w, block, block, c // block**2), (n, h * block, w * block, c // block**2)
+    require(h % block == w % block == 0, problem)
+    return (n, h // block, block, w // block, block, c), (n, h // block, w // block, c * block**2)
+
+
+def _shuffled(op: Operator, x: Any) -> Any:
+    return x.reshape(_blocks(op)[0]).transpose((0, 1, 3, 2, 4, 5))
+
+
+for _name in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"):
+    define(_name, FLOAT + BYTES + INDICES, lambda op: _blocks(op)[1], _shuffled, lambda op, ctx, x: _shuffled(op, x))
+
+
+def _multiples(op: Operator) -> Shape:
+    return _lengths(op, 1, "multiples", op.inputs[0].rank)
+
+
+def _lower_tile(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
+    spaced = x.reshape([length for n in x.shape for length in (1, n)])
+    return spaced.broadcast([length for pair in zip(_multiples(op), x.shape) for length in pair])
+
+
+define(
+    "TILE",
+    (*FLOAT, *BYTES, *INDICES, "bool"),
+    lambda op: tuple(n * times for n, times in zip(op.inputs[0].shape, _multiples(op))),
+    lambda op, x, _: np.tile(x, _multiples(op)),
+    _lower_tile,
+    inputs=(2, 2),
+    host_inputs=(1,),
+)
+
+
+def _infer_broadcast(op: Operator) -> Shape:
+    old, new = op.inputs[0].shape, _lengths(op, 1, "shape")
+    fits = len(old) <= len(new) and all(a in (1, b) for a, b in zip(old[::-1], new[::-1]))
+    require(fits, f"the input {list(old)} does not broadcast to {list(new)}")
+    return new
+
+
+def _infer_fill(op: Operator) -> Shape:
+    require(op.inputs[1].rank == 0, f"the value must be a scalar, not {op.inputs[1].describe()}")
+    return _lengths(op, 0, "shape")
+
+
+for _name, _infer, _main in (("BROADCAST_TO", _infer_broadcast, 0), ("FILL", _infer_fill, 1)):
+    define(
+        _name,
+        ("float32", "int8", "int16", *INDICES, "bool"),
+        _infer,
+        lambda op, *xs, main=_main: np.broadcast_to(xs[main], op.output.shape),
+        lambda op, ctx, *xs, main=_main: xs[main].broadcast(op.output.shape),
+        inputs=(2, 2),
+        main=_main,
+        host_inputs=(1 - _main,),
+    )
+
+
+def _infer_padv2(op: Operator) -> Shape:
+    same_types([op.inputs[0], op.inputs[2]])
+    require(op.inputs[2].size == 1, f"the padding value must be one number, not {op.inputs[2].describe()}")
+    return padded_shape(op)
+
+
+def _lower_padv2(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value) -> Value:
+    if (known := data_of(fill)) is not None:
+        return pad(x, paddings_of(op), known.item())
+    inside = pad(constant(True).broadcast(x.shape), paddings_of(op))
+    return apply("x0 ? x1 : x2", x.dtype, inside, pad(x, paddings_of(op)), fill.reshape(()))
+
+
+define(
+    "PADV2",
+    NUMBERS,
+    _infer_padv2,
+    lambda op, x, _, fill: np.pad(x, paddings_of(op), constant_values=fill.item()),
+    _lower_padv2,
+    inputs=(3, 3),
+    host_inputs=(1,),
+)
+
+
+def _skips_edge(op: Operator) -> int:
+    """1 for REFLECT, whose mirror is the outermost element, and 0 for SYMMETRIC, which repeats it."""
+    return int(op.options.get("mode", 0) == 0)
+
+
+def _infer_mirror_pad(op: Operator) -> Shape:
+    shape, paddings = op.inputs[0].shape, paddings_of(op)
+    fits = all(max(pair) <= max(n - _skips_edge(op), 0) for n, pair in zip(shape, paddings))
+    require(fits, f"the paddings {paddings} are too large to mirror the input {list(shape)}")
+    return padded_shape(op)
+
+
+def _lower_mirror_pad(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
+    skip = _skips_edge(op)
+    for axis, (before, after) in enumerate(paddings_of(op)):
+        if before or after:
+            n, whole = x.shape[axis], list(map(range, x.shape))
+            parts = range(skip, skip + before)[::-1], range(n), range(n - skip - after, n - skip)[::-1]
+            x = ctx.concatenate([x.select([*whole[:axis], part, *whole[axis + 1 :]]) for part in parts], axis)
+    return x
+
+
+define(
+    "MIRROR_PAD",
+    NUMBERS,
+    _infer_mirror_pad,
+    lambda op, x, _: np.pad(x, paddings_of(op), "reflect" if _skips_edge(op) else "symmetric"),
+    _lower_mirror_pad,
+    inputs=(2, 2),
+    host_inputs=(1,),
+)
+
+
+def _infer_range(op: Operator) -> Shape:
+    same_types(op.inputs)
+    require(all(x.rank == 0 for x in op.inputs), "start, limit and delta must be scalars")
+    start, limit, delta = (x.value[()] for x in op.inputs)
+    valid = np.isfinite([start, limit, delta]).all() and (
+        (start >= limit and delta < 0) or (start <= limit and delta > 0)
+    )
+    require(valid, f"a delta of {delta} does not lead from {start} to {limit}")
+    return (math.ceil((limit - start) / delta) if op.output.dtype.kind == "f" else len(range(start, limit, delta)),)
+
+
+def _range(op: Operator, start: np.ndarray, _: np.ndarray, delta: np.ndarray) -> np.ndarray:
+    """By repeated addition, with its roundings."""
+    return np.cumsum(np.append(start, np.full(op.output.size - 1, delta)), dtype=op.output.dtype)
+
+
+def _folded(op: Operator, ctx: Lowering, *_: Value) -> Value:
+    raise AssertionError(f"{op} depends only on what the host knows, so it is folded")
+
+
+define("RANGE", FLOAT + INDICES, _infer_range, _range, _folded, inputs=(3, 3), host_inputs=(0, 1, 2))
+define(
+    "ZEROS_LIKE",
+    FLOAT + INDICES,
+    lambda op: op.inputs[0].shape,
+    lambda op, _: np.zeros(op.output.shape, op.output.dtype),
+    _folded,
+    shape_only=True,
+)
+define(
+    "RANK",
+    MOVABLE,
+    lambda op: (),
+    lambda op, _: op.inputs[0].rank,
+    _folded,
+    result_type=lambda op: np.dtype(np.int32),
+    shape_only=True,
+)
