@@ -4,7 +4,6 @@ import ctypes
 import math
 import sys
 import threading
-import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -60,7 +59,6 @@ def _claims(device: cl.Device) -> Iterator[Capabilities]:
         local_bytes=device.local_mem_size if cpu else min(device.local_mem_size, 48 << 10),
         vector_width=min(max(device.native_vector_width_float, 4), 16) if cpu else 4,
         max_allocation=device.max_mem_alloc_size,
-        argument_bytes=device.max_parameter_size,
         doubles="cl_khr_fp64" in device.extensions,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
     )
@@ -82,7 +80,6 @@ class Device:
     shared_context: cl.Context | None = None
     assumed: Capabilities | None = None  # plan for these instead of the device's own
     builds: int = 0
-    build_seconds: float = 0.0
     _programs: OrderedDict[str, cl.Program] = field(default_factory=OrderedDict)
 
     @property
@@ -96,10 +93,6 @@ class Device:
     @property
     def driver(self) -> str:
         return self.handle.driver_version.strip()
-
-    @property
-    def memory_bytes(self) -> int:
-        return self.handle.global_mem_size
 
     @property
     def kind(self) -> str:
@@ -170,14 +163,12 @@ class Device:
         """The program for each source text. Those that are not among the recent ones are built."""
         with _lock, driver_errors("building a kernel"), _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
-                start = time.perf_counter()
                 build, helped = partial(self._compile, caps=self.caps), self.caps.ptx and len(new) > 1
                 built = (
                     building.helped(build, new, self.name, building.options(self.caps)) if helped else map(build, new)
                 )
                 self._programs.update(zip(new, built))
                 self.builds += len(new)
-                self.build_seconds += time.perf_counter() - start
             for text in texts:
                 self._programs.move_to_end(text)
             programs = [self._programs[text] for text in texts]

@@ -39,7 +39,6 @@ class Executor:
             else:
                 self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
                 self.buffers = self._on_device
-            self._launches = self.launchers(self.queue, plan.one_launch)
         self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
         self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
         self._resident: set[int] = set()  # inputs that are current on the device alone
@@ -47,6 +46,23 @@ class Executor:
         self._stored = False  # and whether on the device
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
+
+    def build(self) -> None:
+        """Build and bind the kernels now, which is otherwise done by the first `run`."""
+        with driver.driver_errors("binding the kernels"):
+            self._launches  # noqa: B018
+
+    def take_inputs(self, other: "Executor") -> None:
+        """Have another executor's inputs in place for the kernels, without running them."""
+        for position, host in enumerate(self._inputs):
+            host[...] = other.input(position)
+        if not self.plan.shared:
+            with driver.driver_errors("copying the inputs"):
+                driver.copy(self.queue, self.buffers[INPUTS], self._sent)
+
+    @cached_property
+    def _launches(self) -> list[Launcher]:
+        return self.launchers(self.queue, self.plan.one_launch)
 
     @cached_property
     def _on_device(self) -> list[Buffer]:

@@ -127,5 +127,4 @@ class Signature:
 class Model:
     graphs: tuple[Graph, ...]
     signatures: Mapping[str, Signature]
-    description: str
     content: memoryview  # the whole file, of which constants are views

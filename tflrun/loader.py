@@ -128,7 +128,7 @@ class _Reader:
         graphs = tuple(self.graph(root.Subgraphs(i)) for i in range(root.SubgraphsLength()))
         definitions = [root.SignatureDefs(i) for i in range(root.SignatureDefsLength())]
         signatures = {_text(table.SignatureKey()): self.signature(table, graphs) for table in definitions}
-        return Model(graphs, signatures, _text(root.Description()), memoryview(self.content))
+        return Model(graphs, signatures, memoryview(self.content))
 
     def signature(self, table: Any, graphs: tuple[Graph, ...]) -> Signature:
         def names(entry: Any, count: int) -> dict[str, int]:

@@ -84,8 +84,10 @@ def lower(graph: Graph, simple: Collection[str] = ()) -> Program:
         lowering = _Lowering(program, op, op.name in simple)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
+            lowered = REGISTRY[op.name].lower
+            assert lowered is not None, f"{op} was not folded"
             with blaming(op), np.errstate(all="ignore"):
-                results = REGISTRY[op.name].lower(op, lowering, *(x and view(x.index) for x in op.operands))
+                results = lowered(op, lowering, *(x and view(x.index) for x in op.operands))
         for operand, value in zip(op.outputs, [results] if isinstance(results, Value) else results):
             views[operand.index] = lowering.store(value.reshape(operand.shape))
     program.steps += [Step(view(i), output) for i, output in zip(graph.outputs, program.outputs) if output.size]

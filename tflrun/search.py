@@ -38,9 +38,7 @@ def search(executor: Executor, rounds: int, advance: Callable[[], object]) -> Ou
 
     def trial(kernels: list[Kernel]) -> Executor:
         other = Executor(schedule(plan.program, kernels, target, plan.one_launch, plan.shared), executor.device)
-        for position in range(len(plan.program.inputs)):
-            other.put(position, executor.input(position))
-        other.run()
+        other.take_inputs(executor)
         return other
 
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -135,10 +135,6 @@ class Session:
             stage.runner.run()
         self.last = stage
 
-    def close(self) -> None:
-        self.first = self.last = None
-        self._stages.clear()
-
     def _stage(self, known: Mapping[int, np.ndarray]) -> Stage:
         key = (*self.shapes.values(), *((index, value.tobytes()) for index, value in known.items()))
         if key not in self._stages:
@@ -155,7 +151,9 @@ class Session:
         if self.device is None or (pending and small):
             self.host_operators |= {op.index: op.name for op in graph.operators}
             return HostRunner(graph, self.settings.batch)
-        return Executor(self.plan(graph), self.device)
+        executor = Executor(self.plan(graph), self.device)
+        executor.build()
+        return executor
 
     def plan(self, graph: Graph) -> Plan:
         assert self.device is not None

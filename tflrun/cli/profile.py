@@ -52,7 +52,7 @@ def command(
         }
         return print_json({"model": str(model), **totals, "kernels": kernels, "trace": str(trace)})
     rows = (
-        (i, f"{k['time_us']:.1f}", f"{k['roofline_share']:.0%}", ", ".join(k["operators"]), k["kernel"])
+        (i, f"{k['time_us']:.1f}", f"{k['roofline_share']:.1%}", ", ".join(k["operators"]), k["kernel"])
         for i, k in enumerate(kernels)
     )
     print_table(["#", "µs", "Roofline", "Operators", "Kernel"], rows, f"{model.name} on {executor.device.name}")

@@ -11,7 +11,8 @@ int2 across[PIECES];
 UNROLL for (int p = 0; p < PIECES; p++) across[p] = horizontal(DIV(col + p * UNIT, CHANNELS), 0);
 uint sums[DEPTH + 1][V / 4][2] = {{{0}}};
 #if UNIT == 1
-#define ADD_PIECE(s, p, left, right, w) sums[s][p / 4][p % 2] += left * (16 - w << p % 4 / 2 * 16) + right * (w << p % 4 / 2 * 16);
+#define ADD_PIECE(s, p, left, right, w) \
+    sums[s][p / 4][p % 2] += left * (16 - w << p % 4 / 2 * 16) + right * (w << p % 4 / 2 * 16);
 #else
 #define ADD_PIECE(s, p, left, right, w)                                                        \
     const union { VEC(T) bytes; uint words[V / 4]; } l = {left}, r = {right};                  \

@@ -41,8 +41,10 @@ ROLLED for (int row = first; row < MIN(first + DEPTH, IMAGES * OUT_Y); row++) {
             for (int c = 0; c < CHANNELS; c += UNIT) {
                 const int at = MIN(c, CHANNELS - UNIT);
                 if (UNIT * sizeof(T) == 64) PREFETCH(from + IN_X * CHANNELS + across.x * CHANNELS + at);
-                const CAT(WEIGHT, UN) left = CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.x * CHANNELS + at));
-                const CAT(WEIGHT, UN) right = CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.y * CHANNELS + at));
+                const CAT(WEIGHT, UN) left =
+                    CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.x * CHANNELS + at));
+                const CAT(WEIGHT, UN) right =
+                    CONVERT(CAT(WEIGHT, UN), LOAD_ANYWHERE(UNIT, from + across.y * CHANNELS + at));
 #if SEPARABLE
                 STORE_ANYWHERE(UNIT, left * AS(WEIGHT, across.z) + right * AS(WEIGHT, across.w), to + at);
 #else
@@ -52,7 +54,8 @@ ROLLED for (int row = first; row < MIN(first + DEPTH, IMAGES * OUT_Y); row++) {
             }
         }
     }
-    const local WEIGHT *const top = spread + (down.x & 1) * ROW_WORDS, *const bottom = spread + (down.y & 1) * ROW_WORDS;
+    const local WEIGHT *const top = spread + (down.x & 1) * ROW_WORDS, *const bottom =
+        spread + (down.y & 1) * ROW_WORDS;
     global T* const to = output + (row * OUT_X + x_first) * CHANNELS;
     const WEIGHT y0 = AS(WEIGHT, down.z), y1 = AS(WEIGHT, down.w);
     const int head = MIN((int)(-(uintptr_t)to / sizeof(T) % 16), length), body = (length - head) / 16 * 16;

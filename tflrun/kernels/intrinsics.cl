@@ -6,7 +6,8 @@ INLINE uint pick_bytes(uint a, uint b, uint which) {
 #if HAS_PTX
     __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(a), "r"(b), "r"(which));
 #else
-    UNROLL for (int i = 0; i < 4; i++) picked |= ((which >> 4 * i & 4 ? b : a) >> 8 * (which >> 4 * i & 3) & 0xff) << 8 * i;
+    UNROLL for (int i = 0; i < 4; i++)
+        picked |= ((which >> 4 * i & 4 ? b : a) >> 8 * (which >> 4 * i & 3) & 0xff) << 8 * i;
 #endif
     return picked;
 }

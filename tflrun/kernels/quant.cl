@@ -15,7 +15,8 @@ INLINE int rescale(int x, int m, int e) {
 
 // The same on vectors for e < 0, given -e - 1. Shifting by all but one bit leaves the rounding bit last.
 #define WIDEN(x) CONVERT(VEC(long), (VEC(int))(x))
-#define SHRINK(x, m, shift) ((((CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (1 << 30)) >> 31) + (x >> 31)) >> shift) + 1) >> 1)
+#define SHRINK(x, m, shift) \
+    ((((CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (1 << 30)) >> 31) + (x >> 31)) >> shift) + 1) >> 1)
 
 // round((double)x * ratio), ties away from zero, for ratio = m * 2^(e - 64) with the top bit of m set.
 // The product is rounded to a double's 53 bits first, as LiteRT's is.

@@ -10,7 +10,7 @@ from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value, constant
+from tflrun.kernels.values import Value
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
     INDICES,
@@ -77,7 +77,7 @@ define(
     MOVABLE,
     lambda op: (op.inputs[0].rank,),
     lambda op, *_: np.array(op.inputs[0].shape),
-    lambda op, ctx, x: constant(x.shape, op.output.dtype),
+    None,
     result_type=_shape_type,
     shape_only=True,
 )

@@ -231,17 +231,13 @@ def _range(op: Operator, start: np.ndarray, _: np.ndarray, delta: np.ndarray) ->
     return np.cumsum(np.append(start, np.full(op.output.size - 1, delta)), dtype=op.output.dtype)
 
 
-def _folded(op: Operator, ctx: Lowering, *_: Value) -> Value:
-    raise AssertionError(f"{op} depends only on what the host knows, so it is folded")
-
-
-define("RANGE", FLOAT + INDICES, _infer_range, _range, _folded, inputs=(3, 3), host_inputs=(0, 1, 2))
+define("RANGE", FLOAT + INDICES, _infer_range, _range, None, inputs=(3, 3), host_inputs=(0, 1, 2))
 define(
     "ZEROS_LIKE",
     FLOAT + INDICES,
     lambda op: op.inputs[0].shape,
     lambda op, _: np.zeros(op.output.shape, op.output.dtype),
-    _folded,
+    None,
     shape_only=True,
 )
 define(
@@ -249,7 +245,7 @@ define(
     MOVABLE,
     lambda op: (),
     lambda op, _: op.inputs[0].rank,
-    _folded,
+    None,
     result_type=lambda op: np.dtype(np.int32),
     shape_only=True,
 )

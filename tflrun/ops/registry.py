@@ -51,7 +51,7 @@ class Definition:
     dtypes: Sequence[str]  # of the input at `main`
     infer: Callable[[Operator], Shape | list[Shape]]
     reference: Callable[..., Any]  # (op, *arrays), with None for an input that is left out
-    lower: Callable[..., Value | Sequence[Value]]  # (op, lowering, *values)
+    lower: Callable[..., Value | Sequence[Value]] | None  # (op, lowering, *values); None if it always folds
     inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
     main: int = 0
     host_inputs: tuple[int, ...] = ()  # positions of inputs whose values decide shapes
