@@ -54,8 +54,8 @@ ROLLED for (int row = first; row < MIN(first + DEPTH, IMAGES * OUT_Y); row++) {
             }
         }
     }
-    const local WEIGHT *const top = spread + (down.x & 1) * ROW_WORDS, *const bottom =
-        spread + (down.y & 1) * ROW_WORDS;
+    const local WEIGHT* const top = spread + (down.x & 1) * ROW_WORDS;
+    const local WEIGHT* const bottom = spread + (down.y & 1) * ROW_WORDS;
     global T* const to = output + (row * OUT_X + x_first) * CHANNELS;
     const WEIGHT y0 = AS(WEIGHT, down.z), y1 = AS(WEIGHT, down.w);
     const int head = MIN((int)(-(uintptr_t)to / sizeof(T) % 16), length), body = (length - head) / 16 * 16;

@@ -9,7 +9,7 @@
 kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void graph(BUFFERS, global uint* counters,
                                                                   const global uint2* restrict tickets,
                                                                   const global uint* restrict records,
-                                                                      global ulong* trace) {
+                                                                  global ulong* trace) {
     SCRATCH(LOCAL_VECTORS);
     local uint drawn[2];
     if (LID == 0) drawn[0] = atomic_inc(counters);

@@ -53,8 +53,8 @@ ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
     ROLLED for (int first = LID; first < BM * X_PER_ROW; first += X_BATCH * WG) {
         XW pieces[X_BATCH];
         UNROLL for (int r = 0; r < X_BATCH; r++) {
-            const int m = DIV(first + r * WG, X_PER_ROW), k =
-                chunk * BK * PER_WORD + MOD(first + r * WG, X_PER_ROW) * XV;
+            const int m = DIV(first + r * WG, X_PER_ROW);
+            const int k = chunk * BK * PER_WORD + MOD(first + r * WG, X_PER_ROW) * XV;
             const int t = TAPS == 1 ? 0 : DIV(k, CHANNELS);
             const bool wanted = m < MIN(BM, ROWS - m0) && k < DEPTH;
             pieces[r] = wanted ? (XW)padding : (XW)0;

@@ -2,8 +2,8 @@
 #define NR (NV * LANES)
 #define PANELS CEIL_DIV(OUTPUTS, NR)
 
-const int first_panel = MOD(tile, CEIL_DIV(PANELS, SPAN)) * SPAN, group =
-    MOD(DIV(tile, CEIL_DIV(PANELS, SPAN)), GROUPS);
+const int first_panel = MOD(tile, CEIL_DIV(PANELS, SPAN)) * SPAN;
+const int group = MOD(DIV(tile, CEIL_DIV(PANELS, SPAN)), GROUPS);
 const int m0 = DIV(tile, CEIL_DIV(PANELS, SPAN) * GROUPS) * BM, rows = MIN(BM, ROWS - m0);
 local float* const patches = (local float*)scratch;
 
