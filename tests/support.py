@@ -1,5 +1,6 @@
 """Running a model here and in LiteRT, and planning one for devices that are not present."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from tflrun.samples import caller
 from tflrun.schedule import plan_graph
 from tflrun.settings import Settings
 
+RESOLVERS = ("BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO")
 HOPPER = Capabilities(
     compute_units=132,
     local_bytes=48 << 10,
@@ -51,22 +53,42 @@ def allocated(content, device, **options):
     return interpreter
 
 
+def _invoked(call, content, feed):
+    """The outputs of one invocation, or of three in a row if the model keeps state."""
+    graphs = loader.load_bytes(content).graphs
+    stateful = any(x.is_variable or x.unsupported == "resource" for graph in graphs for x in graph.operands.values())
+    return [result for _ in range(3 if stateful else 1) for result in call(feed)]
+
+
 def ours(content, feed, device, **options):
-    return caller(allocated(content, device, **options))(feed)
+    return _invoked(caller(allocated(content, device, **options)), content, feed)
 
 
-def oracle(content, feed):
-    """LiteRT's reference kernels, or its default resolver for the one operator that they lack."""
-    resolver = "AUTO" if b"Convolution2DTransposeBias" in content else "BUILTIN_REF"
-    interpreter = litert.Interpreter(
-        model_content=content, experimental_op_resolver_type=litert.OpResolverType[resolver]
-    )
-    interpreter.allocate_tensors()
-    caller(interpreter, [])(feed)
-    return [
-        np.empty(d["shape"], d["dtype"]) if 0 in d["shape"] else interpreter.get_tensor(d["index"])
-        for d in interpreter.get_output_details()
-    ]
+def litert_interpreter(content, resolver=None, **options):
+    """With LiteRT's reference kernels, or the first of its other resolvers that has the model's operators."""
+    for name in [resolver] if resolver else RESOLVERS:
+        try:
+            interpreter = litert.Interpreter(
+                model_content=content, experimental_op_resolver_type=litert.OpResolverType[name], **options
+            )
+            interpreter.allocate_tensors()
+            return interpreter
+        except (ValueError, RuntimeError) as error:
+            if resolver or name == RESOLVERS[-1] or not re.search("Didn't find op|unresolved custom op", str(error)):
+                raise
+
+
+def oracle(content, feed, resolver=None):
+    interpreter = litert_interpreter(content, resolver)
+
+    def call(feed):
+        caller(interpreter, [])(feed)
+        return [
+            np.empty(d["shape"], d["dtype"]) if 0 in d["shape"] else interpreter.get_tensor(d["index"])
+            for d in interpreter.get_output_details()
+        ]
+
+    return _invoked(call, content, feed)
 
 
 def assert_matches(results, expected, tolerance=OPERATOR_TOLERANCE):

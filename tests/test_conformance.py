@@ -1,7 +1,7 @@
 """Every generated case against LiteRT's reference kernels."""
 
 from cases import CASES
-from support import assert_matches, oracle, ours, portable_gpu
+from support import assert_matches, ours, portable_gpu
 
 
 def pytest_generate_tests(metafunc):
@@ -11,7 +11,7 @@ def pytest_generate_tests(metafunc):
 
 def conforms(name, device, **options):
     case = CASES[name]
-    assert_matches(ours(case.content, case.feed, device, **options), oracle(case.content, case.feed))
+    assert_matches(ours(case.content, case.feed, device, **options), case.expected)
 
 
 def test_case(name, backend):

@@ -25,6 +25,10 @@ class UnsupportedError(OperatorError):
     """The model needs operators or types that tflrun lacks."""
 
 
+class LimitError(Error, ValueError, RuntimeError):
+    """A model or file needs more than one of tflrun's limits allows."""
+
+
 class DeviceError(Error, RuntimeError):
     """The OpenCL device is missing or has failed."""
 

@@ -15,11 +15,15 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = scale * (stored - zero point), with one pair for the tensor or one for each slice along `axis`."""
+    """real = scale * (stored - zero point), with one pair for the tensor or one for each slice along `axis`.
+
+    With a `block_size`, there is a pair for each run of that many elements along the last axis, in row-major order.
+    """
 
     scales: np.ndarray
     zero_points: np.ndarray
     axis: int = 0
+    block_size: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,8 @@ class Operand:
     shape_signature: Shape | None = None
     is_variable: bool = False
     unsupported: str | None = None  # names a type or encoding that no operator can read
+    packed: str | None = None  # the type in the file, such as int4, of a constant whose `data` has a byte for each
+    sparsity: Mapping[str, Any] | None = None  # how the file stores a constant whose `data` is dense
 
     @property
     def size(self) -> int:
@@ -63,7 +69,7 @@ class Operand:
         return self.data
 
     def describe(self) -> str:
-        return f"{self.unsupported or self.dtype.name}{list(self.shape)}"
+        return f"{self.unsupported or self.packed or self.dtype.name}{list(self.shape)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +82,8 @@ class Operator:
     outputs: tuple[Operand, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     custom_options: bytes = b""
+    graphs: tuple["Graph", ...] = ()  # those that its options name, in their order
+    intermediates: tuple[Operand, ...] = ()  # carry the quantisation of values inside the operator
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
@@ -102,6 +110,7 @@ class Graph:
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    index: int = 0  # among the graphs of its model
 
     def producers(self) -> dict[int, Operator]:
         return {operand.index: op for op in self.operators for operand in op.outputs}
@@ -128,3 +137,4 @@ class Model:
     graphs: tuple[Graph, ...]
     signatures: Mapping[str, Signature]
     content: memoryview  # the whole file, of which constants are views
+    metadata: Mapping[str, memoryview] = field(default_factory=dict)

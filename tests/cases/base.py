@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from support import oracle
 from tflrun.ops import REGISTRY
 from tools.builder import Builder, Tensor, const
 
@@ -22,6 +23,8 @@ class Recipe(Builder):
     def __init__(self, seed):
         super().__init__()
         self.random, self.feed = np.random.default_rng(seed), []
+        self.resolver = None  # LiteRT's, where its reference kernels refuse or lack this form of an operator
+        self.expected = None  # the outputs, for an operator that LiteRT lacks altogether
 
     def spec(self, dtype, shape=(), scale=0.05, zero=None):
         """8 and 16-bit types get a scale near `scale` and some zero point."""
@@ -116,7 +119,7 @@ class Case:
     @cached_property
     def _built(self):
         recipe = Recipe(zlib.crc32(self.name.encode()))
-        return recipe.finish(self.recipe(recipe)), recipe.feed
+        return recipe.finish(self.recipe(recipe)), recipe
 
     @property
     def content(self):
@@ -124,7 +127,12 @@ class Case:
 
     @property
     def feed(self):
-        return self._built[1]
+        return self._built[1].feed
+
+    @property
+    def expected(self):
+        recipe = self._built[1]
+        return recipe.expected or oracle(self.content, self.feed, recipe.resolver)
 
 
 CASES = {}

@@ -1,24 +1,19 @@
 """Choosing the kernel for a value."""
 
 import hashlib
+from importlib import import_module
+from pkgutil import walk_packages
 
+from tflrun import kernels
 from tflrun.kernels.base import Kernel
-from tflrun.kernels.bilinear import BilinearBytes, BilinearColumns, BilinearLines
-from tflrun.kernels.conv.tiled import TiledConv
-from tflrun.kernels.conv.vector import VectorConv
 from tflrun.kernels.evaluate import Evaluate
-from tflrun.kernels.reduce import Reduce
-from tflrun.kernels.remap import RemapColumns, RemapLines
-from tflrun.kernels.softmax import RowSoftmax
-from tflrun.kernels.sort import RankSort
-from tflrun.kernels.suppress import Suppress
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import Value, View, surface
 
-KERNELS: tuple[type[Kernel], ...] = (
-    TiledConv, VectorConv, Reduce, RowSoftmax, RankSort, Suppress,
-    RemapColumns, RemapLines, BilinearBytes, BilinearColumns, BilinearLines,
-)  # fmt: skip
+for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
+    import_module(_module.name)
+
+KERNELS = tuple(sorted(set(Kernel.__subclasses__()) - {Evaluate}, key=lambda kind: kind.__name__))
 MAX_CANDIDATES = 32  # the most that tuning looks at
 
 
@@ -31,7 +26,9 @@ def candidates(value: Value, output: View, target: Target, count: int = 1) -> li
     """The kernels that can store `value`, the fastest by estimate first. `count` is how many tilings to offer."""
     tops = [node for node in surface(value) if not isinstance(node, View)]
     cores = [node for node in tops if node.heavy] or tops
-    found = [k for core in cores for kind in KERNELS for k in kind.candidates(value, output, core, target, count)]
+    found: list[Kernel] = [
+        k for core in cores for kind in KERNELS for k in kind.candidates(value, output, core, target, count)
+    ]
     if _elementwise(value):
         found += Evaluate.candidates(value, output, value, target, count)
     return sorted(found, key=lambda kernel: kernel.cost(target))

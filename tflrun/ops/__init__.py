@@ -1,23 +1,11 @@
 """The operators: for each, its shapes, its NumPy reference and its lowering to values."""
 
-from tflrun.ops import (  # noqa: F401
-    activations,
-    arithmetic,
-    conv,
-    convert,
-    detection,
-    functions,
-    indexing,
-    logic,
-    matmul,
-    movement,
-    normalize,
-    pool,
-    rearrange,
-    reduce,
-    spatial,
-    transposed,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from tflrun.ops.registry import REGISTRY, Definition, Lowering
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["REGISTRY", "Definition", "Lowering"]

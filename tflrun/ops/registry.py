@@ -45,6 +45,9 @@ class Definition:
     """An operator with several outputs gives lists where the others give one shape, array or value.
 
     `infer` raises `Invalid` for bad parameters, and so does `reference` for bad data.
+
+    An operator with `state` or `counted` has further outputs after those of the file: the new value of each state
+    that is present, or an int32 scalar with the count.
     """
 
     name: str
@@ -55,12 +58,15 @@ class Definition:
     inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
     main: int = 0
     host_inputs: tuple[int, ...] = ()  # positions of inputs whose values decide shapes
-    result_type: Callable[[Operator], np.dtype] | None = None  # by default that of the main input
+    result_type: Callable[[Operator], np.dtype | list[np.dtype]] | None = None  # by default the main input's
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
     gap: Callable[..., Gap | None] = lambda op, inputs, results: None  # given LiteRT's arrays
     builtin: bool = True
     shape_only: bool = False  # the result follows from the inputs' shapes
+    state: tuple[int, ...] = ()  # positions of the variable inputs that it updates
+    counted: tuple[int, ...] = ()  # outputs with room for the most rows, of which only the first `count` are the result
+    remark: str = ""  # for the table of operators
 
 
 REGISTRY: dict[str, Definition] = {}
@@ -90,6 +96,10 @@ def long_sums(reference: Callable[..., Any], terms: Callable[[Operator], int]) -
 
 def declared_type(op: Operator) -> np.dtype:
     return op.output.dtype
+
+
+def declared_types(op: Operator) -> list[np.dtype]:
+    return [operand.dtype for operand in op.outputs]
 
 
 def same_shape(op: Operator) -> Shape:

@@ -52,18 +52,19 @@ def check_support(graph: Graph) -> None:
 
 def _inferred(op: Operator) -> Operator:
     definition = REGISTRY[op.name]
-    dtype = op.inputs[definition.main].dtype
+    dtype: np.dtype | list[np.dtype] = op.inputs[definition.main].dtype
     if definition.result_type:
         dtype = definition.result_type(op)
     else:
         require(
             all(x.dtype == dtype for x in op.outputs),
-            f"its input is {dtype.name}, but its output {op.output.dtype.name}",
+            f"its input is {dtype}, but its output {op.output.dtype.name}",
         )
     shapes = definition.infer(op)
     shapes = shapes if isinstance(shapes, list) else [shapes]
     require(len(shapes) == len(op.outputs), f"it has {len(op.outputs)} outputs instead of {len(shapes)}")
-    outputs = tuple(replace(x, shape=shape, dtype=dtype, data=None) for x, shape in zip(op.outputs, shapes))
+    dtypes = dtype if isinstance(dtype, list) else [dtype] * len(shapes)
+    outputs = tuple(replace(x, shape=s, dtype=t, data=None) for x, s, t in zip(op.outputs, shapes, dtypes))
     for operand in (*op.inputs, *outputs):
         require(operand.size <= MAX_ELEMENTS, f"the tensor {operand.describe()} has more than {MAX_ELEMENTS} elements")
     return replace(op, outputs=outputs)
