@@ -9,12 +9,12 @@ from tflrun.ir import Operator, Shape
 from tflrun.kernels.gather import Gather
 from tflrun.kernels.values import Position, Value, apply, data_of
 from tflrun.ops.arithmetic import broadcast_shape
-from tflrun.ops.registry import FLOAT, INDICES, MOVABLE, NUMBERS, Lowering, define, normal_axis, same_types
+from tflrun.ops.registry import INDICES, MOVABLE, NUMBERS, Lowering, define, normal_axis, same_types
 
 _OUT_OF_RANGE = "an index is out of range"
 
 
-def _check_indices(op: Operator, position: int) -> None:
+def check_indices(op: Operator, position: int) -> None:
     name = op.inputs[position].dtype.name
     require(name in ("int16", *INDICES), f"the indices must be signed integers, not {name}")
 
@@ -23,7 +23,7 @@ def _in_range(indices: np.ndarray, lengths: Shape) -> bool:
     return bool(((indices >= 0) & (indices < lengths)).all())
 
 
-def _gathered(ctx: Lowering, x: Value, coordinates: Value, safe: bool) -> Value:
+def gathered(ctx: Lowering, x: Value, coordinates: Value, safe: bool) -> Value:
     """For each row of `coordinates`, what they name in the leading axes of `x`."""
     axes = coordinates.columns
     rows, columns = coordinates.size // axes, math.prod(x.shape[axes:])
@@ -38,24 +38,24 @@ def _surely_within(indices: Value, lengths: Shape) -> bool:
 
 def _infer_gather_nd(op: Operator) -> Shape:
     x, indices = op.inputs
-    _check_indices(op, 1)
+    check_indices(op, 1)
     fits = x.rank and indices.rank and indices.shape[-1] <= x.rank and (x.size or not indices.size)
     require(fits, f"the indices {list(indices.shape)} do not fit the input {list(x.shape)}")
     return indices.shape[:-1] + x.shape[indices.shape[-1] :]
 
 
-def _gather_nd(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def gather_nd(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     require(_in_range(indices, x.shape[: indices.shape[-1]]), _OUT_OF_RANGE)
     return np.broadcast_to(x[tuple(np.moveaxis(indices, -1, 0))], op.output.shape)
 
 
-def _lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Value:
+def lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Value:
     if indices.columns == 0:
         return x.broadcast(op.output.shape)
-    return _gathered(ctx, x, indices, _surely_within(indices, x.shape[: indices.columns]))
+    return gathered(ctx, x, indices, _surely_within(indices, x.shape[: indices.columns]))
 
 
-define("GATHER_ND", MOVABLE, _infer_gather_nd, _gather_nd, _lower_gather_nd, inputs=(2, 2))
+define("GATHER_ND", MOVABLE, _infer_gather_nd, gather_nd, lower_gather_nd, inputs=(2, 2))
 
 
 def _gather_axes(op: Operator) -> tuple[int, int]:
@@ -71,7 +71,7 @@ def _gather_axes(op: Operator) -> tuple[int, int]:
 
 
 def _infer_gather(op: Operator) -> Shape:
-    _check_indices(op, 1)
+    check_indices(op, 1)
     (shared, axis), (x, indices) = _gather_axes(op), op.inputs
     return x.shape[:axis] + indices.shape[shared:] + x.shape[axis + 1 :]
 
@@ -91,31 +91,10 @@ def _lower_gather(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Valu
         f"x0 < 0 || x0 >= {length} ? -1 : x1 * {length} + (int)x0", np.int32, picks, Position.along(picks.shape, 0)
     )
     table = x.reshape((outer * length, x.size // (outer * length)))
-    return _gathered(ctx, table, rows.reshape((rows.size, 1)), _surely_within(indices, (length,)))
+    return gathered(ctx, table, rows.reshape((rows.size, 1)), _surely_within(indices, (length,)))
 
 
 define("GATHER", (*NUMBERS, "bool"), _infer_gather, _gather, _lower_gather, inputs=(2, 2))
-
-
-def _infer_lookup(op: Operator) -> Shape:
-    indices, table = op.inputs
-    _check_indices(op, 0)
-    require(
-        indices.rank == 1 and table.rank >= 2 and table.size, f"{indices.describe()} cannot index {table.describe()}"
-    )
-    return indices.shape + table.shape[1:]
-
-
-define(
-    "EMBEDDING_LOOKUP",
-    (*FLOAT, "int8", "int32"),
-    _infer_lookup,
-    lambda op, indices, table: _gather_nd(op, table, indices[:, None]),
-    lambda op, ctx, indices, table: _lower_gather_nd(op, ctx, table, indices.reshape((indices.size, 1))),
-    inputs=(2, 2),
-    main=1,
-    refuses=lambda op: None if op.output.dtype == op.inputs[1].dtype else f"a table of {op.inputs[1].dtype.name}",
-)
 
 
 def _condition_shape(op: Operator) -> Shape:
