@@ -9,6 +9,7 @@ from ai_edge_litert import interpreter as litert
 from tflrun import Interpreter, loader
 from tflrun.compare import OPERATOR_TOLERANCE, compare
 from tflrun.kernels.target import Capabilities, Target
+from tflrun.passes.link import link
 from tflrun.passes.specialize import specialize
 from tflrun.samples import caller
 from tflrun.schedule import plan_graph
@@ -99,8 +100,12 @@ def assert_matches(results, expected, tolerance=OPERATOR_TOLERANCE):
 
 
 def graph_of(content):
-    graph = loader.load_bytes(content).graphs[0]
-    return specialize(graph, {index: graph.operands[index].shape for index in graph.inputs}, {}).graph
+    """As much of the model as can be planned without data."""
+    graph = link(loader.load_bytes(content).graphs[0]).graph
+    found = specialize(graph, {index: graph.operands[index].shape for index in graph.inputs}, {})
+    return (
+        replace(found.graph, outputs=tuple(found.graph.producers())) if found.blocking or found.pending else found.graph
+    )
 
 
 def plan_of(content, caps=HOPPER, kernels=None):

@@ -25,10 +25,11 @@ LAYERS = [
     "tuning resident bound roofline",
     "executor",
     "runners standalone profiling",
-    "session",
-    "runtime",
+    "flow",
+    "session diagnosis",
+    "runtime tensors",
     "interpreter functional search",
-    "checking model",
+    "checking model experimental",
     "tasks",
     "predictor",
     "bulk",
@@ -55,9 +56,11 @@ def test_a_module_imports_only_from_the_layers_above_it(path):
 
 
 def test_every_declared_operator_and_type_has_a_case():
-    operators = (op for case in CASES.values() for op in loader.load_bytes(case.content).graphs[0].operators)
-    tested = {(op.name, op.inputs[REGISTRY[op.name].main].dtype.name) for op in operators}
+    graphs = (graph for case in CASES.values() for graph in loader.load_bytes(case.content).graphs)
+    operators = [op for graph in graphs for op in graph.operators if op.name in REGISTRY]
+    tested = {(op.name, x.dtype.name) for op in operators if (x := op.optional(REGISTRY[op.name].main))}
     assert {(name, dtype) for name, definition in REGISTRY.items() for dtype in definition.dtypes} - tested == set()
+    assert REGISTRY.keys() == {op.name for op in operators}
 
 
 def test_the_table_of_operators_is_current():

@@ -3,36 +3,62 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tflrun.errors import DeviceError, Error, InputError, ModelError, OperatorError, StateError, UnsupportedError
+from tflrun.errors import (
+    DeviceError,
+    Error,
+    InputError,
+    LimitError,
+    ModelError,
+    OperatorError,
+    StateError,
+    UnsupportedError,
+)
 from tflrun.version import __version__
 
 if TYPE_CHECKING:
-    from tflrun import functional
+    from tflrun import experimental, functional
     from tflrun.checking import check
-    from tflrun.interpreter import Interpreter, OpResolverType
+    from tflrun.custom import register_operator
+    from tflrun.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+    from tflrun.model import Model, load
+    from tflrun.predictor import Predictor
 
 __all__ = [
     "DeviceError",
     "Error",
     "InputError",
     "Interpreter",
+    "LimitError",
+    "Model",
     "ModelError",
     "OpResolverType",
     "OperatorError",
+    "Predictor",
+    "SignatureRunner",
     "StateError",
     "UnsupportedError",
     "__version__",
     "check",
+    "experimental",
     "functional",
+    "load",
+    "load_delegate",
+    "register_operator",
 ]
 
-_HOMES = {"Interpreter": "interpreter", "OpResolverType": "interpreter", "check": "checking"}
+_HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"), "interpreter") | {
+    "check": "checking",
+    "register_operator": "custom",
+    "Model": "model",
+    "load": "model",
+    "Predictor": "predictor",
+}
 
 
 def __getattr__(name: str) -> Any:
     """The heavy modules load on first use, so that the command line starts quickly."""
-    if name == "functional":
-        return import_module("tflrun.functional")
+    if name in ("experimental", "functional", "interpreter"):
+        return import_module(f"tflrun.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tflrun.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'tflrun' has no attribute {name!r}")

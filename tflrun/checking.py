@@ -2,40 +2,30 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from tflrun import child, reference
-from tflrun.compare import DRIFT_TOLERANCE, MODEL_TOLERANCE, OPERATOR_TOLERANCE, Comparison, compare
+from tflrun import child, tensors
+from tflrun.compare import Comparison
 from tflrun.device import Device
-from tflrun.errors import InputError
+from tflrun.diagnosis import Difference, Tensors, judge, traced
+from tflrun.errors import InputError, ModelError
 from tflrun.interpreter import Interpreter
-from tflrun.ir import Graph, Operand, Operator
-from tflrun.ops import REGISTRY
-from tflrun.samples import caller, random_inputs
+from tflrun.ir import Graph, Model
+from tflrun.runners import on_host
+from tflrun.samples import random_arrays
 from tflrun.session import Session
 
 _ONLY_IN_XNNPACK = "Convolution2DTransposeBias"
-Tensors = Mapping[int, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The first operator whose result differs."""
-
-    operator: str
-    index: int
-    tensor: str
-    comparison: Comparison
-
-    def __str__(self) -> str:
-        return f"{self.operator} (operator {self.index}), tensor '{self.tensor}': {self.comparison}"
+_REFERENCE, _OPTIMISED = "BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+_INVOCATIONS = 4  # of a graph that has state
 
 
 @dataclass
 class Report:
-    """True if the check passed. `outputs` has a name and a comparison for each output of the model."""
+    """True if the check passed. `outputs` has a name and a comparison for each output of each invocation."""
 
     device: str
     resolver: str
@@ -49,6 +39,14 @@ class Report:
         return self.passed
 
 
+class _Run(NamedTuple):
+    label: str  # what tells it from the others
+    call: child.Call
+    graph: Graph
+    given: Tensors
+    outputs: Tensors
+
+
 def check(
     model: str | os.PathLike[str] | bytes,
     inputs: Sequence[np.ndarray] | None = None,
@@ -58,112 +56,70 @@ def check(
     precision: str = "exact",
     seed: int = 0,
 ) -> Report:
-    """Run a model, given as a path or as bytes, here and in LiteRT. Without `inputs` it uses seeded random ones."""
+    """Run a model, given as a path or as bytes, here and in LiteRT: every signature, and several times if it has state.
+
+    `inputs` are for the main graph. The others, and the main one without them, get seeded random data.
+    """
     path, content = (None, model) if isinstance(model, bytes) else (model, None)
     interpreter = Interpreter(path, content, device=device, kernels=kernels, precision=precision)
-    session = interpreter._session
-    graph, feed = session.graph, random_inputs(interpreter, seed) if inputs is None else [np.asarray(x) for x in inputs]
-    if len(feed) != len(graph.inputs):
-        raise InputError(f"the model takes {len(graph.inputs)} inputs, not {len(feed)}")
-    for index, x in zip(graph.inputs, feed):
-        interpreter.resize_tensor_input(index, x.shape)
-    interpreter.allocate_tensors()
-    ours = caller(interpreter)(feed)
+    stored, runs = interpreter._model, []
+    entries = {s.graph: key for key, s in stored.signatures.items()}
+    for index in dict.fromkeys([0, *entries]):
+        session = interpreter._runtime.session(index)
+        for turn in range(turns := _INVOCATIONS if session.linked.writes else 1):
+            label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
+            feed = random_arrays([tensors.details(session, i) for i in session.graph.inputs], seed + turn)
+            feed = feed if inputs is None or index else [np.asarray(x) for x in inputs]
+            runs.append(_run(session, entries[index] if index else None, feed, ", ".join(label)))
 
-    report = Report(interpreter.device_name, "BUILTIN_REF")
-    if any(op.name == _ONLY_IN_XNNPACK for op in graph.operators):
-        report.resolver = "AUTO"
-        report.notes.append(f"compared with LiteRT's default resolver, the only one that has {_ONLY_IN_XNNPACK}")
-    assert session.last is not None
-    fixed = session.last.graph
-    wanted = [*graph.outputs, *(x.index for op in fixed.operators for x in op.outputs)]
-    theirs = child.tensors(interpreter._model.content, feed, list(dict.fromkeys(wanted)), report.resolver)
-    theirs |= dict(zip(graph.inputs, feed))
-    standard, tainted = _standard(fixed, theirs, report.notes)
-    expected = [standard[index] for index in graph.outputs]
-
-    def outputs_hold(tolerance: float, integers_too: bool = False) -> bool:
-        pairs = zip(graph.outputs, ours, expected)
-        report.outputs = [(graph.operands[i].name, compare(a, b, tolerance, integers_too)) for i, a, b in pairs]
-        return all(comparison.passed for _, comparison in report.outputs)
-
-    tolerance = MODEL_TOLERANCE if len(fixed.operators) > 1 else OPERATOR_TOLERANCE
-    report.passed = outputs_hold(tolerance)
-    if report.passed:
-        return report
-    report.first_difference = _first_difference(fixed, _replayed(session, fixed, theirs), standard, OPERATOR_TOLERANCE)
-    if report.first_difference:
-        return report
-    if tainted:
-        report.notes.append("each operator holds, and the outputs are compared with the NumPy formulas")
-        expected = reference.run(fixed, feed)
-        if outputs_hold(tolerance):
-            report.passed = True
-            return report
-    unfused = _all_results(session, fixed, feed)
-    origin = next((x for index, x in unfused.items() if compare(x, standard[index], 0).worst), None)
-    if outputs_hold(DRIFT_TOLERANCE, integers_too=origin is not None and origin.dtype.kind == "f"):
-        report.passed = report.drift = True
-        report.notes.append(
-            f"drift: each operator holds, so what follows from floats may differ by {DRIFT_TOLERANCE:g}"
-        )
-    else:
-        report.first_difference = _first_difference(fixed, unfused, standard, MODEL_TOLERANCE)
-        cause = "the model amplifies rounding" if report.first_difference else "the fault is in a fused kernel"
-        report.notes.append(f"each operator holds on LiteRT's inputs for it, so {cause}")
+    report = Report(interpreter.device_name, _REFERENCE, passed=True)
+    for run, theirs in zip(runs, _oracle(stored, [run.call for run in runs], report)):
+        if missing := run.outputs.keys() - theirs.keys():
+            raise ModelError(f"LiteRT gives no value for the output tensor {min(missing)}")
+        verdict = judge(run.graph, interpreter._runtime.backend, run.given, run.outputs, theirs)
+        table, suffix = stored.graphs[run.call.graph].operands, run.label and f" ({run.label})"
+        report.outputs += [(table[i].name + suffix, c) for i, c in zip(run.outputs, verdict.comparisons)]
+        report.notes += [note for note in verdict.notes if note not in report.notes]
+        report.drift |= verdict.drift
+        if not verdict.passed:
+            report.passed, report.drift, report.first_difference = False, False, verdict.first_difference
+            break
     return report
 
 
-def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
-    """LiteRT's tensors, with our formula's values where its own are no standard, and whether those flow further."""
-    standard, tainted, consumers = dict(theirs), False, graph.consumers()
-    for op in graph.operators:
-        results = [theirs[x.index] for x in op.outputs]
-        if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
-            break
-        given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
-        with np.errstate(all="ignore"):
-            gap = REGISTRY[op.name].gap(op, given, results) if any(result.size for result in results) else None
-        if gap:
-            formula = reference.evaluate(op, given)
-            standard |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, gap.masks, formula, results)}
-            tainted |= any(consumers[x.index] for x in op.outputs)
-            notes.append(f"{op}: {gap.reason}; there the standard is tflrun's formula")
-    return standard, tainted
-
-
-def _all_results(like: Session, graph: Graph, feed: Sequence[np.ndarray]) -> Tensors:
-    outputs = tuple(x.index for op in graph.operators for x in op.outputs)
-    session = Session(replace(graph, outputs=outputs), like.device, like.settings)
+def _run(session: Session, signature: str | None, feed: Sequence[np.ndarray], label: str) -> _Run:
+    graph = session.graph
+    if len(feed) != len(graph.inputs):
+        raise InputError(f"the model takes {len(graph.inputs)} inputs, not {len(feed)}")
+    inputs = dict(zip(graph.inputs, feed))
+    for index, x in inputs.items():
+        tensors.resize(session, index, x.shape)
     session.allocate()
-    assert session.first is not None
-    for position, x in enumerate(feed):
-        session.first.runner.put(position, x)
+    for index, x in inputs.items():
+        tensors.put(session, index, x)
+    states = {index: on_host(x)[0, ...].copy() for index, x in session.states(session.prepare()[0]).items()}
     session.invoke()
-    assert session.last is not None
-    return {index: session.last.runner.output(position)[0, ...] for position, index in enumerate(outputs)}
+    outputs = {index: tensors.memory(session, index, "check").copy() for index in graph.outputs}
+    ran = traced(session.ran)
+    wanted = dict.fromkeys([*graph.outputs, *(index for index in ran.producers() if index in graph.operands)])
+    given = {index: x for index, x in inputs.items() if not graph.operands[index].is_variable} | states
+    return _Run(label, child.Call(signature, graph.index, inputs, list(wanted)), ran, given, outputs)
 
 
-def _replayed(like: Session, graph: Graph, theirs: Tensors) -> Tensors:
-    """Each operator's results when it is given LiteRT's inputs for it."""
-    first = max(graph.operands) + 1
-
-    def detached(x: Operand) -> Operand:
-        return replace(x, index=first + x.index)
-
-    operators: list[Operator] = []
-    for op in graph.operators:
-        operands = tuple(x and detached(x) for x in op.operands)
-        operators.append(replace(op, operands=operands, outputs=tuple(replace(x, data=None) for x in op.outputs)))
-    table = {x.index: x for op in operators for x in op.inputs + op.outputs}
-    inputs = tuple(index for index, x in table.items() if index >= first and x.data is None)
-    feed = [theirs[index - first] for index in inputs]
-    return _all_results(like, Graph(graph.name, table, tuple(operators), inputs, ()), feed)
-
-
-def _first_difference(graph: Graph, ours: Tensors, standard: Tensors, tolerance: float) -> Difference | None:
-    for op in graph.operators:
-        for x in op.outputs:
-            if not (comparison := compare(ours[x.index], standard[x.index], tolerance)).passed:
-                return Difference(op.name, op.index, x.name, comparison)
-    return None
+def _oracle(model: Model, calls: Sequence[child.Call], report: Report) -> Sequence[Mapping[int, np.ndarray]]:
+    """LiteRT's tensors, from its reference kernels if they can run the model."""
+    operators = [op for graph in model.graphs for op in graph.operators]
+    if any(op.name == _ONLY_IN_XNNPACK for op in operators):
+        report.resolver = "AUTO"
+        report.notes.append(f"compared with LiteRT's default resolver, the only one that has {_ONLY_IN_XNNPACK}")
+    elif any(x.quantization and x.quantization.block_size for op in operators for x in op.inputs):
+        report.resolver = _OPTIMISED
+        report.notes.append("compared with LiteRT's optimised kernels, the only ones that take blockwise weights")
+    try:
+        return child.tensors(model.content, calls, report.resolver)
+    except ModelError as refusal:
+        if report.resolver != _REFERENCE or isinstance(refusal, child.CrashError):
+            raise
+        report.resolver = _OPTIMISED
+        report.notes.append(f"compared with LiteRT's optimised kernels, since with its reference kernels {refusal}")
+        return child.tensors(model.content, calls, report.resolver)

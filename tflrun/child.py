@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from tflrun.errors import InputError, ModelError
 from tflrun.samples import caller, median_latency
 
 PEER_MODES = ("xnnpack-1", "xnnpack-4", "xnnpack-16", "gpu-fp16", "gpu-fp32")
+
+
+class CrashError(ModelError):
+    """LiteRT's process was killed by a signal."""
 
 
 def _call(
@@ -27,11 +32,12 @@ def _call(
         folder = Path(name)
         (folder / "model.tflite").write_bytes(content)
         np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
+        (folder / "request.json").write_text(json.dumps(request))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-m", "tflrun.child", name, json.dumps(request)]
+        command = [sys.executable, "-m", "tflrun.child", name]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
         if done.returncode < 0:
-            raise ModelError(f"LiteRT crashed on this model and input (signal {-done.returncode})")
+            raise CrashError(f"LiteRT crashed on this model and input (signal {-done.returncode})")
         if done.returncode:
             raise ModelError(
                 f"LiteRT cannot run this model: {(done.stderr.strip().splitlines() or ['no reason given'])[-1]}"
@@ -40,20 +46,34 @@ def _call(
             return dict(results)
 
 
-def tensors(
-    content: bytes | memoryview, inputs: Sequence[np.ndarray], wanted: Sequence[int], resolver: str
-) -> dict[int, np.ndarray]:
-    """The tensors with the indices in `wanted` after one run with LiteRT's resolver of that name."""
-    results = _call(
-        {"resolver": resolver, "wanted": list(wanted)}, content, {f"0_{i}": x for i, x in enumerate(inputs)}
-    )
-    return {int(index): array for index, array in results.items()}
+class Call(NamedTuple):
+    """An invocation of the main graph or of a signature, and the indices of the tensors to read after it."""
+
+    signature: str | None
+    graph: int
+    inputs: Mapping[int, np.ndarray]
+    wanted: Sequence[int]
+
+
+def tensors(content: bytes | memoryview, calls: Sequence[Call], resolver: str) -> list[dict[int, np.ndarray]]:
+    """The wanted tensors that LiteRT's resolver of that name has after each of these calls on one interpreter."""
+    inputs = {f"{turn}_{index}": x for turn, call in enumerate(calls) for index, x in call.inputs.items()}
+    request = {"resolver": resolver, "calls": [call._replace(inputs={}) for call in calls]}
+    return _by_turn(_call(request, content, inputs), len(calls))
+
+
+def _by_turn(arrays: Mapping[str, np.ndarray], turns: int) -> list[dict[int, np.ndarray]]:
+    found: list[dict[int, np.ndarray]] = [{} for _ in range(turns)]
+    for key, array in arrays.items():
+        turn, index = map(int, key.split("_"))
+        found[turn][index] = array
+    return found
 
 
 def latency(content: bytes | memoryview, feeds: Sequence[Sequence[np.ndarray]], mode: str, runs: int) -> float:
     """LiteRT's median microseconds from host arrays in to host arrays out, in one of `PEER_MODES`."""
     inputs = {f"{turn}_{i}": x for turn, feed in enumerate(feeds) for i, x in enumerate(feed)}
-    return float(_call({"mode": mode, "runs": runs, "feeds": len(feeds)}, content, inputs)["latency"])
+    return float(_call({"mode": mode, "runs": runs, "turns": len(feeds)}, content, inputs)["latency"])
 
 
 def _interpreter(path: str, feed: Sequence[np.ndarray], **options: Any) -> Any:
@@ -77,20 +97,34 @@ def _with_outputs(path: str, wanted: Sequence[int]) -> None:
     Path(path).write_bytes(builder.Output())
 
 
-def _serve_tensors(path: str, feed: Sequence[np.ndarray], resolver: str, wanted: list[int]) -> dict[str, np.ndarray]:
-    from ai_edge_litert.interpreter import OpResolverType
+def _serve_tensors(path: str, calls: Sequence[Call], resolver: str) -> dict[str, np.ndarray]:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    delegated = resolver == "AUTO"
+    delegated, results = resolver == "AUTO", {}
     if delegated:
-        _with_outputs(path, wanted)
-    options = {
-        "experimental_op_resolver_type": OpResolverType[resolver],
-        "experimental_preserve_all_tensors": not delegated,
-    }
-    interpreter = _interpreter(path, feed, **options)
-    caller(interpreter, [])(feed)
-    empty = {d["index"]: np.empty(d["shape"], d["dtype"]) for d in interpreter.get_tensor_details() if 0 in d["shape"]}
-    return {str(index): empty[index] if index in empty else interpreter.get_tensor(index) for index in wanted}
+        _with_outputs(path, calls[0].wanted)
+    interpreter = Interpreter(
+        path, experimental_op_resolver_type=OpResolverType[resolver], experimental_preserve_all_tensors=not delegated
+    )
+    for turn, call in enumerate(calls):
+        if call.signature is None:
+            for index, x in call.inputs.items():
+                interpreter.resize_tensor_input(index, x.shape)
+            interpreter.allocate_tensors()
+            for index, x in call.inputs.items():
+                interpreter.set_tensor(index, x)
+            interpreter.invoke()
+        else:
+            runner = interpreter.get_signature_runner(call.signature)
+            runner(**{name: call.inputs[detail["index"]] for name, detail in runner.get_input_details().items()})
+        details = {detail["index"]: detail for detail in interpreter.get_tensor_details(call.graph)}
+        for index in details.keys() & call.wanted:
+            shape, dtype = details[index]["shape"], details[index]["dtype"]
+            with suppress(ValueError):  # it has no memory for a tensor that nothing needs
+                results[f"{turn}_{index}"] = (
+                    np.empty(shape, dtype) if 0 in shape else interpreter.get_tensor(index, call.graph)
+                )
+    return results
 
 
 def _gpu_caller(
@@ -128,16 +162,18 @@ def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: in
     return {"latency": np.array(median_latency(call, feeds, runs))}
 
 
-def _serve(folder: Path, request: dict[str, Any]) -> None:
-    path = str(folder / "model.tflite")
+def _serve(folder: Path) -> None:
+    path, request = str(folder / "model.tflite"), json.loads((folder / "request.json").read_text())
     with np.load(folder / "inputs.npz") as stored:
-        feeds = [
-            [x for key, x in stored.items() if key.startswith(f"{turn}_")] for turn in range(request.pop("feeds", 1))
-        ]
-    results = _serve_latency(path, feeds, **request) if "mode" in request else _serve_tensors(path, feeds[0], **request)
+        feeds = _by_turn(stored, request.get("turns") or len(request["calls"]))
+    if "mode" in request:
+        results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
+    else:
+        calls = [Call(*call)._replace(inputs=feed) for call, feed in zip(request["calls"], feeds)]
+        results = _serve_tensors(path, calls, request["resolver"])
     np.savez(folder / "results.npz", allow_pickle=False, **results)
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), json.loads(sys.argv[2]))
+    _serve(Path(sys.argv[1]))
     os._exit(0)  # LiteRT's GPU path can hang while the interpreter shuts down

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import sys
 import threading
 import warnings
@@ -35,12 +36,34 @@ _lock = threading.RLock()
 _quiet_compiler = partial(warnings.catch_warnings, action="ignore", category=cl.CompilerWarning)
 
 
+_owner: int | None = None  # the process that has used OpenCL
+FORKED = (
+    "this process was forked from one that had used OpenCL, whose drivers do not survive that: "
+    "start workers with multiprocessing's 'spawn' method, or fork before the first use of tflrun"
+)
+_FULL = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+MEMORY_ADVICE = "free device memory, or use a smaller batch or input, or another device"
+
+
+def refuse_after_fork() -> None:
+    global _owner
+    _owner = _owner or os.getpid()
+    if _owner != os.getpid():
+        raise DeviceError(FORKED)
+
+
 def failure(doing: str, error: Exception) -> DeviceError:
-    return DeviceError(f"the OpenCL device failed while {doing}: {str(error).strip()}")
+    text = str(error).strip()
+    if "BUILD_PROGRAM_FAILURE" in text:
+        text = f"{text[:2000]}\nTry `--kernels simple`, a newer driver or another device, and please report this."
+    elif any(code in text for code in _FULL):
+        text += f"; {MEMORY_ADVICE}"
+    return DeviceError(f"the OpenCL device failed while {doing}: {text}")
 
 
 @contextmanager
 def driver_errors(doing: str) -> Iterator[None]:
+    refuse_after_fork()
     try:
         yield
     except cl.Error as error:
@@ -161,7 +184,7 @@ class Device:
 
     def build_all(self, texts: Sequence[str]) -> list[cl.Program]:
         """The program for each source text. Those that are not among the recent ones are built."""
-        with _lock, driver_errors("building a kernel"), _quiet_compiler():
+        with driver_errors("building a kernel"), _lock, _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
                 build, helped = partial(self._compile, caps=self.caps), self.caps.ptx and len(new) > 1
                 built = (
@@ -270,6 +293,7 @@ def _devices() -> tuple[Device, ...]:
 
 def devices() -> tuple[Device, ...]:
     """Every OpenCL device, the most promising first."""
+    refuse_after_fork()
     with _lock:
         return _devices()
 
@@ -295,6 +319,7 @@ _adopted: OrderedDict[tuple[int, int], Device] = OrderedDict()
 
 def owner(queue: Queue) -> Device:
     """The device behind a caller's queue, in the caller's context."""
+    refuse_after_fork()
     with _lock:
         for device in _devices():
             if vars(device).get("context") == queue.context:

@@ -1,7 +1,8 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -12,6 +13,7 @@ from tflrun.device import Buffer, Device, Event, Queue
 from tflrun.errors import InputError, OperatorError
 from tflrun.kernels import entry
 from tflrun.kernels.values import View
+from tflrun.resident import Pool, Resident, place
 from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
 
 Launcher = Callable[..., Event]
@@ -22,7 +24,7 @@ class Executor:
     """Inputs and outputs have a leading axis for the batch.
 
     Kernels reach them in host memory, or they cross in one transfer each way. Once an input comes from the device,
-    only what the caller asks for crosses.
+    only what the caller asks for crosses. The tensors that the plan keeps on the device go through `exchange`.
     """
 
     def __init__(self, plan: Plan, device: Device) -> None:
@@ -46,6 +48,11 @@ class Executor:
         self._stored = False  # and whether on the device
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
+        self._kept = [view for view in plan.program.outputs if view.storage in plan.program.kept]
+        ends = [self._offset(view) + view.storage.nbytes * plan.target.batch for view in self._kept]
+        self._kept_bytes = range(self._offset(self._kept[0]), ends[-1]) if ends else range(0)
+        self._pool = Pool(device, self.queue, len(self._kept_bytes))
+        self._in_place: dict[int, weakref.ref[Resident]] = {}
 
     def build(self) -> None:
         """Build and bind the kernels now, which is otherwise done by the first `run`."""
@@ -81,6 +88,8 @@ class Executor:
         return self.plan.places[view.storage].offset
 
     def _on_host(self, view: View, memory: np.ndarray) -> np.ndarray:
+        if view.storage in self.plan.program.kept:
+            return np.empty(0)
         return np.ndarray((self.plan.target.batch, *view.shape), view.dtype, memory, self._offset(view))
 
     def launchers(
@@ -177,19 +186,47 @@ class Executor:
         with driver.driver_errors("copying a tensor to the host"):
             driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
 
-    def run(self) -> None:
+    def exchange(self, given: Mapping[int, Resident | np.ndarray]) -> list[Resident]:
+        """Run with the kept inputs at these positions, and return the kept outputs."""
+        arena, span, moved = self.buffers[ARENA], self._kept_bytes, []
+        with driver.driver_errors("passing tensors on"):
+            for position, tensor in given.items():
+                offset, held = self._offset(self.plan.program.inputs[position]), self._in_place.pop(position, None)
+                if isinstance(tensor, np.ndarray):
+                    if tensor.size:
+                        driver.copy(self.queue, arena, np.ascontiguousarray(tensor), dst_offset=offset)
+                elif held is None or held() is not tensor:
+                    moved.append((offset, tensor))
+            place(self.queue, arena, moved)
+            self._in_place = {i: weakref.ref(tensor) for i, tensor in given.items() if isinstance(tensor, Resident)}
+            lease = self._pool.lend()
+        self.run(
+            partial(driver.copy, self.queue, lease.buffer, arena, src_offset=span.start, byte_count=len(span))
+            if span
+            else None
+        )
+        return [
+            Resident(lease, self._offset(x) - span.start, x.storage.nbytes, (self.plan.target.batch, *x.shape), x.dtype)
+            for x in self._kept
+        ]
+
+    def run(self, afterwards: Launcher | None = None) -> None:
         try:
             if self._resident:
-                self._run_resident()
+                self._run_resident(afterwards)
             elif self.plan.shared:
                 for launch in self._launches:
                     launch()
+                if afterwards:
+                    afterwards()
                 self.queue.finish()
                 self._fetched, self._stored = True, False
             else:
                 uploaded = driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
                 for launch in self._launches:
                     launch()
+                if afterwards:
+                    afterwards()
                 driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
                 self._fetched = self._stored = True
                 del uploaded  # dropping this event waits for it, so it must outlive the launches
@@ -202,12 +239,14 @@ class Executor:
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
 
-    def _run_resident(self) -> None:
+    def _run_resident(self, afterwards: Launcher | None) -> None:
         for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):
             if position not in self._resident and host.size:
                 driver.copy(self.queue, self._on_device[INPUTS], host, dst_offset=self._offset(view))
         for launch in self._resident_launches:
             launch()
+        if afterwards:
+            afterwards()
         self._fetched, self._stored = False, True
         if self._flags:
             first = min(self._flags)

@@ -1,20 +1,19 @@
 """LiteRT's `Interpreter`, on OpenCL."""
 
+import ctypes
 import enum
 import os
-import threading
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from tflrun import device as driver
-from tflrun import loader
+from tflrun import loader, tensors
 from tflrun.device import Device
 from tflrun.errors import InputError, StateError
-from tflrun.executor import Executor
-from tflrun.ir import Graph, Operand, Shape
-from tflrun.session import Session, Stage, choose_device
+from tflrun.runners import Backend
+from tflrun.runtime import Runtime
+from tflrun.session import choose_device
 from tflrun.settings import Settings
 
 
@@ -27,9 +26,55 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-def _with_all_outputs(graph: Graph) -> Graph:
-    written = [operand.index for op in graph.operators for operand in op.outputs]
-    return replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *written])))
+class Delegate:
+    """Stands for one of LiteRT's delegates. Its library must load, as there, but it is never used."""
+
+    def __init__(self, library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
+        self._library = ctypes.CDLL(os.fspath(library))
+
+
+def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Delegate:
+    return Delegate(library, options)
+
+
+class SignatureRunner:
+    """Runs one signature of a model: arrays in by name, and a dictionary of arrays out."""
+
+    def __init__(self, interpreter: "Interpreter | None" = None, signature_key: str | None = None) -> None:
+        if interpreter is None:
+            raise InputError("a SignatureRunner needs an interpreter")
+        signatures = interpreter._model.signatures
+        if signature_key is None or signature_key not in signatures:
+            raise InputError(f"the model has no signature {signature_key!r}; it has {list(signatures)}")
+        self._runtime, self._signature = interpreter._runtime, signatures[signature_key]
+        self._session = self._runtime.session(self._signature.graph)
+
+    def __call__(self, /, **kwargs: Any) -> dict[str, np.ndarray]:
+        """Resize the inputs to fit the arrays, allocate if that is needed, and invoke."""
+        inputs, session = self._signature.inputs, self._session
+        if kwargs.keys() != inputs.keys():
+            raise InputError(f"the signature takes the inputs {list(inputs)}, not {list(kwargs)}")
+        arrays = {inputs[name]: tensors.as_array(value) for name, value in kwargs.items()}
+        with self._runtime.lock:
+            for index, array in arrays.items():
+                now = session.operand(index).shape
+                if array.shape != tensors.batched(session, now):
+                    self._runtime.refuse_views("a resize")
+                    batched = session.backend.settings.batch > 1
+                    tensors.resize(
+                        session, index, (1,) * (now[:1] == (1,)) + array.shape[1:] if batched else array.shape
+                    )
+            session.allocate()
+            for index, array in arrays.items():
+                tensors.put(session, index, array)
+            session.invoke()
+            return {name: tensors.memory(session, i, "this").copy() for name, i in self._signature.outputs.items()}
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: tensors.details(self._session, index) for name, index in self._signature.inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: tensors.details(self._session, index) for name, index in self._signature.outputs.items()}
 
 
 class Interpreter:
@@ -76,11 +121,21 @@ class Interpreter:
         else:
             raise InputError("model_path or model_content must be given, and not be empty")
         self._graph = self._model.graphs[0]
-        graph = _with_all_outputs(self._graph) if experimental_preserve_all_tensors else self._graph
-        self._session = Session(graph, choose_device(device), settings)
-        self._lock = threading.Lock()
-        self._input_positions = {index: position for position, index in enumerate(graph.inputs)}
-        self._output_positions = {index: position for position, index in enumerate(graph.outputs)}
+        self._runtime = Runtime(
+            self._model, Backend(choose_device(device), settings), experimental_preserve_all_tensors
+        )
+        self._session = self._runtime.session(0)
+        self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the model's device memory now. Nothing can run afterwards."""
+        self._runtime.close()
 
     @property
     def device_name(self) -> str:
@@ -94,132 +149,85 @@ class Interpreter:
 
     def allocate_tensors(self) -> None:
         """Infer shapes, plan, build kernels and allocate memory, unless these input shapes were seen before."""
-        with self._lock:
+        with self._runtime.lock:
+            self._runtime.refuse_views("allocate_tensors")
             self._session.allocate()
 
+    def num_subgraphs(self) -> int:
+        return len(self._model.graphs)
+
     def get_input_details(self) -> list[dict[str, Any]]:
-        return [self._details(index) for index in self._graph.inputs]
+        return [tensors.details(self._session, index) for index in self._graph.inputs]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return [self._details(index) for index in self._graph.outputs]
+        return [tensors.details(self._session, index) for index in self._graph.outputs]
 
-    def get_tensor_details(self) -> list[dict[str, Any]]:
-        return [self._details(index) for index in self._graph.operands]
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        session = self._runtime.session(subgraph_index)
+        return [tensors.details(session, index) for index in session.graph.operands]
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        session = self._runtime.session(subgraph_index)
+        return tensors.details(session, tensors.declared(session, tensor_index).index)
+
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        return [tensors.operator_details(op) for op in self._graph.operators]
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {"inputs": dict(s.inputs), "outputs": dict(s.outputs)} for key, s in self._model.signatures.items()
+        }
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": list(s.inputs), "outputs": list(s.outputs)} for key, s in self._model.signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """The key may be left out if the model has exactly one signature."""
+        keys = list(self._model.signatures)
+        if signature_key is None and len(keys) != 1:
+            raise InputError(f"give a signature_key: the model has {len(keys)} signatures, {keys}")
+        return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
 
     def resize_tensor_input(self, input_index: int, tensor_size: Any, strict: bool = False) -> None:
         """Give an input a new shape, after which `allocate_tensors` is due. With a batch, it is one sample's shape."""
-        operand = self._operand(self._input_index(input_index))
-        size = np.asarray(tensor_size)
-        if size.ndim != 1 or (size.size and (size.dtype.kind not in "iu" or size.min() < 0)):
-            raise InputError(f"a shape must be a list of lengths, not {tensor_size!r}")
-        shape, signature = tuple(size.tolist()), operand.shape_signature or operand.shape
-        if strict and (len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape))):
-            raise StateError(
-                f"a strict resize of '{operand.name}' to {list(shape)} must keep the fixed axes of {list(signature)}"
-            )
-        with self._lock:
-            self._session.resize(operand.index, shape)
+        with self._runtime.lock:
+            self._runtime.refuse_views("resize_tensor_input")
+            tensors.resize(self._session, input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
-        """Copy an input from anything that NumPy can view, or from a `pyopencl.array.Array`."""
-        index = self._input_index(tensor_index)
-        if not isinstance(value, np.ndarray) and not driver.is_array(value):
-            value = np.asarray(value)
-        with self._lock:
-            stage = self._allocated("set_tensor")
-            operand = stage.graph.operands[index]
-            shape = self._batched(operand.shape)
-            if value.dtype != operand.dtype or value.shape != shape:
-                raise InputError(
-                    f"input {index} ('{operand.name}') must be {operand.dtype.name}{list(shape)}, "
-                    f"not {value.dtype.name}{list(value.shape)}"
-                )
-            stage.runner.put(self._input_positions[index], value)
+        """Copy an input or a variable from anything that NumPy can view, or from a `pyopencl.array.Array`."""
+        value = tensors.as_array(value)
+        with self._runtime.lock:
+            tensors.put(self._session, tensor_index, value)
 
     def invoke(self) -> None:
-        with self._lock:
+        with self._runtime.lock:
             if self._session.first is None:
                 raise StateError("call allocate_tensors before invoke")
+            if self._runtime.views:
+                self._runtime.refuse_views("invoke")
             self._session.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
-        """A copy of an output, an input or a constant."""
-        if subgraph_index != 0:
-            raise InputError(f"only the tensors of subgraph 0 can be read, not of {subgraph_index!r}")
-        with self._lock:
-            first, last = self._allocated("get_tensor"), self._session.last
-            if last is not None and (position := self._output_positions.get(tensor_index)) is not None:
-                array = last.runner.output(position)
-            elif (position := self._input_positions.get(tensor_index)) is not None:
-                array = first.runner.input(position)
-            elif (data := self._operand(tensor_index).data) is not None:
+        """A copy of an output, an input, a variable or a constant."""
+        with self._runtime.lock:
+            session = self._runtime.session(subgraph_index)
+            if subgraph_index and (data := tensors.declared(session, tensor_index).data) is not None:
                 return data.copy()
-            elif tensor_index in self._output_positions:
-                raise InputError(f"the shape of tensor {tensor_index} depends on the inputs: call invoke first")
-            else:
-                raise InputError(
-                    f"tensor {tensor_index} is an intermediate: set experimental_preserve_all_tensors to read it"
-                )
-            return array.reshape(self._batched(array.shape[1:])).copy()
+            return tensors.memory(session, tensor_index, "get_tensor").copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
+        """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""
+        return lambda: self._runtime.lend(lambda: tensors.memory(self._session, tensor_index, "tensor()"))
 
     def get_device_tensor(self, tensor_index: int) -> Any:
         """A copy of an output as a `pyopencl.array.Array`, made without a trip through the host."""
-        with self._lock:
-            self._allocated("get_device_tensor")
-            last = self._session.last
-            if last is None or not isinstance(last.runner, Executor) or tensor_index not in self._output_positions:
-                raise InputError(f"tensor {tensor_index!r} is not an output that is on an OpenCL device")
-            shape = self._batched(last.graph.operands[tensor_index].shape)
-            return last.runner.device_output(self._output_positions[tensor_index], shape)
+        with self._runtime.lock:
+            return tensors.on_device(self._session, tensor_index)
 
-    def _allocated(self, call: str) -> Stage:
-        if self._session.first is None:
-            raise InputError(f"call allocate_tensors before {call}")
-        return self._session.first
-
-    def _batched(self, shape: Shape) -> Shape:
-        batch = self._session.settings.batch
-        return shape if batch == 1 else (batch, *shape[shape[:1] == (1,) :])
-
-    def _input_index(self, index: int) -> int:
-        if index not in self._input_positions:
-            raise InputError(
-                f"tensor {self._operand(index).index} is not an input; the inputs are {list(self._graph.inputs)}"
-            )
-        return index
-
-    def _operand(self, index: int) -> Operand:
-        """The operand with the best shape that is known by now."""
-        if index not in self._graph.operands:
-            raise InputError(f"there is no tensor {index!r}: the model has {len(self._graph.operands)}")
-        session, operand = self._session, self._graph.operands[index]
-        if index in session.shapes:
-            return replace(operand, shape=session.shapes[index])
-        stage = session.last or session.first
-        return stage.graph.operands.get(index, operand) if stage else operand
-
-    def _details(self, index: int) -> dict[str, Any]:
-        operand = self._operand(index)
-        q = operand.quantization
-        shapes = operand.shape, operand.shape_signature or operand.shape
-        if self._graph.operands[index].data is None:
-            batched = self._batched(operand.shape)
-            shapes = (
-                batched,
-                shapes[1] if batched == operand.shape else (batched[0], *shapes[1][operand.shape[:1] == (1,) :]),
-            )
-        return {
-            "name": operand.name,
-            "index": index,
-            "shape": np.array(shapes[0], np.int32),
-            "shape_signature": np.array(shapes[1], np.int32),
-            "dtype": operand.dtype.type,
-            "quantization": (operand.scale, operand.zero_point),
-            "quantization_parameters": {
-                "scales": np.array(q.scales if q else [], np.float32),
-                "zero_points": np.array(q.zero_points if q else [], np.int32),
-                "quantized_dimension": q.axis if q else 0,
-                "block_size": 0,
-            },
-            "sparsity_parameters": {},
-        }
+    def reset_all_variables(self) -> None:
+        """Start the states of recurrent layers anew. Resource variables keep their values, as in LiteRT."""
+        with self._runtime.lock:
+            self._runtime.state.reset()

@@ -84,6 +84,7 @@ class Operator:
     custom_options: bytes = b""
     graphs: tuple["Graph", ...] = ()  # those that its options name, in their order
     intermediates: tuple[Operand, ...] = ()  # carry the quantisation of values inside the operator
+    home: int = 0  # the index of the graph in which the file has it
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
@@ -98,7 +99,7 @@ class Operator:
         return self.operands[position] if position < len(self.operands) else None
 
     def __str__(self) -> str:
-        return f"{self.name} (operator {self.index})"
+        return f"{self.name} (operator {self.index}{f' of graph {self.home}' if self.home else ''})"
 
 
 @dataclass(frozen=True, eq=False)

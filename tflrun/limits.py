@@ -4,10 +4,10 @@ import os
 
 from tflrun.errors import InputError, LimitError
 
+MOST_AXES = 16
 DEFAULTS = {
     "tensors": 500_000,
     "operators": 200_000,
-    "rank": 16,
     "nesting": 16,
     "memory_bytes": 32 << 30,
     "loop_iterations": 1_000_000,

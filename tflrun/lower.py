@@ -21,7 +21,7 @@ class Step:
     estimate: float = 0  # of its microseconds, set by fusion
 
     def describe(self) -> list[str]:
-        return [f"{op.name} #{op.index}" for op in self.operators] or ["copy"]
+        return [f"{op.name} #{f'{op.home}.' if op.home else ''}{op.index}" for op in self.operators] or ["copy"]
 
 
 @dataclass
@@ -32,6 +32,11 @@ class Program:
     outputs: list[View]
     steps: list[Step] = field(default_factory=list)
     faults: dict[Storage, str] = field(default_factory=dict)  # a flag, and the error to raise if it is set
+    kept: frozenset[Storage] = frozenset()  # those inputs and outputs that stay on the device
+
+    def crossing(self, views: Sequence[View]) -> list[Storage]:
+        """The storages of those inputs or outputs that the host reads or writes."""
+        return [view.storage for view in views if view.storage not in self.kept]
 
 
 @dataclass
@@ -66,14 +71,16 @@ class _Lowering:
         return View.of(flag, (), np.int32)
 
 
-def lower(graph: Graph, simple: Collection[str] = ()) -> Program:
-    """Operators named in `simple` get plain steps."""
+def lower(graph: Graph, simple: Collection[str] = (), kept: Collection[int] = ()) -> Program:
+    """Operators named in `simple` get plain steps. The inputs and outputs in `kept` stay on the device."""
 
     def fresh(indices: Sequence[int]) -> list[View]:
         return [View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices]
 
     program = Program(fresh(graph.inputs), fresh(graph.outputs))
     views = dict(zip(graph.inputs, program.inputs))
+    edges = zip(graph.inputs + graph.outputs, program.inputs + program.outputs)
+    program.kept = frozenset(view.storage for index, view in edges if index in kept)
 
     def view(index: int) -> View:
         if index not in views:

@@ -1,7 +1,7 @@
 """Feeding an interpreter, ours or LiteRT's: random inputs, one call from arrays to arrays, and its timing."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -11,9 +11,13 @@ Feed = Sequence[np.ndarray]
 
 
 def random_inputs(interpreter: Any, seed: int = 0) -> list[np.ndarray]:
+    return random_arrays(interpreter.get_input_details(), seed)
+
+
+def random_arrays(details: Sequence[Mapping[str, Any]], seed: int) -> list[np.ndarray]:
     """Floats in [0, 1), 8 and 16-bit integers over their range, and 0 or 1 for types that tend to hold indices."""
     generator, arrays = np.random.default_rng(seed), []
-    for detail in interpreter.get_input_details():
+    for detail in details:
         dtype, shape = np.dtype(detail["dtype"]), tuple(detail["shape"])
         if dtype.kind in "iu" and dtype.itemsize <= 2:
             array: np.ndarray = generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)

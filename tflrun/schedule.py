@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -80,12 +80,12 @@ def constant_image(places: Places, size: int) -> np.ndarray:
     return image
 
 
-def plan_graph(graph: Graph, target: Target, settings: Settings) -> Plan:
-    program, caps = fuse(lower(optimize(graph, settings.simple), settings.simple), target), target.caps
+def plan_graph(graph: Graph, target: Target, settings: Settings, kept: Collection[int] = ()) -> Plan:
+    program, caps = fuse(lower(optimize(graph, settings.simple), settings.simple, kept), target), target.caps
     count = len(program.steps)
     short = caps.cpu or sum(step.estimate for step in program.steps) < _SHORT_STEP_US * count
     one_launch = caps.one_launch and short and count > 1 and not settings.all_simple
-    crossing = sum(view.storage.nbytes for view in program.inputs + program.outputs)
+    crossing = sum(storage.nbytes for storage in program.crossing(program.inputs + program.outputs))
     shared = caps.host_memory and (caps.cpu or (one_launch and target.batch == 1 and crossing <= _SHARED_BYTES))
     if shared and not caps.cpu:
         program = stage(program)
@@ -107,8 +107,9 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
     pointed = dict.fromkeys(view.storage for launch in launches for view in launch.pointers)
     listed = {
         CONSTANTS: [storage for storage in pointed if storage.data is not None],
-        INPUTS: [view.storage for view in program.inputs],
-        OUTPUTS: [view.storage for view in program.outputs] + list(program.faults),
+        ARENA: [view.storage for view in program.inputs + program.outputs if view.storage in program.kept],
+        INPUTS: program.crossing(program.inputs),
+        OUTPUTS: program.crossing(program.outputs) + list(program.faults),
     }
     places, sizes = {}, [0] * 4
     for buffer, storages in listed.items():
@@ -132,17 +133,18 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
     offsets, peak = memory.plan(lasting), memory.peak(blocks)
     if memory.extent(blocks, offsets) > _ARENA_SLACK * peak:
         offsets = memory.plan(blocks)
-    sizes[ARENA] = memory.extent(blocks, offsets)
-    places |= {storage: Place(ARENA, offset) for storage, offset in zip(users, offsets)}
+    peak += sum(sizes) - sizes[CONSTANTS]
+    places |= {storage: Place(ARENA, sizes[ARENA] + offset) for storage, offset in zip(users, offsets)}
+    sizes[ARENA] += memory.extent(blocks, offsets)
 
     for name, needed in zip(_BUFFER_NAMES, sizes):
         if needed > target.caps.max_allocation:
             raise DeviceError(
-                f"the {name} need {needed} bytes, but the device allocates at most {target.caps.max_allocation}"
+                f"the {name} need {needed} bytes, but the device allocates at most {target.caps.max_allocation}: "
+                "use a smaller batch or input, or another device"
             )
     waits = _waits(steps, list(users.values()), blocks, offsets) if one_launch else [[] for _ in steps]
-    ordered = Program(program.inputs, program.outputs, steps, program.faults)
-    peak += sizes[INPUTS] + sizes[OUTPUTS]
+    ordered = replace(program, steps=steps)
     return Plan(target, ordered, list(kernels), launches, waits, places, tuple(sizes), peak, one_launch, shared)
 
 

@@ -1,29 +1,23 @@
-"""One graph on one back end: its inputs, and a cache of runners for the shapes and parameters seen so far."""
+"""A model on one back end: for each graph that is called from outside, its inputs and outputs, and the shared state."""
 
 import logging
 import os
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Protocol
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from tflrun import device as driver
-from tflrun import reference, tuning
+from tflrun import limits
 from tflrun.device import Device
-from tflrun.errors import DeviceError, InputError
-from tflrun.executor import Executor
-from tflrun.ir import Graph, Shape
-from tflrun.kernels.target import Target
-from tflrun.passes.prune import prune
-from tflrun.passes.specialize import check_support, specialize
-from tflrun.schedule import Plan, plan_graph
-from tflrun.settings import Settings
-
-KEPT_PLANS = 16
-_SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
+from tflrun.errors import DeviceError, Error, InputError
+from tflrun.flow import Flow, Kind, Stage
+from tflrun.ir import Graph, Operand, Shape
+from tflrun.passes.link import Key, Linked, is_resource, link, start_of, variable_key
+from tflrun.passes.support import check_support
+from tflrun.resident import Resident
+from tflrun.runners import Backend, Runner, Slot, Tensor, on_host
 
 
 @cache
@@ -38,8 +32,11 @@ def choose_device(wanted: str | Device | None) -> Device | None:
     if wanted is not None and not isinstance(wanted, str):
         raise InputError(f"device must be 'auto', 'gpu', 'cpu', 'numpy' or part of a device's name, not {wanted!r}")
     name = (wanted or os.environ.get("TFLRUN_DEVICE", "")).strip() or "auto"
+    if name.lower() == "numpy":
+        return None
+    driver.refuse_after_fork()
     try:
-        return None if name.lower() == "numpy" else driver.find(name)
+        return driver.find(name)
     except DeviceError as error:
         if name.lower() != "auto":
             raise
@@ -47,115 +44,170 @@ def choose_device(wanted: str | Device | None) -> Device | None:
         return None
 
 
-class Runner(Protocol):
-    """Runs a specialised graph. Every array has a leading axis for the batch."""
+class State:
+    """The variables of a model. One that is missing from `values` has its starting value."""
 
-    def put(self, position: int, array: Any) -> None: ...
+    def __init__(self, backend: Backend, entries: list[Graph]) -> None:
+        self.backend, self._entries = backend, entries
+        self.values: dict[Key, Resident | np.ndarray] = {}
+        self._initialised: set[int] = set()
 
-    def input(self, position: int) -> np.ndarray: ...
+    def reset(self, graph: Graph | None = None) -> None:
+        """Start the variable tensors anew, those of one graph or all. Resource variables stay, as in LiteRT."""
+        start = ("tensor",) if graph is None else variable_key(graph, 0)[:2]
+        for key in [key for key in self.values if key[: len(start)] == start]:
+            del self.values[key]
 
-    def run(self) -> None: ...
+    def initialise(self, graph: Graph) -> None:
+        if graph.index not in self._initialised:
+            session = Session(graph, self)
+            session.allocate(fold=False)
+            session.invoke()
+            self._initialised.add(graph.index)
 
-    def output(self, position: int) -> np.ndarray: ...
-
-
-class HostRunner:
-    def __init__(self, graph: Graph, batch: int) -> None:
-        self._graph, self._batch = graph, batch
-        self._inputs, self._outputs = (
-            [np.zeros((batch, *graph.operands[i].shape), graph.operands[i].dtype) for i in indices]
-            for indices in (graph.inputs, graph.outputs)
-        )
-
-    def put(self, position: int, array: Any) -> None:
-        self._inputs[position][...] = _on_host(array).reshape(self._inputs[position].shape)
-
-    def input(self, position: int) -> np.ndarray:
-        return self._inputs[position]
-
-    def run(self) -> None:
-        for sample in range(self._batch):
-            for output, result in zip(
-                self._outputs, reference.run(self._graph, [x[sample, ...] for x in self._inputs])
-            ):
-                output[sample] = result
-
-    def output(self, position: int) -> np.ndarray:
-        return self._outputs[position]
-
-
-def _on_host(array: Any) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.get()
-
-
-@dataclass(frozen=True)
-class Stage:
-    """With `pending` tensors, the runner computes their values, on which the shapes in the rest of the graph depend."""
-
-    graph: Graph
-    runner: Runner
-    pending: tuple[int, ...]
+    @cached_property
+    def changing(self) -> set[Key]:
+        """What some invocation can change."""
+        keys: set[Key] = set()
+        for graph in self._entries:
+            try:
+                check_support(graph)
+                keys |= link(graph).writes.keys()
+            except Error:
+                continue  # it will never run
+        return keys
 
 
 class Session:
-    def __init__(self, graph: Graph, device: Device | None, settings: Settings) -> None:
-        self.graph, self.device, self.settings = graph, device, settings
+    def __init__(self, graph: Graph, state: State) -> None:
+        self.graph, self.state, self.backend = graph, state, state.backend
         self.shapes: dict[int, Shape] = {index: graph.operands[index].shape for index in graph.inputs}
-        self.first: Stage | None = None  # holds the inputs; None until allocated
-        self.last: Stage | None = None  # holds the outputs; None until their shapes are known
-        self.host_operators: dict[int, str] = {}  # the names of those that have been set to run on the host
-        self._stages: OrderedDict[tuple[Any, ...], Stage] = OrderedDict()
+        self.first: Stage | None = None  # None until allocated
+        self.inputs: dict[int, Slot] = {}
+        self.outputs: dict[int, Tensor] = {}  # empty while their shapes are unknown
+        self._flow: Flow | None = None
+        self._direct: Runner | None = None  # set if running it is all that an invocation takes
+
+    @property
+    def device(self) -> Device | None:
+        return self.backend.device
+
+    @cached_property
+    def linked(self) -> Linked:
+        check_support(self.graph)
+        return link(self.graph)
+
+    @property
+    def ran(self) -> list[Stage]:
+        """The stages of the last invocation, or the first if there has been none."""
+        return [] if self.first is None or self._flow is None else self._flow.ran or [self.first]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The same, with those of each loop's last turn."""
+        return [inner for stage in self.ran for inner in stage.with_loops()]
+
+    @property
+    def last(self) -> Stage | None:
+        """The stage that does the most."""
+        return max(self.stages, key=lambda stage: len(stage.front.operators), default=None)
 
     def resize(self, index: int, shape: Shape) -> None:
-        if shape != self.shapes[index]:
+        if shape != self.shapes.get(index, self.graph.operands[index].shape):
             self.shapes[index] = shape
-            self.first = self.last = None
+            self.first, self._direct, self.inputs, self.outputs = None, None, {}, {}
+            self.state.reset(self.graph)
 
-    def allocate(self) -> None:
-        if self.first is None:
-            check_support(self.graph)
-            self.first = self._stage({})
-            self.last = None if self.first.pending else self.first
+    def release(self) -> None:
+        self.first, self._direct, self._flow, self.inputs, self.outputs = None, None, None, {}, {}
+
+    def prepare(self, fold: bool = True) -> tuple[Flow, dict[int, Kind]]:
+        """The flow and its inputs. With `fold`, resource variables that no invocation can change become constants."""
+        flow = self._flow = self._flow or self._new_flow(fold)
+        given = [index for index in flow.graph.inputs if index in flow.crossing]
+        kinds = {index: (self.shapes[index], self.graph.operands[index].dtype) for index in given}
+        return flow, kinds | {index: (x.shape[1:], x.dtype) for index, x in self.states(flow).items()}
+
+    def allocate(self, fold: bool = True) -> None:
+        if self.first is not None:
+            return
+        flow, kinds = self.prepare(fold)
+        given = [index for index in kinds if index in flow.crossing]
+        first = holder = flow.first(kinds)
+        flow.ran = []
+        if first.rest is not None:
+            held = replace(first.graph, operators=(), inputs=tuple(given), outputs=())
+            holder = Stage(held, held, self.backend.runner(held, on_device=False), ())
+        self.inputs = {index: holder.slot(index) for index in given}
+        if first.rest is None:
+            self.outputs = {
+                index: self._unrun(first, inner) for index, inner in zip(self.graph.outputs, flow.graph.outputs)
+            }
+            self._direct = None if self.linked.starts else first.runner
+        self.first = first
+
+    def _unrun(self, stage: Stage, index: int) -> Tensor:
+        x = stage.graph.operands[index]
+        if index in stage.front.inputs + stage.front.outputs and index not in stage.kept:
+            return stage.slot(index)
+        return self.backend.batched(np.broadcast_to(np.zeros((), x.dtype), x.shape) if x.data is None else x.data)
+
+    def _new_flow(self, fold: bool) -> Flow:
+        linked, constants = self.linked, {}
+        for graph in linked.once.values():
+            self.state.initialise(graph)
+        for key, index in linked.reads.items():
+            if fold and is_resource(key) and key in self.state.values and key not in self.state.changing:
+                data = on_host(self.state.values[key])[0, ...]
+                constants[index] = replace(linked.graph.operands[index], shape=data.shape, dtype=data.dtype, data=data)
+        inputs = tuple(index for index in linked.graph.inputs if index not in constants)
+        graph = replace(linked.graph, operands={**linked.graph.operands, **constants}, inputs=inputs)
+        crossing = {*linked.graph.inputs, *linked.graph.outputs} - {*linked.reads.values(), *linked.writes.values()}
+        return Flow(graph, self.backend, crossing)
+
+    def states(self, flow: Flow) -> dict[int, Tensor]:
+        """The value of each input of the flow that is a state."""
+        return {index: self._state(key) for key, index in self.linked.reads.items() if index in flow.graph.inputs}
+
+    def _state(self, key: Key) -> Resident | np.ndarray:
+        if key not in self.state.values:
+            own = key[:2] == variable_key(self.graph, 0)[:2]
+            start = self.backend.batched(start_of(self.operand(key[2])) if own else self.linked.starts[key])
+            limits.enforce("memory_bytes", start.nbytes, "a variable needs {} bytes")
+            return start
+        return self.state.values[key]
 
     def invoke(self) -> None:
-        first = stage = self.first
-        assert first is not None and stage is not None
-        stage.runner.run()
-        known: dict[int, np.ndarray] = {}
-        while stage.pending:
-            for position, index in enumerate(stage.pending):
-                values = stage.runner.output(position)
-                if (values != values[0]).any():
-                    name = self.graph.operands[index].name
-                    raise InputError(f"tensor '{name}' decides a shape, so it must be the same for the whole batch")
-                known[index] = values[0, ...].copy()
-            stage = self._stage(known)
-            for position in range(len(self.graph.inputs)):
-                stage.runner.put(position, first.runner.input(position))
-            stage.runner.run()
-        self.last = stage
+        if self._direct is not None:
+            return self._direct.run()
+        assert self._flow is not None
+        results = self._flow.run({**self.inputs, **self.states(self._flow)})
+        self.outputs = dict(zip(self.graph.outputs, results))
+        for key, value in zip(self.linked.writes, results[len(self.graph.outputs) :]):
+            assert not isinstance(value, Slot)
+            lifted = self.device and isinstance(value, np.ndarray) and value.size and key in self.state.changing
+            self.state.values[key] = Resident.upload(self.device, value) if lifted else value  # type: ignore[arg-type]
+        return None
 
-    def _stage(self, known: Mapping[int, np.ndarray]) -> Stage:
-        key = (*self.shapes.values(), *((index, value.tobytes()) for index, value in known.items()))
-        if key not in self._stages:
-            graph, pending = specialize(self.graph, self.shapes, known)
-            self._stages[key] = Stage(graph, self._runner(graph, pending), pending)
-            if len(self._stages) > KEPT_PLANS:
-                self._stages.popitem(last=False)
-        self._stages.move_to_end(key)
-        return self._stages[key]
+    def operand(self, index: int) -> Operand:
+        """The operand with the best shape that is known by now."""
+        x = self.graph.operands[index]
+        if index in self.shapes or x.is_variable or x.unsupported:
+            return replace(x, shape=self.shapes.get(index, x.shape))
+        if index in self.outputs:
+            return replace(x, shape=self.outputs[index].shape[1:], dtype=self.outputs[index].dtype)
+        tables = (stage.graph.operands for stage in reversed(self.ran))
+        return next((table[index] for table in tables if index in table), x)
 
-    def _runner(self, graph: Graph, pending: Sequence[int]) -> Runner:
-        graph = prune(replace(graph, outputs=tuple(pending) or graph.outputs))
-        small = all(operand.size <= _SHAPE_ELEMENTS for op in graph.operators for operand in op.inputs + op.outputs)
-        if self.device is None or (pending and small):
-            self.host_operators |= {op.index: op.name for op in graph.operators}
-            return HostRunner(graph, self.settings.batch)
-        executor = Executor(self.plan(graph), self.device)
-        executor.build()
-        return executor
+    def variable(self, index: int) -> np.ndarray:
+        """The memory of a variable tensor on the host. What is written there is its value."""
+        key = variable_key(self.graph, index)
+        self.state.values[key] = array = np.array(on_host(self._state(key)))
+        return array
 
-    def plan(self, graph: Graph) -> Plan:
-        assert self.device is not None
-        target = Target(self.device.caps, self.settings.batch, self.settings.fast, tuning.stored(self.device))
-        return plan_graph(prune(graph), target, self.settings)
+    def put(self, index: int, array: Any) -> None:
+        if (slot := self.inputs.get(index)) is not None:
+            slot.runner.put(slot.position, array)
+        else:
+            memory = self.variable(index)
+            memory[...] = on_host(array).reshape(memory.shape)

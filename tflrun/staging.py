@@ -18,10 +18,8 @@ _SCATTERED_BYTES = 4096  # an output this small may be written piece by piece
 def stage(program: Program) -> Program:
     """The same program with the steps working on device memory, and with copies from its inputs and to its outputs."""
     read = {storage for step in program.steps for storage in sources(step)}
-    inward = [view.storage for view in program.inputs if view.storage in read]
-    outward = [
-        view.storage for view in program.outputs if view.storage in read or view.storage.nbytes > _SCATTERED_BYTES
-    ]
+    inward = [storage for storage in program.crossing(program.inputs) if storage in read]
+    outward = [s for s in program.crossing(program.outputs) if s in read or s.nbytes > _SCATTERED_BYTES]
     inner, outer = ({old: Storage(memory.align(old.nbytes, 16)) for old in inward + outward} for _ in range(2))
 
     def moved(view: View, homes: dict[Storage, Storage]) -> View:
@@ -42,4 +40,4 @@ def stage(program: Program) -> Program:
         *(copy(inner[old], outer[old]) for old in outward),
     ]
     inputs, outputs = ([moved(view, outer) for view in views] for views in (program.inputs, program.outputs))
-    return Program(inputs, outputs, steps, program.faults)
+    return replace(program, inputs=inputs, outputs=outputs, steps=steps)

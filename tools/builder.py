@@ -117,11 +117,28 @@ class Builder:
         self._tensors.append(table)
         return len(self._tensors) - 1
 
+    def sparse(self, spec, block=()):
+        """A constant matrix as compressed rows of single elements, or of dense blocks of the given shape."""
+        height, width = block or (1, 1)
+        cells = spec.data.reshape(-1, height, spec.shape[1] // width, width).swapaxes(1, 2)
+        present = cells.any(axis=(2, 3))
+        index = self.tensor(replace(spec, data=cells[present]))
+        table = self._tensors[index].sparsity = schema.SparsityParametersT()
+        table.traversalOrder, table.blockMap = list(range(2 + len(block))), list(range(len(block))) or None
+        table.dimMetadata = [schema.DimensionMetadataT() for _ in table.traversalOrder]
+        for level, size in zip(table.dimMetadata, (len(cells), 0, *block)):
+            level.denseSize = size
+        rows = table.dimMetadata[1]
+        rows.format, rows.arraySegments, rows.arrayIndices = 1, schema.Int32VectorT(), schema.Uint8VectorT()
+        rows.arraySegmentsType, rows.arraySegments.values = 1, [0, *np.cumsum(present.sum(axis=1)).tolist()]
+        rows.arrayIndicesType, rows.arrayIndices.values = 3, np.nonzero(present)[1].tolist()
+        return index
+
     def input(self, spec):
         self.inputs.append(self.tensor(spec))
         return self.inputs[-1]
 
-    def op(self, name, inputs, outputs=None, custom=b"", intermediates=(), **options):
+    def op(self, name, /, inputs, outputs=None, custom=b"", intermediates=(), **options):
         """Add an operator. Its one output is by default typed and quantised as its first input is."""
         table = schema.OperatorT()
         table.inputs = [-1 if x is None else self.tensor(x) if isinstance(x, Tensor) else x for x in inputs]

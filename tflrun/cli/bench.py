@@ -31,13 +31,13 @@ def command(
     compile_s = time.perf_counter() - start
     feeds = [feed] if inputs else [random_inputs(interpreter, seed + turn) for turn in range(_FEEDS)]
     latency = median_latency(caller(interpreter), feeds, runs)
-    runner = interpreter._session.last and interpreter._session.last.runner
+    executors = [stage.runner for stage in interpreter._session.stages if isinstance(stage.runner, Executor)]
     figures: dict[str, Any] = {
         "model": str(model),
         "device": interpreter.device_name,
         "latency_us": latency,
-        "device_us": profiling.device_microseconds(runner) if isinstance(runner, Executor) else 0.0,
-        "launches": runner.plan.launch_count if isinstance(runner, Executor) else 0,
+        "device_us": float(sum(map(profiling.device_microseconds, executors))),
+        "launches": sum(executor.plan.launch_count for executor in executors),
         "compile_s": compile_s,
     }
     if compare:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tflrun.cli.common import model_options, print_json, say
+from tflrun.cli.common import model_options, note, print_json, say
 
 
 @click.command("check")
@@ -18,7 +18,10 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, **o
     from tflrun.cli.feed import read_inputs
     from tflrun.interpreter import Interpreter
 
-    report = check(model, read_inputs(Interpreter(model, device="numpy"), inputs, seed), **options)
+    if not inputs:
+        note(f"No input was given: using random data with seed {seed}.")
+    feed = read_inputs(Interpreter(model, device="numpy"), inputs, seed) if inputs else None
+    report = check(model, feed, seed=seed, **options)
     if as_json:
         outputs = [
             {"name": name, "passed": comparison.passed, **asdict(comparison)} for name, comparison in report.outputs

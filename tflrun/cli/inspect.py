@@ -1,5 +1,6 @@
 """`tflrun inspect`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,12 @@ from tflrun.cli.common import batch_option, model_options, note, print_json, pri
 from tflrun.errors import InputError, OperatorError
 
 if TYPE_CHECKING:
-    from tflrun.ir import Graph
+    from tflrun.ir import Graph, Operand
     from tflrun.schedule import Plan
+    from tflrun.session import Session
+
+
+_Findings = tuple[Mapping[int, "Operand"], list["Plan"], list[str]]  # tensors, plans and host operators
 
 
 @click.command("inspect")
@@ -22,29 +27,22 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, ste
     from tflrun.cli.feed import run_once
     from tflrun.interpreter import Interpreter
     from tflrun.kernels import entry
-    from tflrun.passes.specialize import check_support, specialize
 
     interpreter = run_once(model, inputs, seed, **options)[0] if inputs else Interpreter(model, **options)
-    session, plan, refusal = interpreter._session, None, None
-    graph, pending = session.graph, tuple[int, ...]()
+    session, refusal = interpreter._session, None
     try:
-        check_support(graph)
-        graph, pending = (session.last.graph, ()) if session.last else specialize(graph, session.shapes, {})
-        if pending:
-            names = ", ".join(f"'{graph.operands[index].name}'" for index in pending)
-            note(f"The plan depends on the values of {names}: give input files to see it.")
-        elif session.device:
-            plan = session.plan(graph)
+        tables, plans, on_host = _ran(session) if inputs else _foreseen(session)
     except OperatorError as error:
-        refusal = error
+        tables, plans, on_host, refusal = {}, [], [], error
     if step is not None:
-        if plan is None or step >= len(plan.launches):
+        launches = [(launch, plan) for plan in plans for launch in plan.launches]
+        if step >= len(launches):
             raise refusal or InputError(f"there is no step {step}")
-        return click.echo(entry.separate([plan.launches[step]], plan.places, plan.target)[0])
+        launch, plan = launches[step]
+        return click.echo(entry.separate([launch], plan.places, plan.target)[0])
 
-    on_host = session.host_operators.values() if session.device else (op.name for op in graph.operators)
-    facts = {"model": str(model), "device": interpreter.device_name, **_tables(session.graph, graph), **_plan(plan)}
-    facts["host_operators"] = list(dict.fromkeys(on_host))
+    facts = {"model": str(model), "device": interpreter.device_name, **_tables(session.graph, tables), **_plans(plans)}
+    facts |= {"host_operators": on_host, "signatures": interpreter.get_signature_list()}
     if session.device is None:
         facts["launches"] = 0
     if as_json:
@@ -56,10 +54,37 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, ste
     return None
 
 
-def _tables(stored: "Graph", inferred: "Graph") -> dict[str, Any]:
+def _ran(session: "Session") -> _Findings:
+    from tflrun.executor import Executor
+    from tflrun.flow import host_operators
+
+    plans = [stage.runner.plan for stage in session.stages if isinstance(stage.runner, Executor)]
+    return {i: session.operand(i) for i in session.graph.operands}, plans, host_operators(session.stages)
+
+
+def _foreseen(session: "Session") -> _Findings:
+    """Without building or running anything, unless the model has to initialise variables."""
+    from tflrun.ops import REGISTRY
+    from tflrun.passes.prune import prune
+    from tflrun.passes.specialize import specialize
+
+    flow, kinds = session.prepare()
+    found = specialize(flow.graph, {i: kind[0] for i, kind in kinds.items()}, {}, {i: k[1] for i, k in kinds.items()})
+    graph, plans = found.graph, []
+    if found.pending or found.blocking:
+        causes = [*(f"'{graph.operands[index].name}'" for index in found.pending), *map(str, found.blocking)]
+        note(f"The plan depends on the values of {', '.join(causes)}: give input files to see it.")
+    elif session.device:
+        plans.append(session.backend.plan(prune(graph), {*graph.inputs, *graph.outputs} - flow.crossing))
+    hosted = (op for op in session.graph.operators if not REGISTRY[op.name].on_device)
+    on_host = [op.name for op in (hosted if session.device else graph.operators)]
+    return graph.operands, plans, list(dict.fromkeys(on_host))
+
+
+def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any]:
     tensors = []
     for index, operand in stored.operands.items():
-        x, q = inferred.operands.get(index, operand), operand.quantization
+        x, q = inferred.get(index, operand), operand.quantization
         quantization = q and {"scales": q.scales.tolist(), "zero_points": q.zero_points.tolist(), "axis": q.axis}
         kind = (
             "input"
@@ -92,21 +117,22 @@ def _tables(stored: "Graph", inferred: "Graph") -> dict[str, Any]:
     return {"inputs": list(stored.inputs), "outputs": list(stored.outputs), "tensors": tensors, "operators": operators}
 
 
-def _plan(plan: "Plan | None") -> dict[str, Any]:
+def _plans(plans: list["Plan"]) -> dict[str, Any]:
     from tflrun.schedule import CONSTANTS
 
-    if plan is None:
+    if not plans:
         return {"steps": [], "launches": None, "memory": None}
     steps = [
         {"kernel": launch.name, "operators": step.describe(), "shape": list(step.output.shape), "tiles": launch.tiles}
+        for plan in plans
         for step, launch in zip(plan.program.steps, plan.launches)
     ]
     memory = {
-        "activation_bytes": plan.activation_bytes,
-        "peak_live_bytes": plan.peak_bytes,
-        "constant_bytes": plan.sizes[CONSTANTS],
+        "activation_bytes": sum(plan.activation_bytes for plan in plans),
+        "peak_live_bytes": max(plan.peak_bytes for plan in plans),
+        "constant_bytes": sum(plan.sizes[CONSTANTS] for plan in plans),
     }
-    return {"steps": steps, "launches": plan.launch_count, "memory": memory}
+    return {"steps": steps, "launches": sum(plan.launch_count for plan in plans), "memory": memory}
 
 
 def _print(facts: dict[str, Any]) -> None:

@@ -130,6 +130,7 @@ class Reader:
                     self.custom_options(op),
                     tuple(self.graph(i, callers) for i in called),
                     tuple(map(find, ints(op.IntermediatesAsNumpy()))),
+                    number,
                 )
             )
         inputs = tuple(find(i).index for i in ints(table.InputsAsNumpy()))
@@ -142,7 +143,7 @@ class Reader:
         return op.CustomOptionsAsNumpy().tobytes() if op.CustomOptionsLength() else b""
 
     def operand(self, index: int, table: Any) -> Operand:
-        limits.enforce("rank", self.fitting(table.ShapeLength()), f"tensor {index} has {{}} axes")
+        require(table.ShapeLength() <= limits.MOST_AXES, f"tensor {index} has {table.ShapeLength()} axes")
         shape, kind = ints(table.ShapeAsNumpy()), schema.TYPES.get(table.Type(), f"type {table.Type()}").lower()
         valid = min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) < _MAX_ELEMENTS
         require(valid, f"tensor {index} has the impossible shape {list(shape)}")

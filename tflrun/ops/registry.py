@@ -17,6 +17,7 @@ INDICES = ("int32", "int64")
 MOVABLE = ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
 NUMBERS = (*FLOAT, *BYTES, "int16", *INDICES)
 MANY = 1 << 30
+Positions = tuple[int, ...]
 
 
 class Lowering(Protocol):
@@ -51,13 +52,13 @@ class Definition:
     """
 
     name: str
-    dtypes: Sequence[str]  # of the input at `main`
+    dtypes: Sequence[str]  # of the input at `main`; empty if any will do
     infer: Callable[[Operator], Shape | list[Shape]]
     reference: Callable[..., Any]  # (op, *arrays), with None for an input that is left out
     lower: Callable[..., Value | Sequence[Value]] | None  # (op, lowering, *values); None if it always folds
     inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
     main: int = 0
-    host_inputs: tuple[int, ...] = ()  # positions of inputs whose values decide shapes
+    host_inputs: Positions | Callable[[Operator], Positions] = ()  # the inputs whose values decide shapes
     result_type: Callable[[Operator], np.dtype | list[np.dtype]] | None = None  # by default the main input's
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
@@ -66,7 +67,13 @@ class Definition:
     shape_only: bool = False  # the result follows from the inputs' shapes
     state: tuple[int, ...] = ()  # positions of the variable inputs that it updates
     counted: tuple[int, ...] = ()  # outputs with room for the most rows, of which only the first `count` are the result
+    own_state: np.ndarray | None = None  # the start of a state that the file lacks: a last input and a last output
+    on_device: bool = True  # if not, `reference` runs on the host, and its results have whatever shapes it gives them
+    folds: bool = True  # whether `reference` may stand in for it if its inputs are constant
     remark: str = ""  # for the table of operators
+
+    def deciding(self, op: Operator) -> Positions:
+        return self.host_inputs(op) if callable(self.host_inputs) else self.host_inputs
 
 
 REGISTRY: dict[str, Definition] = {}

@@ -17,14 +17,16 @@ def prune(graph: Graph) -> Graph:
 
 def verify(graph: Graph) -> None:
     """Every tensor must be written once, before it is read."""
-    given = (x for x in graph.operands.values() if x.data is not None or x.is_variable or x.unsupported or not x.size)
+    given = (x for x in graph.operands.values() if x.data is not None or x.is_variable or not x.size)
     ready, written = {operand.index for operand in given} | set(graph.inputs), set(graph.inputs)
+    if len(written) < len(graph.inputs):
+        raise ModelError("a tensor is listed twice among the inputs")
     for op in graph.operators:
         for operand in op.inputs:
             if operand.index not in ready:
-                raise ModelError(f"{op} reads tensor {operand.index} ('{operand.name}'), which nothing has written")
+                raise ModelError(f"{op} reads tensor {operand.index} ('{operand.name}'), which nothing has written yet")
         for operand in op.outputs:
-            if operand.index in written:
+            if operand.index in written and not operand.is_variable:
                 raise ModelError(f"{op} writes tensor {operand.index} ('{operand.name}'), which is already written")
             written.add(operand.index)
             ready.add(operand.index)

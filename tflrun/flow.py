@@ -1,0 +1,219 @@
+"""Running a linked graph whose shapes or branches may depend on data: in stages, with the host deciding in between."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from tflrun import limits
+from tflrun.errors import InputError, require
+from tflrun.ir import Graph, Operand, Operator, Shape
+from tflrun.ops import REGISTRY
+from tflrun.ops.control import CONTROL, TRIM
+from tflrun.passes.prune import prune
+from tflrun.passes.specialize import Specialized, specialize
+from tflrun.reference import blaming
+from tflrun.resident import Resident
+from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, on_host
+
+KEPT_PLANS = 16
+_KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
+_SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
+Kind = tuple[Shape, np.dtype]
+
+
+@dataclass(eq=False)
+class Stage:
+    """What can run before the host has to look: `front`, on `runner`.
+
+    Then the host reads the `pending` tensors and drives the `blocking` operators, and `rest` is specialised in turn.
+    """
+
+    graph: Graph  # everything whose shape is known by now
+    front: Graph
+    runner: Runner
+    kept: Collection[int]  # the inputs and outputs of `front` that do not cross to the host
+    pending: tuple[int, ...] = ()
+    blocking: tuple[Operator, ...] = ()
+    rest: Graph | None = None
+    loops: dict[Operator, "Flow"] = field(default_factory=dict)
+
+    def with_loops(self) -> Iterator["Stage"]:
+        yield self
+        for loop in self.loops.values():
+            for stage in loop.ran:
+                yield from stage.with_loops()
+
+    def slot(self, index: int) -> Slot:
+        x, is_input = self.front.operands[index], index in self.front.inputs
+        position = (self.front.inputs if is_input else self.front.outputs).index(index)
+        return Slot(self.runner, position, is_input, (1, *x.shape), x.dtype)
+
+
+class Flow:
+    """A graph and its stages for recent shapes and decisions. The host sets and gets the tensors in `crossing`."""
+
+    def __init__(
+        self, graph: Graph, backend: Backend, crossing: Collection[int] = (), capacity: int = KEPT_PLANS
+    ) -> None:
+        self.graph, self.backend, self.crossing, self.capacity = graph, backend, frozenset(crossing), capacity
+        self.ran: list[Stage] = []  # in the last run
+        self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._depth = 1
+
+    def first(self, kinds: Mapping[int, Kind]) -> Stage:
+        """If it is the only stage, its runner holds all the crossing inputs."""
+        return self._stage((), self.graph, kinds, {})[1]
+
+    def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
+        tensors, known, ran = dict(inputs), dict[int, np.ndarray](), []
+        key: Hashable = ()
+        graph: Graph | None = self.graph
+        while graph is not None:
+            key, stage = self._stage(
+                key, graph, {i: (tensors[i].shape[1:], tensors[i].dtype) for i in graph.inputs}, known
+            )
+            ran.append(stage)
+            self._depth = max(self._depth, len(ran) + 1)
+            self._launch(stage, tensors)
+            for op in stage.blocking:
+                with blaming(op):
+                    tensors |= {x.index: y for x, y in zip(op.outputs, self._drive(stage, op, tensors))}
+            known = {index: _agreed(tensors[index], stage.graph.operands[index].name) for index in stage.pending}
+            graph = stage.rest
+        self.ran, table = ran, ran[-1].graph.operands
+        return [tensors[i] if i in tensors else self.backend.batched(table[i].value) for i in self.graph.outputs]
+
+    def _stage(
+        self, parent: Hashable, graph: Graph, kinds: Mapping[int, Kind], known: Mapping[int, np.ndarray]
+    ) -> tuple[Hashable, Stage]:
+        key = (
+            *(parent if isinstance(parent, tuple) else ()),
+            (*kinds.values(), *(x.tobytes() for x in known.values())),
+        )
+        if key not in self._stages:
+            shapes, dtypes = ({index: kind[part] for index, kind in kinds.items()} for part in (0, 1))
+            found = specialize(graph, shapes, known, dtypes)  # type: ignore[arg-type]
+            self._stages[key] = (
+                self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
+            )
+            while len(self._stages) > self.capacity * self._depth:
+                self._stages.popitem(last=False)
+        self._stages.move_to_end(key)
+        return key, self._stages[key]
+
+    def _last(self, declared: Graph, graph: Graph) -> Stage:
+        produced = graph.producers()
+        front = _part(graph, [index for index in graph.outputs if index in produced])
+        if declared is self.graph:
+            front = replace(front, inputs=tuple(i for i in graph.inputs if i in self.crossing or i in front.inputs))
+        kept = set(front.inputs + front.outputs) - self.crossing
+        idle = not front.operators and declared is not self.graph
+        return Stage(graph, front, self.backend.runner(front, kept, on_device=not idle), kept)
+
+    def _split(self, declared: Graph, found: Specialized) -> Stage:
+        graph, produced = found.graph, found.graph.producers()
+        wanted = [*found.pending, *(x.index for op in found.blocking for x in op.inputs)]
+        front = _part(graph, [index for index in wanted if index in produced])
+        small = all(x.size <= _SHAPE_ELEMENTS for op in front.operators for x in op.inputs + op.outputs)
+        on_device = bool(front.operators) and (bool(found.blocking) or not small)
+        # What the host works out serves only its decisions: the device computes again whatever is data as well.
+        done = set(
+            front.operators
+            if on_device
+            else (op for op in front.operators if {x.index for x in op.outputs} <= set(wanted))
+        )
+        table = {x.index: x for op in (*found.blocking, *found.waiting) for x in op.inputs + op.outputs}
+        rest = replace(graph, operands={**declared.operands, **table, **graph.operands})
+        rest = prune(replace(rest, operators=(*(op for op in graph.operators if op not in done), *found.waiting)))
+        written = rest.producers()
+        read = [*(x.index for op in rest.operators for x in op.inputs), *rest.outputs]
+        given = {*graph.inputs, *produced, *(x.index for op in found.blocking for x in op.outputs)}
+        live = [i for i in dict.fromkeys(read) if i in given and i not in written]
+        live = [i for i in live if i not in graph.operands or graph.operands[i].data is None]
+        front = _part(graph, [index for index in (*wanted, *live) if index in produced])
+        kept = set(front.inputs) - self.crossing | set(front.outputs)
+        pending = tuple(index for index in found.pending if index in live)
+        runner = self.backend.runner(front, kept, on_device)
+        return Stage(graph, front, runner, kept, pending, found.blocking, replace(rest, inputs=tuple(live)))
+
+    def _launch(self, stage: Stage, tensors: dict[int, Tensor]) -> None:
+        given: dict[int, Resident | np.ndarray] = {}
+        for position, index in enumerate(stage.front.inputs):
+            tensor = tensors[index]
+            if index in stage.kept:
+                given[position] = tensor if isinstance(tensor, Resident) else on_host(tensor)
+            elif not isinstance(tensor, Slot) or tensor.runner is not stage.runner:
+                stage.runner.put(position, tensor.held() if isinstance(tensor, Slot) else on_host(tensor))
+        if stage.front.operators:
+            results = iter(list[Tensor](stage.runner.exchange(given)))
+            tensors |= {i: next(results) if i in stage.kept else stage.slot(i) for i in stage.front.outputs}
+
+    def _drive(self, stage: Stage, op: Operator, known: Mapping[int, Tensor]) -> Sequence[Tensor]:
+        def fixed(x: Operand) -> Resident | np.ndarray:
+            tensor = known[x.index] if x.data is None else self.backend.batched(x.data)
+            return tensor.get().copy() if isinstance(tensor, Slot) else tensor
+
+        tensors = [None if x is None else fixed(x) for x in op.operands]
+        present = [x for x in tensors if x is not None]
+        if op.name == TRIM:
+            x, rows = present[0], int(_agreed(present[1], op.output.name))
+            return [x.head(rows) if isinstance(x, Resident) else x[:, :rows]]
+        if op.graphs:
+            return self._loop(stage, op, *present)
+        arrays = [None if x is None else on_host(x) for x in tensors]
+        samples = [
+            REGISTRY[op.name].reference(op, *(None if x is None else x[sample, ...].copy() for x in arrays))
+            for sample in range(self.backend.settings.batch)
+        ]
+        require(
+            all(len({x.shape for x in results}) == 1 for results in zip(*samples)), "its shapes vary over the batch"
+        )
+        return [np.stack(results) for results in zip(*samples)]
+
+    def _loop(self, stage: Stage, op: Operator, decision: Tensor, *start: Tensor) -> list[Tensor]:
+        turn, moving, most = op.graphs[0], op.options["moving"], limits.limit("loop_iterations")
+        if op not in stage.loops:
+            pairs = enumerate(zip(turn.inputs, op.inputs[1:]))
+            fixed = {
+                i: replace(x, index=i) for position, (i, x) in pairs if position not in moving and x.data is not None
+            }
+            inputs = tuple(index for index in turn.inputs if index not in fixed)
+            graph = replace(turn, operands={**turn.operands, **fixed}, inputs=inputs)
+            stage.loops[op] = Flow(graph, self.backend, capacity=_KEPT_IN_LOOPS)
+        flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
+        for turns in count(1):
+            answer = _agreed(decision, "condition")
+            require(
+                answer.size == 1 and answer.dtype == np.bool_, f"its condition is {answer.dtype}{list(answer.shape)}"
+            )
+            if not answer.item():
+                break
+            if turns > most:
+                limits.enforce("loop_iterations", turns, f"{op} needs {{}} turns or more")
+            decision, *moved = flow.run(tensors)
+            tensors.update(zip(changing, moved))
+        return [tensors[index] for index in changing]
+
+
+def host_operators(stages: Sequence[Stage]) -> list[str]:
+    """The names of the operators whose results the host computes."""
+    on_host = [op for stage in stages if isinstance(stage.runner, HostRunner) for op in stage.front.operators]
+    driven = [op for stage in stages for op in stage.blocking if op.name != TRIM]
+    return list(dict.fromkeys(op.name for op in on_host + driven if op.name not in CONTROL))
+
+
+def _part(graph: Graph, outputs: Sequence[int]) -> Graph:
+    """The operators and inputs that these outputs need."""
+    part = prune(replace(graph, outputs=tuple(dict.fromkeys(outputs))))
+    read: dict[int, Operand] = {x.index: x for op in part.operators for x in op.inputs if x.data is None}
+    return replace(part, inputs=tuple(index for index in graph.inputs if index in read))
+
+
+def _agreed(tensor: Tensor, name: str) -> np.ndarray:
+    values = on_host(tensor)
+    if any(sample.tobytes() != values[0].tobytes() for sample in values[1:]):
+        raise InputError(f"tensor '{name}' decides a shape or a branch, so it must be the same for the whole batch")
+    return values[0, ...].copy()

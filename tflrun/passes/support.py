@@ -1,0 +1,66 @@
+"""Whether tflrun has all that a graph needs."""
+
+from collections.abc import Iterator
+
+from tflrun.errors import UnsupportedError, require
+from tflrun.ir import Graph, Operator
+from tflrun.ops import REGISTRY
+from tflrun.ops.control import CALLING, CONTROL
+from tflrun.passes.prune import verify
+from tflrun.reference import blaming
+
+_ADVICE = {
+    "edgetpu-custom-op": "It was compiled for the Edge TPU: use the model from before that step.",
+    "Flex": "Flex operators need TensorFlow: convert the model without SELECT_TF_OPS.",
+    "DISPATCH_OP": "It was compiled for an NPU: use the model from before that step.",
+}
+
+
+def lack(op: Operator) -> str | None:
+    if (definition := REGISTRY.get(op.name)) is None:
+        return op.name
+    allowed = (None, "resource") if op.name in CONTROL else (None,)
+    problem = next((x.unsupported for x in (*op.inputs, *op.outputs) if x.unsupported not in allowed), None)
+    main = op.optional(definition.main)
+    if problem is None and main and definition.dtypes and main.dtype.name not in definition.dtypes:
+        problem = main.dtype.name
+    if problem is None and op.outputs and all(op.optional(i) for i in range(definition.inputs[0])):
+        with blaming(op):
+            problem = definition.refuses(op)
+    return problem and f"{op.name} ({problem})"
+
+
+def refusal(lacking: set[str]) -> UnsupportedError:
+    advice = [text for start, text in _ADVICE.items() if any(name.startswith(start) for name in lacking)]
+    needs = f"the model needs operators or types that tflrun lacks: {', '.join(sorted(lacking))}"
+    return UnsupportedError(". ".join([needs, *advice]))
+
+
+def reachable(graph: Graph, seen: set[Graph]) -> Iterator[Graph]:
+    """The graph and those that it runs, except for those in `seen`."""
+    if graph not in seen:
+        seen.add(graph)
+        yield graph
+        for op in graph.operators:
+            for inner in op.graphs if op.name in CALLING else ():
+                yield from reachable(inner, seen)
+
+
+def check_support(graph: Graph) -> None:
+    """Refuse a graph with one message that lists everything that it needs and tflrun lacks, or if it is malformed."""
+    graphs = list(reachable(graph, set()))
+    operators = [op for each in graphs for op in each.operators]
+    lacking = {missing for op in operators if (missing := lack(op))}
+    edges = (graph.operands[index] for index in graph.inputs + graph.outputs)
+    lacking |= {f"an input or output of type {x.unsupported}" for x in edges if x.unsupported}
+    if lacking:
+        raise refusal(lacking)
+    for each in graphs:
+        verify(each)
+    for op in operators:
+        least, most = REGISTRY[op.name].inputs
+        with blaming(op):
+            fits = least <= len(op.operands) <= most and None not in op.operands[:least]
+            require(fits, f"it has {len(op.inputs)} inputs")
+            require(op.outputs or op.name in CONTROL, "it has no output")
+            REGISTRY[op.name].precheck(op)
