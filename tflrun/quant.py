@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 INT32_MAX = 2**31 - 1
+_ROOT_HALF = round(2**30.5)  # in Q0.31
 
 
 def round_away(x: ArrayLike) -> np.ndarray:
@@ -79,3 +80,36 @@ def exp_negative(x: ArrayLike) -> np.ndarray:
         factor = round(math.exp(-(2.0 ** (bit - 2))) * 2**31)
         result = np.where((last - x) & (quarter << bit), high_mul(result, factor), result)
     return np.where(x == 0, INT32_MAX, result)
+
+
+def to_int32(x: np.ndarray) -> np.ndarray:
+    """Floats cut towards zero. What does not fit, NaN too, becomes the lowest integer, as on x86-64."""
+    return np.where(np.abs(x) < 2**31, x, -(2**31)).astype(np.int32)
+
+
+def inverse_root(x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """1 / sqrt(x) as (m, e), by five Newton steps in Q3.28. Below 2, x counts as 1."""
+    x = np.asarray(x, np.int64)
+    pairs = (29 - np.frexp(np.maximum(x, 1))[1]) >> 1  # of bits, by which x moves into [2**27, 2**29)
+    half = shift_round(np.where(pairs < 0, x >> -2 * np.minimum(pairs, 0), x << 2 * np.maximum(pairs, 0)) >> 1, 1)
+    root = np.full(x.shape, 1 << 28)
+    for _ in range(5):
+        cube = np.minimum(high_mul(high_mul(root, root), root) << 6, INT32_MAX)
+        root = np.minimum((high_mul(3 << 27, root) - high_mul(half, cube)) << 3, INT32_MAX)
+    m, e = high_mul(root, _ROOT_HALF), pairs - 11
+    return np.where(x < 2, INT32_MAX, m << np.maximum(e, 0)), np.where(x < 2, 0, np.minimum(e, 0))
+
+
+def logarithm(x: ArrayLike) -> np.ndarray:
+    """log(x) for x >= 1, from Q12.19 to Q5.26: a multiple of log(2) / 2, and a rational function of the rest."""
+    x = np.asarray(x, np.int64)
+    zeros, lower_zeros = (31 - np.frexp(value)[1].astype(np.int64) for value in (x, high_mul(x, _ROOT_HALF)))
+    r = np.minimum(np.minimum(2 * high_mul(x << zeros, _ROOT_HALF), x << lower_zeros), INT32_MAX)
+    power = np.maximum(((11 - zeros) << 25) + (1 << 23), ((12 - lower_zeros) << 25) - (1 << 23))
+    centre = round(2**30.75)
+    p, q = (r + centre + 1) >> 1, 2 * (r - centre)
+    square = high_mul(q, q)
+    above = high_mul(q, r) + high_mul(high_mul(q, square), 117049297)
+    below = high_mul(p, 1057819769 + q + high_mul(127690142, square)) + high_mul(638450708, q)
+    inverse, _ = reciprocal((below + 2**31) >> 1)
+    return 2 * (high_mul(power, round(math.log(2) * 2**31)) + high_mul(shift_round(above, 6), inverse))

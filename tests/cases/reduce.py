@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.base import NUMBERS, SPECIALS, case, each_type, variants
+from cases.base import BYTES, NUMBERS, SPECIALS, case, each_type, variants
 from tools.builder import Tensor, const
 
 POOLS = [
@@ -29,6 +29,11 @@ def _(r, dtype, name):
     return [r.op(name, [r.x(dtype, shape, r.data(dtype, shape) + offset)], **options) for shape, options in POOLS]
 
 
+@each_type("L2_POOL_2D")
+def _(r, dtype, name):
+    return [r.op(name, [r.x(dtype, shape)], **options) for shape, options in POOLS]
+
+
 MEANS = [
     ((2, 7, 9, 12), [1, 2], True),
     ((3, 200), -1, False),
@@ -38,12 +43,12 @@ MEANS = [
 ]
 
 
-@case("MEAN", (*NUMBERS, "int32", "int64"), core=("float32", "uint8"))
+@case("MEAN", (*NUMBERS, "int16", "int32", "int64"), core=("float32", "uint8"))
 def _(r, dtype):
     return [r.rescaling("MEAN", [r.x(dtype, shape), const(axes)], 0.02, keep_dims=keep) for shape, axes, keep in MEANS]
 
 
-@case("MEAN-same-scale", ("uint8", "int8"))
+@case("MEAN-same-scale", ("uint8", "int8", "int16"))
 def _(r, dtype):
     return [r.op("MEAN", [r.x(dtype, (2, 50, 60, 4)), const([1, 2])], keep_dims=keep) for keep in (False, True)]
 
@@ -81,11 +86,47 @@ def _(r, dtype, name):
             return r.random.random(shape) < (0.02 if name == "REDUCE_ANY" else 0.98)
         return r.random.choice([1, 1, 1, -1, -1, 1, 1, 1, 1, 1, 1, 2], shape) if name == "REDUCE_PROD" else None
 
-    return [r.op(name, [r.x(dtype, shape, data(shape)), const(axes)], keep_dims=keep) for shape, axes, keep in MEANS]
+    def x(shape):
+        return r.given(Tensor(dtype, shape) if name == "REDUCE_PROD" else r.spec(dtype, shape), data(shape))
+
+    return [r.op(name, [x(shape), const(axes)], keep_dims=keep) for shape, axes, keep in MEANS]
 
 
-@each_type("L2_NORMALIZATION", "LOG_SOFTMAX", core=("float32",))
+@case("REDUCE_PROD-scaled", ("int8", "int16"), core=("int8",))
+def _(r, dtype):
+    unit = 60 if dtype == "int8" else 9000
+
+    def product(shape, axes):
+        x = r.given(Tensor(dtype, shape, 1 / unit, 3 * (dtype == "int8")), r.random.normal(unit, unit / 9, shape))
+        return r.rescaling("REDUCE_PROD", [x, const(axes)], 4 / unit)
+
+    return [product((40, 3), [1]), product((2, 5, 2, 4), [2, 0]), product((9, 8), [0]), product((3, 4), [])]
+
+
+@each_type("L2_NORMALIZATION", "LOG_SOFTMAX", core=("float32", "int8"))
 def _(r, dtype, name):
+    result = Tensor(dtype)
+    if dtype in BYTES:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        result = Tensor(dtype, (), 1 / 16, high) if name == "LOG_SOFTMAX" else Tensor(dtype, (), 1 / 128, low + 128)
+    inputs = [
+        r.given(r.spec(dtype, shape, scale)) for shape, scale in (((9, 50, 7), 0.05), ((20, 300), 0.01), ((90, 2), 0.4))
+    ]
+    spec = r.spec(dtype, (30, 3))
+    inputs.append(r.given(spec, spec.zero + r.random.integers(-1, 3, spec.shape) * np.arange(30)[:, None] // 9))
+    return [r.op(name, [x], result) for x in inputs]
+
+
+@case("L2_NORMALIZATION-long", ("int8",))
+def _(r, dtype):
+    x = r.given(Tensor(dtype, (3, 30000), 0.1, -128), np.repeat([127, 20, -128], 30000))
+    return r.op("L2_NORMALIZATION", [x], Tensor(dtype, (), 1 / 128))
+
+
+@each_type("LOCAL_RESPONSE_NORMALIZATION")
+def _(r, dtype, name):
+    r.resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    table = ((2, 3, 5, 12), 2, 0.75), ((1, 4, 4, 3), 5, 0.5), ((1, 1, 7, 8), 0, 1.0)
     return [
-        r.op(name, [r.x(dtype, shape, data)]) for shape, data in (((2, 5, 7), None), ((3, 300), None), ((1, 2), [0, 0]))
+        r.op(name, [r.x(dtype, shape)], radius=radius, bias=1.5, alpha=0.2, beta=beta) for shape, radius, beta in table
     ]

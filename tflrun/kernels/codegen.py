@@ -135,7 +135,9 @@ class Emitter:
             operands = ", ".join(f"const {c_type(x.dtype, width)} x{i}" for i, x in enumerate(node.inputs))
             result = c_type(node.dtype, width)
             expression = f"convert_{result}({node.expression})" if node.on_vectors else node.expression
-            lines = [*self._bindings(node.pointers, node.scalars), f"return {expression};"]
+            whole_body = "return " in expression
+            lines = self._bindings(node.pointers, node.scalars)
+            lines += expression.splitlines() if whole_body else [f"return {expression};"]
             if node.on_vectors:
                 lines = [f"#define VN {_suffix(width)}", *lines, "#undef VN"]
             self._write(f"{result} {name}(const $Args* args, {operands})", lines)

@@ -37,13 +37,13 @@ INLINE int reciprocal(int x) {
     return add_sat(estimate, estimate);
 }
 
-// a / b * m * 2^(e - 31), for a divisor that is not 0. A shift by 32 or more wraps, as LiteRT's does on x86-64.
+// a / b * m * 2^(e - 31), for a divisor that is not 0. A shift outside 0 to 31 wraps, as LiteRT's does on x86-64.
 INLINE int rescale_quotient(int a, int b, int m, int e) {
     if (b < 0) a = -a, b = -b;
     const int exponent = 31 - clz(b), headroom = clz(a < 0 ? ~a : a) - 1;
     const int scaled = high_mul(high_mul((int)((uint)a << headroom), reciprocal(b << (30 - exponent))), m);
     const int shift = exponent + headroom - e;
-    return shift > 31 ? (scaled >> (shift & 31)) + (scaled >= 0) : shift_round(scaled, MAX(shift, 0));
+    return shift & 32 ? (scaled >> (shift & 31)) + (scaled >= 0) : shift_round(scaled, shift & 31);
 }
 
 // round(x), ties away from zero. What does not fit becomes the lowest int, as it does in LiteRT on x86-64.

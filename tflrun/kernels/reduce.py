@@ -59,6 +59,28 @@ class Fold(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class Chain(Value):
+    """A `Fold` of at least one element, strictly from left to right, for a scalar `combine` whose roundings count."""
+
+    combine: str
+
+    @classmethod
+    def of(cls, x: Value, combine: str) -> Self:
+        return cls((x.shape[0], x.shape[2]), x.dtype, (x,), combine)
+
+    @property
+    def widest(self) -> int:
+        return 1
+
+    def code(self, width: int, columns: int, target: Target) -> Code:
+        defines: dict[str, int | str] = {"LENGTH": self.inputs[0].shape[1], "COMBINE": self.combine}
+        return Code(source("chain"), defines, {"x": Load(self.inputs[0], 1, columns)})
+
+    def own_work(self, width: int) -> float:
+        return self.inputs[0].shape[1] * (self.inputs[0].work(1) + 10)
+
+
+@dataclass(frozen=True, eq=False)
 class Reduce(Kernel):
     core: Fold
     width: int

@@ -1,6 +1,7 @@
 """Binary arithmetic with broadcasting."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from tflrun import quant
 from tflrun.errors import Invalid, require
 from tflrun.ir import Operand, Operator, Shape
-from tflrun.kernels.codegen import c_type
 from tflrun.kernels.values import Value, apply, data_of
 from tflrun.ops import quantized as q
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, same_types
+from tflrun.ops.convert import calculate
+from tflrun.ops.registry import BYTES, FLOAT, INDICES, MANY, NUMBERS, Lowering, define, same_types
 
-_HEADROOM = 20  # bits by which 8-bit summands are shifted up before they are brought to one scale
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_SUMMANDS = 12  # the most that one kernel adds, so that its arguments stay few
 _ZERO_DIVISOR = "division by zero"
 
 
@@ -29,58 +31,164 @@ def pair_shape(op: Operator) -> Shape:
     return broadcast_shape(op.inputs)
 
 
+def equal_shapes(op: Operator) -> Shape:
+    same_types(op.inputs)
+    for x in op.inputs:
+        require(x.shape == op.inputs[0].shape, f"the shapes {list(op.inputs[0].shape)} and {list(x.shape)} differ")
+    return op.inputs[0].shape
+
+
+def wrapping(symbol: str, dtype: np.dtype) -> str:
+    """An operation on x0 and x1 in which integers wrap around, which C promises only for unsigned types."""
+    cast = "" if dtype.kind == "f" else "(ulong)" if dtype.itemsize == 8 else "(uint)"
+    return f"{cast}x0 {symbol} {cast}x1"
+
+
+def _is_quantized(op: Operator) -> bool:
+    return q.is_scaled(op.output) or (op.name in ("SUB", "DIV") and q.is_narrow(op.output))
+
+
 def _infer_scaled(op: Operator) -> Shape:
-    if q.is_byte(op.output):
-        q.check_scales(*op.inputs, op.output)
+    if _is_quantized(op):
+        (q.check_scales if op.name == "DIV" else q.check_symmetric)(*op.inputs, op.output)
     return pair_shape(op)
 
 
+def _plain_bounds(op: Operator) -> tuple[float, float]:
+    low, high = q.fused_bounds(op)
+    return (max(low, -_LARGEST_HALF), min(high, _LARGEST_HALF)) if op.output.dtype == np.float16 else (low, high)
+
+
 def _plain(op: Operator, symbol: str, a: Value, b: Value) -> Value:
-    """Integers wrap around, which C promises only for unsigned types."""
-    cast = f"(u{c_type(a.dtype)})" if a.dtype.kind == "i" else ""
-    return q.activated(op, apply(f"{cast}x0 {symbol} {cast}x1", a.dtype, a, b, cost=1))
+    result = calculate(wrapping(symbol, a.dtype), a.dtype, a, b, cost=1)
+    if a.dtype != np.float16:
+        return q.activated(op, result)
+    low, high = map(np.float32, _plain_bounds(op))
+    return calculate("CLAMP(x0, low, high)", a.dtype, result, low=low, high=high)
 
 
-def _sum_multipliers(op: Operator) -> list[tuple[np.ndarray, np.ndarray]]:
-    a, b = op.inputs
-    common = 2 * max(a.scale, b.scale)
+def _common_scale(op: Operator) -> float:
+    return 2 * max(x.scale for x in op.inputs)
+
+
+def _aligned(op: Operator, xs: Sequence[np.ndarray], headroom: int) -> list[np.ndarray]:
+    """The inputs on their common scale, with `headroom` more fractional bits."""
     return [
-        quant.multiplier(r) for r in (a.scale / common, b.scale / common, common / (op.output.scale * 2**_HEADROOM))
+        quant.rescale(q.centred(x, t) << headroom, *quant.multiplier(t.scale / _common_scale(op)))
+        for x, t in zip(xs, op.inputs)
     ]
 
 
-def _define_sum(name: str, symbol: str, function: Callable[..., Any]) -> None:
+def _aligned_values(op: Operator, xs: Sequence[Value], headroom: int) -> list[Value]:
+    return [
+        q.rescaled(
+            q.centred_value(x.broadcast(op.output.shape), t, headroom), *quant.multiplier(t.scale / _common_scale(op))
+        )
+        for x, t in zip(xs, op.inputs)
+    ]
+
+
+def _headroom(op: Operator) -> int:
+    return 20 if q.is_byte(op.output) else 15
+
+
+def _sum_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
+    return quant.multiplier(_common_scale(op) / (op.output.scale * 2 ** _headroom(op)))
+
+
+def _shifts(op: Operator) -> list[int]:
+    """For int16 with scales that are all powers of two, how far each summand moves to the right; else nothing."""
+    powers = [power for x in (*op.inputs, op.output) if (power := q.power_of_two(x)) is not None]
+    if q.is_byte(op.output) or not op.options.get("pot_scale_int16") or len(powers) < 3:
+        return []
+    shifts = [powers[2] - power for power in powers[:2]]
+    fits = min(shifts) == 0 and max(shifts) < 16
+    require(fits, "with pot_scale_int16, one input must have the output's scale, and the other be 0 to 15 bits finer")
+    return shifts
+
+
+def _define_sum(name: str, symbol: str, function: Callable[..., Any], dtypes: Sequence[str]) -> None:
     def reference(op: Operator, *xs: np.ndarray) -> np.ndarray:
-        if not q.is_byte(op.output):
-            return q.activate(op, function(*xs))
-        *inner, outer = _sum_multipliers(op)
-        terms = [quant.rescale(q.centred(x, t) << _HEADROOM, *m) for x, t, m in zip(xs, op.inputs, inner)]
-        return q.requantize(op, function(*terms), *outer)
+        if not _is_quantized(op):
+            return np.clip(function(*xs), *_plain_bounds(op))
+        if shifts := _shifts(op):
+            return q.activate(op, function(*map(quant.shift_round, xs, shifts)))
+        return q.requantize(op, function(*_aligned(op, xs, _headroom(op))), *_sum_multiplier(op))
 
     def lower(op: Operator, ctx: Lowering, *xs: Value) -> Value:
-        if not q.is_byte(op.output):
+        if not _is_quantized(op):
             return _plain(op, symbol, *xs)
-        *inner, outer = _sum_multipliers(op)
-        shape = op.output.shape
-        terms = [
-            q.rescaled(q.centred_value(x.broadcast(shape), t, _HEADROOM), *m) for x, t, m in zip(xs, op.inputs, inner)
-        ]
-        return q.requantized(op, apply(f"x0 {symbol} x1", np.int32, *terms, cost=1, on_vectors=True), *outer)
+        if shifts := _shifts(op):
+            expression = f"shift_round(x0, {shifts[0]}) {symbol} shift_round(x1, {shifts[1]})"
+            return q.offset(op, apply(expression, np.int32, *xs, cost=6))
+        total = apply(f"x0 {symbol} x1", np.int32, *_aligned_values(op, xs, _headroom(op)), cost=1, on_vectors=True)
+        return q.requantized(op, total, *_sum_multiplier(op))
 
-    define(name, FLOAT + BYTES + INDICES, _infer_scaled, reference, lower, inputs=(2, 2))
+    define(name, dtypes, _infer_scaled, reference, lower, inputs=(2, 2))
 
 
-_define_sum("ADD", "+", np.add)
-_define_sum("SUB", "-", np.subtract)
+_define_sum("ADD", "+", np.add, (*NUMBERS, "float16"))
+_define_sum("SUB", "-", np.subtract, NUMBERS)
+
+
+def _lower_add_n(op: Operator, ctx: Lowering, total: Value, *others: Value) -> Value:
+    for count, x in enumerate(others, 1):
+        total = apply(wrapping("+", x.dtype), x.dtype, total if count % _SUMMANDS else ctx.store(total), x, cost=1)
+    return total
+
+
+define("ADD_N", (*FLOAT, "int32"), equal_shapes, lambda op, *xs: reduce(np.add, xs), _lower_add_n, inputs=(2, MANY))
+
+
+def _square_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
+    return quant.multiplier(_common_scale(op) ** 2 / (op.output.scale * 2**14))
+
+
+def _squared_difference(op: Operator, *xs: np.ndarray) -> np.ndarray:
+    if not _is_quantized(op):
+        return np.square(np.subtract(*xs))
+    return q.requantize(op, np.square(np.subtract(*_aligned(op, xs, 7))), *_square_multiplier(op))
+
+
+def _lower_squared_difference(op: Operator, ctx: Lowering, *xs: Value) -> Value:
+    terms = _aligned_values(op, xs, 7) if _is_quantized(op) else xs
+    dtype = terms[0].dtype
+    square = apply(f"({wrapping('-', dtype)}) * ({wrapping('-', dtype)})", dtype, *terms)
+    return q.requantized(op, square, *_square_multiplier(op)) if _is_quantized(op) else square
+
+
+define(
+    "SQUARED_DIFFERENCE",
+    (*FLOAT, "int8", "int32"),
+    _infer_scaled,
+    _squared_difference,
+    _lower_squared_difference,
+    inputs=(2, 2),
+)
 
 
 def _product_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
     return quant.multiplier(op.inputs[0].scale * op.inputs[1].scale / op.output.scale)
 
 
+def _narrows(op: Operator) -> bool:
+    """A product of two Q0.15 numbers in Q0.7, whatever the scales say."""
+    return op.inputs[0].dtype == np.int16 and q.is_byte(op.output)
+
+
+def _product_type(op: Operator) -> np.dtype:
+    x, y = op.inputs[0].dtype, op.output.dtype
+    require(x == y or _narrows(op), f"its input is {x}, but its output {y}")
+    activation = op.options.get("fused_activation_function", "NONE")
+    require(x.kind != "c" or activation == "NONE", f"complex numbers have no {activation}")
+    return y
+
+
 def _mul(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if not q.is_byte(op.output):
-        return q.activate(op, a * b)
+    if not _is_quantized(op):
+        return a * b if a.dtype.kind == "c" else np.clip(a * b, *_plain_bounds(op))
+    if _narrows(op):
+        return q.activate(op, quant.shift_round(quant.high_mul(a, b, 15), 8) + op.output.zero_point)
     return q.requantize(op, q.centred(a, op.inputs[0]) * q.centred(b, op.inputs[1]), *_product_multiplier(op))
 
 
@@ -89,14 +197,26 @@ def centred_operands(op: Operator, xs: Sequence[Value]) -> list[Value]:
 
 
 def _lower_mul(op: Operator, ctx: Lowering, *xs: Value) -> Value:
-    if not q.is_byte(op.output):
+    if op.output.dtype.kind == "c":
+        return calculate("x0.x * x1 + x0.y * (float2)(-x1.y, x1.x)", op.output.dtype, *xs, cost=6)
+    if not _is_quantized(op):
         return _plain(op, "*", *xs)
+    if _narrows(op):
+        return q.offset(op, apply("shift_round(min((x0 * x1 + (1 << 14)) >> 15, 32767), 8)", np.int32, *xs, cost=8))
     return q.requantized(
         op, apply("x0 * x1", np.int32, *centred_operands(op, xs), cost=1, on_vectors=True), *_product_multiplier(op)
     )
 
 
-define("MUL", FLOAT + BYTES + INDICES, _infer_scaled, _mul, _lower_mul, inputs=(2, 2))
+define(
+    "MUL",
+    (*NUMBERS, "float16", "uint32", "complex64"),
+    _infer_scaled,
+    _mul,
+    _lower_mul,
+    inputs=(2, 2),
+    result_type=_product_type,
+)
 
 
 def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: Any) -> Value:
@@ -115,7 +235,7 @@ def _quotient_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
 def _div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind == "f":
         return q.activate(op, a / b)
-    if not q.is_byte(op.output):
+    if not _is_quantized(op):
         require(b.all(), _ZERO_DIVISOR)
         return q.activate(op, (a - np.fmod(a, b)) // b)
     a, b = q.centred(a, op.inputs[0]), q.centred(b, op.inputs[1])
@@ -123,10 +243,8 @@ def _div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a, (inverse, exponent), (m, e) = a * np.sign(b), quant.reciprocal(np.abs(b)), _quotient_multiplier(op)
     headroom = 31 - np.frexp(np.where(a < 0, ~a, a))[1]
     scaled, shift = quant.high_mul(quant.high_mul(a << headroom, inverse), m), exponent + headroom - e
-    wrapped = (scaled >> (shift & 31)) + (scaled >= 0)  # LiteRT's shift by 32 or more, as x86-64 carries it out
-    return q.activate(
-        op, np.where(shift > 31, wrapped, quant.shift_round(scaled, np.clip(shift, 0, 31))) + op.output.zero_point
-    )
+    wrapped = (scaled >> (shift & 31)) + (scaled >= 0)  # LiteRT's shift outside 0 to 31, as x86-64 carries it out
+    return q.activate(op, np.where(shift & 32, wrapped, quant.shift_round(scaled, shift & 31)) + op.output.zero_point)
 
 
 _TRUNCATED = "(x1 == -1 ? (int)(0u - x0) : x0 / x1)"  # the lowest int over -1 would trap
@@ -135,13 +253,13 @@ _TRUNCATED = "(x1 == -1 ? (int)(0u - x0) : x0 / x1)"  # the lowest int over -1 w
 def _lower_div(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return q.activated(op, apply("divide(x0, x1)", a.dtype, a, b, cost=12))
-    if not q.is_byte(op.output):
+    if not _is_quantized(op):
         return q.activated(op, _guarded(ctx, _TRUNCATED, a, b))
     m, e = (np.int32(part.item()) for part in _quotient_multiplier(op))
     return q.offset(op, _guarded(ctx, "rescale_quotient(x0, x1, m, e)", *centred_operands(op, (a, b)), m=m, e=e))
 
 
-define("DIV", FLOAT + BYTES + ("int32",), _infer_scaled, _div, _lower_div, inputs=(2, 2))
+define("DIV", (*FLOAT, *BYTES, "int16", "int32"), _infer_scaled, _div, _lower_div, inputs=(2, 2))
 
 
 def _floor_div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:

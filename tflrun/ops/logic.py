@@ -6,60 +6,141 @@ from typing import Any
 import numpy as np
 
 from tflrun import quant
+from tflrun.errors import require
 from tflrun.ir import Operator, Shape
-from tflrun.kernels.values import Value, apply
+from tflrun.kernels.values import Value, apply, source
 from tflrun.ops import quantized as q
-from tflrun.ops.arithmetic import pair_shape
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, NUMBERS, Lowering, define
+from tflrun.ops.arithmetic import equal_shapes, pair_shape, wrapping
+from tflrun.ops.convert import DOUBLES, calculate
+from tflrun.ops.registry import BYTES, FLOAT, NUMBERS, Gap, Lowering, define
+
+_ORDERED = (*NUMBERS, "float16")
+_WORDS = (*BYTES, "uint16", "int16", "uint32", "int32")
+_INTEGERS = (*_WORDS, "uint64", "int64", "bool")
+_FLOATS = (*FLOAT, "float16", "float64")
+_NEGATIVE_POWER = "an integer cannot be raised to a negative power"
 
 
-def _binary(name: str, dtypes: tuple[str, ...], function: Callable[..., Any], expression: str, cost: float = 2) -> None:
-    define(
-        name,
-        dtypes,
-        pair_shape,
-        lambda op, a, b: function(a, b),
-        lambda op, ctx, a, b: apply(expression, a.dtype, a, b, cost=cost),
-        inputs=(2, 2),
-    )
+def _binary(
+    name: str,
+    dtypes: tuple[str, ...],
+    function: Callable[..., Any],
+    expression: str | Callable[[np.dtype], str],
+    cost: float = 2,
+    infer: Callable[[Operator], Shape] = pair_shape,
+    **details: Any,
+) -> None:
+    def lower(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
+        return calculate(expression if isinstance(expression, str) else expression(a.dtype), a.dtype, a, b, cost=cost)
+
+    remark = DOUBLES if "float64" in dtypes else ""
+    define(name, dtypes, infer, lambda op, a, b: function(a, b), lower, inputs=(2, 2), remark=remark, **details)
 
 
-_binary("MAXIMUM", NUMBERS, lambda a, b: np.where(a > b, a, b), "x0 > x1 ? x0 : x1")
-_binary("MINIMUM", NUMBERS, lambda a, b: np.where(a < b, a, b), "x0 < x1 ? x0 : x1")
-_binary("POW", FLOAT, lambda a, b: np.power(a, b, dtype=np.float64), "pow(x0, x1)", 60)
-_binary("SQUARED_DIFFERENCE", (*FLOAT, "int32"), lambda a, b: np.square(a - b), "(x0 - x1) * (x0 - x1)")
+_binary("MAXIMUM", _ORDERED, lambda a, b: np.where(a > b, a, b), "x0 > x1 ? x0 : x1")
+_binary("MINIMUM", _ORDERED, lambda a, b: np.where(a < b, a, b), "x0 < x1 ? x0 : x1")
 _binary("LOGICAL_AND", ("bool",), np.logical_and, "x0 && x1")
 _binary("LOGICAL_OR", ("bool",), np.logical_or, "x0 || x1")
+_binary("BITWISE_XOR", _WORDS, np.bitwise_xor, "x0 ^ x1")
+_binary(
+    "RIGHT_SHIFT",
+    _WORDS,
+    lambda a, b: a >> np.clip(b, 0, 8 * a.dtype.itemsize - 1),
+    lambda dtype: f"x0 >> CLAMP(x1, 0, {8 * dtype.itemsize - 1})",
+)
+_binary(
+    "ATAN2",
+    _FLOATS,
+    lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(np.promote_types(x.dtype, np.float32)),
+    lambda dtype: "(float)atan2((precise)x0, (precise)x1)" if dtype == np.float16 else "atan2(x0, x1)",
+    60,
+    equal_shapes,
+)
+
+for _name, _dtypes, _function, _expression in (
+    ("ADD", _FLOATS + _INTEGERS, np.add, lambda dtype: wrapping("|" if dtype.kind == "b" else "+", dtype)),
+    ("MULTIPLY", _FLOATS + _INTEGERS, np.multiply, lambda dtype: wrapping("*", dtype)),
+    ("MAXIMUM", _FLOATS + _INTEGERS, lambda a, b: np.where(a < b, b, a), "MAX(x0, x1)"),
+    ("MINIMUM", _FLOATS + _INTEGERS, lambda a, b: np.where(b < a, b, a), "MIN(x0, x1)"),
+    ("AND", _INTEGERS, np.bitwise_and, "x0 & x1"),
+):
+    _binary(f"STABLEHLO_{_name}", _dtypes, _function, _expression, infer=equal_shapes)
 
 
-def _infer_comparison(op: Operator) -> Shape:
-    if q.is_byte(op.inputs[0]):
-        q.check_scales(*op.inputs)
-    return pair_shape(op)
+def _shifts_out(count: np.ndarray) -> np.ndarray:
+    return (count < 0) | (count >= 8 * count.dtype.itemsize)
 
 
-def _comparison(name: str, function: Callable[..., Any], symbol: str, *more_dtypes: str) -> None:
-    """Quantised values are compared as real numbers with 8 fractional bits."""
+def _undefined_shifts(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    beyond = _shifts_out(inputs[1])
+    return Gap([beyond], "a shift by less than 0 or all bits is undefined in LiteRT") if beyond.any() else None
+
+
+_binary(
+    "STABLEHLO_SHIFT_LEFT",
+    ("int8", "int16", "int32"),
+    lambda a, b: np.where(_shifts_out(b), 0, a << b),
+    lambda dtype: f"WITHIN(x1, {8 * dtype.itemsize}) ? (uint)x0 << x1 : 0",
+    infer=equal_shapes,
+    gap=_undefined_shifts,
+)
+
+
+def _power(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype.kind == "f":
+        return np.power(a, b, dtype=np.float64)
+    require((b >= 0).all(), _NEGATIVE_POWER)
+    return np.power(a, b)
+
+
+def _lower_power(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        return apply("pow(x0, x1)", a.dtype, a, b, cost=60)
+    return apply(source("maps/power"), a.dtype, a, b, cost=30, fault=ctx.fault(_NEGATIVE_POWER))
+
+
+def _overflowing_powers(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    if results[0].dtype.kind == "f":
+        return None
+    with np.errstate(over="ignore"):
+        beyond = np.abs(np.power(inputs[0], inputs[1], dtype=np.float64)) > quant.INT32_MAX
+    return Gap([beyond], "a power beyond int32 is undefined in LiteRT") if beyond.any() else None
+
+
+define("POW", (*FLOAT, "int32"), pair_shape, _power, _lower_power, inputs=(2, 2), gap=_overflowing_powers)
+
+
+def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
+    """Quantised values are compared as real numbers with 8 fractional bits, but int16 is ordered as it is stored."""
+    equality = symbol in ("==", "!=")
+
+    def scaled(op: Operator) -> bool:
+        return (q.is_scaled if equality else q.is_byte)(op.inputs[0])
+
+    def infer(op: Operator) -> Shape:
+        if scaled(op):
+            q.check_scales(*op.inputs)
+        return pair_shape(op)
 
     def reference(op: Operator, *xs: np.ndarray) -> np.ndarray:
-        if not q.is_byte(op.inputs[0]):
+        if not scaled(op):
             return function(*xs)
         return function(
             *(quant.rescale(q.centred(x, t) << 8, *quant.multiplier(t.scale)) for x, t in zip(xs, op.inputs))
         )
 
     def lower(op: Operator, ctx: Lowering, *xs: Value) -> Value:
-        if q.is_byte(op.inputs[0]):
+        if scaled(op):
             pairs = zip((x.broadcast(op.output.shape) for x in xs), op.inputs)
             xs = tuple(q.rescaled(q.centred_value(x, t, 8), *quant.multiplier(t.scale)) for x, t in pairs)
-        return apply(f"x0 {symbol} x1", np.bool_, *xs)
+        return calculate(f"x0 {symbol} x1", np.bool_, *xs)
 
-    dtypes = FLOAT + BYTES + INDICES + more_dtypes
-    define(name, dtypes, _infer_comparison, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_))
+    dtypes = (*_ORDERED, "bool") if equality else _ORDERED
+    define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_))
 
 
-_comparison("EQUAL", np.equal, "==", "bool")
-_comparison("NOT_EQUAL", np.not_equal, "!=", "bool")
+_comparison("EQUAL", np.equal, "==")
+_comparison("NOT_EQUAL", np.not_equal, "!=")
 _comparison("LESS", np.less, "<")
 _comparison("LESS_EQUAL", np.less_equal, "<=")
 _comparison("GREATER", np.greater, ">")

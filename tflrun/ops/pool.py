@@ -1,4 +1,4 @@
-"""Average and maximum pooling. Only pixels inside the input count, and quantised values keep their scale."""
+"""Pooling. Only pixels inside the input count, and quantised values keep their scale."""
 
 from functools import reduce
 
@@ -36,24 +36,40 @@ def _terms(op: Operator) -> int:
     return window.taps if _covers_all(window) else 0
 
 
-def _average(op: Operator, x: np.ndarray) -> np.ndarray:
+def _mean(op: Operator, x: np.ndarray) -> np.ndarray:
     window = _window(op)
     total = np.asarray(sum(taps(x.astype(np.float64 if x.dtype.kind == "f" else np.int64), window)))
     count = np.asarray(sum(taps(np.ones((1, *window.input, 1), np.int64), window)))
     if x.dtype.kind == "f":
-        return q.activate(op, total / count)
-    return q.activate(op, np.sign(total) * ((np.abs(total) + count // 2) // count))
+        return total / count
+    return np.sign(total) * ((np.abs(total) + count // 2) // count)
 
 
-def _lower_average(op: Operator, ctx: Lowering, x: Value) -> Value:
+def _mean_value(op: Operator, ctx: Lowering, x: Value) -> Value:
     window, real = _window(op), x.dtype.kind == "f"
     wide = np.dtype(np.float32 if real else np.int32)
     quotient = "{0} / (float){1}" if real else "({0} > 0 ? {0} + {1} / 2 : {0} - {1} / 2) / {1}"
     if not _covers_all(window):
-        pooled = Pool(op.output.shape, wide, (x,), window, wide.type(0), "a + b", quotient.format("result", "count"))
-        return q.activated(op, pooled)
+        return Pool(op.output.shape, wide, (x,), window, wide.type(0), "a + b", quotient.format("result", "count"))
     total = fold(ctx, converted(around(x, (1, 2)), wide), "a + b", 0)
-    return q.activated(op, apply(quotient.format("x0", x.shape[1] * x.shape[2]), wide, total, cost=8))
+    return apply(quotient.format("x0", x.shape[1] * x.shape[2]), wide, total, cost=8)
+
+
+def _average(op: Operator, x: np.ndarray) -> np.ndarray:
+    return q.activate(op, _mean(op, x))
+
+
+def _lower_average(op: Operator, ctx: Lowering, x: Value) -> Value:
+    return q.activated(op, _mean_value(op, ctx, x))
+
+
+def _l2(op: Operator, x: np.ndarray) -> np.ndarray:
+    return q.activate(op, np.sqrt(_mean(op, x * x)))
+
+
+def _lower_l2(op: Operator, ctx: Lowering, x: Value) -> Value:
+    mean = _mean_value(op, ctx, apply("x0 * x0", x.dtype, x, cost=1))
+    return q.activated(op, apply("square_root(x0)", x.dtype, mean, cost=10))
 
 
 def _lowest(dtype: np.dtype) -> float:
@@ -74,3 +90,4 @@ def _lower_maximum(op: Operator, ctx: Lowering, x: Value) -> Value:
 
 define("AVERAGE_POOL_2D", _DTYPES, _infer, _average, _lower_average, gap=long_sums(_average, _terms))
 define("MAX_POOL_2D", _DTYPES, _infer, _maximum, _lower_maximum)
+define("L2_POOL_2D", FLOAT, _infer, _l2, _lower_l2, gap=long_sums(_l2, _terms))

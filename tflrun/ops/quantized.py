@@ -18,6 +18,23 @@ def is_byte(operand: Operand) -> bool:
     return operand.dtype.name in ("uint8", "int8")
 
 
+def is_scaled(operand: Operand) -> bool:
+    """For operators that take int16 both as quantised values and, without a scale, as plain integers."""
+    return is_byte(operand) or (operand.dtype == np.int16 and operand.quantization is not None)
+
+
+def is_narrow(operand: Operand) -> bool:
+    """For operators that take 8 and 16-bit integers only as quantised values."""
+    return is_byte(operand) or operand.dtype == np.int16
+
+
+def check_symmetric(*operands: Operand) -> None:
+    """`check_scales`, and int16 must have no zero point."""
+    check_scales(*operands)
+    for x in operands:
+        require(x.dtype != np.int16 or x.zero_point == 0, f"the int16 tensor '{x.name}' must have the zero point 0")
+
+
 def check_scales(*operands: Operand, per_channel: bool = False) -> None:
     for operand in operands:
         q = operand.quantization
@@ -36,6 +53,12 @@ def check_scales(*operands: Operand, per_channel: bool = False) -> None:
 
 def same_quantization(a: Operand, b: Operand) -> bool:
     return (a.scale, a.zero_point) == (b.scale, b.zero_point)
+
+
+def power_of_two(operand: Operand) -> int | None:
+    """The exponent of a scale that LiteRT takes for a power of two."""
+    exponent = math.log2(operand.scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 
 
 def centred(x: np.ndarray, operand: Operand) -> np.ndarray:
@@ -116,11 +139,12 @@ def centred_value(x: Value, operand: Operand, shift: int = 0) -> Value:
     )
 
 
-def all_bytes(dtype: np.dtype) -> np.ndarray:
-    """The 256 values of an 8-bit type, in the order of their bits."""
-    return np.arange(256, dtype=np.uint8).view(dtype)
+def every_value(dtype: np.dtype) -> np.ndarray:
+    """All values of an 8 or 16-bit type, in the order of their bits."""
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
 
 
 def looked_up(x: Value, table: np.ndarray) -> Value:
-    """An 8-bit value through a table made from `all_bytes`."""
-    return apply("table[(uchar)x0]", table.dtype, x, cost=4, table=constant(table))
+    """An 8 or 16-bit value through a table made from `every_value`."""
+    index = "uchar" if x.dtype.itemsize == 1 else "ushort"
+    return apply(f"table[({index})x0]", table.dtype, x, cost=4, table=constant(table))

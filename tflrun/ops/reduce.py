@@ -1,7 +1,7 @@
 """Reductions over whole axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
-from tflrun.kernels.reduce import Fold
+from tflrun.kernels.reduce import Chain, Fold
 from tflrun.kernels.sort import key_index, keys
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops import quantized as q
@@ -51,6 +51,12 @@ def fold(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
     return Fold.of(partial.reshape((outer, pieces, inner)), combine, initial)
 
 
+def along_rows(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
+    """Reduce the last axis to length 1, in memory."""
+    rows = x.reshape((x.size // x.columns, x.columns, 1))
+    return ctx.store(fold(ctx, rows, combine, initial)).reshape((*x.shape[:-1], 1))
+
+
 def _axes(op: Operator) -> list[int]:
     rank = op.inputs[0].rank
     return sorted({normal_axis(int(axis), rank) for axis in np.ravel(integers(op.inputs[1], "axes"))}) if rank else []
@@ -61,8 +67,8 @@ def _count(op: Operator) -> int:
 
 
 def _infer_scaled(op: Operator) -> Shape:
-    if q.is_byte(op.inputs[0]):
-        q.check_scales(op.inputs[0], op.output)
+    if q.is_narrow(op.inputs[0]):
+        q.check_symmetric(op.inputs[0], op.output)
     return _infer(op)
 
 
@@ -88,7 +94,7 @@ def _mean(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
         return _mean_of_nothing(op)
     if x.dtype.kind == "f":
         return x.sum(axes, np.float64).astype(np.float32) / np.float32(count)
-    if q.is_byte(op.output):
+    if q.is_narrow(op.output):
         return q.requantize(op, q.centred(x, op.inputs[0]).sum(axes), *_mean_multiplier(op))
     total = x.sum(axes, np.int64)
     return (total - np.fmod(total, count)) // count
@@ -100,14 +106,14 @@ def _lower_mean(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
         return constant(_mean_of_nothing(op))
     if x.dtype.kind == "f":
         return apply("divide(x0, count)", x.dtype, fold(ctx, x, "a + b", 0), cost=12, count=np.float32(count))
-    if q.is_byte(op.output):
+    if q.is_narrow(op.output):
         return q.requantized(op, fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0), *_mean_multiplier(op))
     return apply(f"x0 / {count}", x.dtype, fold(ctx, converted(x, np.dtype(np.int64)), "a + b", 0), cost=12)
 
 
 define(
     "MEAN",
-    FLOAT + BYTES + INDICES,
+    NUMBERS,
     _infer_scaled,
     _mean,
     _lower_mean,
@@ -119,7 +125,7 @@ define(
 
 def _sum(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
     axes = tuple(_axes(op))
-    if not q.is_byte(op.output):
+    if not q.is_narrow(op.output):
         return x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
     total = q.centred(x, op.inputs[0]).sum(axes)
     return q.requantize(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
@@ -127,15 +133,15 @@ def _sum(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
 
 def _lower_sum(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, _axes(op))
-    if not q.is_byte(op.output):
-        return fold(ctx, x, "a + b", 0)
+    if not q.is_narrow(op.output):
+        return fold(ctx, x, "a | b" if x.dtype.kind == "b" else "a + b", 0)
     total = fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0)
     return q.requantized(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
 
 
 define(
     "SUM",
-    FLOAT + BYTES + INDICES,
+    (*NUMBERS, "bool"),
     _infer_scaled,
     _sum,
     _lower_sum,
@@ -145,30 +151,79 @@ define(
 )
 
 
-def _reduction(
-    name: str, dtypes: Sequence[str], function: np.ufunc, combine: str, initial: Callable[[Any], Any]
-) -> None:
-    """`initial` gives the result for no elements, from the limits of the type."""
+def _infer_unscaled(op: Operator) -> Shape:
+    x = op.inputs[0]
+    require(not q.is_narrow(x) or q.same_quantization(x, op.output), "the input and output must be quantised alike")
+    return _infer(op)
 
-    def start(dtype: np.dtype) -> Any:
-        return initial(None if dtype.kind == "b" else np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype))
 
+def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind == "f":
+        return np.finfo(dtype).min, np.finfo(dtype).max
+    return (False, True) if dtype.kind == "b" else quant.limits(dtype)
+
+
+def _extremum(name: str, dtypes: Sequence[str], function: np.ufunc, combine: str, end: int) -> None:
+    """Without elements, the result is the lowest value of the type for an `end` of 0, and the highest for 1."""
     define(
         name,
         dtypes,
-        _infer,
-        lambda op, x, _: function.reduce(x, tuple(_axes(op)), x.dtype, initial=start(x.dtype)),
-        lambda op, ctx, x, _: fold(ctx, around(x, _axes(op)), combine, start(x.dtype)),
+        _infer_unscaled,
+        lambda op, x, _: function.reduce(x, tuple(_axes(op)), x.dtype, initial=_extremes(x.dtype)[end]),
+        lambda op, ctx, x, _: fold(ctx, around(x, _axes(op)), combine, _extremes(x.dtype)[end]),
         inputs=(2, 2),
         host_inputs=(1,),
     )
 
 
-_reduction("REDUCE_MAX", NUMBERS, np.fmax, "b > a ? b : a", lambda limits: limits.min)
-_reduction("REDUCE_MIN", NUMBERS, np.fmin, "b < a ? b : a", lambda limits: limits.max)
-_reduction("REDUCE_PROD", FLOAT + INDICES, np.multiply, "a * b", lambda limits: 1)
-_reduction("REDUCE_ANY", ("bool",), np.logical_or, "a | b", lambda limits: False)
-_reduction("REDUCE_ALL", ("bool",), np.logical_and, "a & b", lambda limits: True)
+_extremum("REDUCE_MAX", (*NUMBERS, "bool"), np.fmax, "b > a ? b : a", 0)
+_extremum("REDUCE_MIN", (*NUMBERS, "bool"), np.fmin, "b < a ? b : a", 1)
+_extremum("REDUCE_ANY", ("bool",), np.logical_or, "a | b", 0)
+_extremum("REDUCE_ALL", ("bool",), np.logical_and, "a & b", 1)
+
+
+def _rounds_each_factor(op: Operator) -> bool:
+    return q.is_narrow(op.inputs[0]) and op.inputs[0].quantization is not None
+
+
+def _infer_product(op: Operator) -> Shape:
+    if not _rounds_each_factor(op):
+        return _infer_unscaled(op)
+    require(op.inputs[0].dtype != np.uint8, "a quantised input must be int8 or int16")
+    require(_count(op) > 0, "a quantised product needs at least one factor")
+    return _infer_scaled(op)
+
+
+def _factor_multiplier(op: Operator) -> tuple[int, int]:
+    """Each factor gets an equal share of the change of scale, as a 16-bit multiplier and a shift to the right."""
+    m, e = map(int, quant.multiplier(op.inputs[0].scale / op.output.scale ** (1 / _count(op))))
+    require(e < 8, f"the input's scale {op.inputs[0].scale} is too large for the output's {op.output.scale}")
+    return min((m + (1 << 15)) >> 16, 32767), 15 - e
+
+
+def _product(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    axes = _axes(op)
+    if not _rounds_each_factor(op):
+        return np.multiply.reduce(x, tuple(axes), x.dtype)
+    m, shift = _factor_multiplier(op)
+    factors = np.moveaxis(q.centred(x, op.inputs[0]), axes, range(len(axes))).reshape(_count(op), -1)
+    product = factors[0]
+    for factor in (*factors[1:], np.int64(1)):
+        product = ((product * factor * m + (1 << (shift - 1))) >> shift).astype(np.int32)
+    return q.activate(op, product.astype(np.int64) + op.output.zero_point)
+
+
+def _lower_product(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
+    x = around(x, _axes(op))
+    if not _rounds_each_factor(op):
+        return fold(ctx, x, "a * b", 1)
+    m, shift = _factor_multiplier(op)
+    step = f"(int)(((long){{}} * {m} + (1l << {shift - 1})) >> {shift})"
+    product = Chain.of(q.centred_value(x, op.inputs[0]), step.format("a * b"))
+    return q.offset(op, apply(step.format("x0"), np.int32, product, cost=6))
+
+
+define("REDUCE_PROD", (*NUMBERS, "bool"), _infer_product, _product, _lower_product, inputs=(2, 2), host_inputs=(1,))
 
 
 def _axis(op: Operator) -> int:
