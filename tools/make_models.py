@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.builder import Builder, Tensor, const
+from tools.metadata_writer import described, tensor
 
 FOLDER = Path(__file__).parent.parent / "models"
 
@@ -35,7 +36,25 @@ def colours():
     return b.finish(b.op("SOFTMAX", [x], Tensor("int8", (1, 3), 1 / 256, -128, name="scores"), beta=1.0))
 
 
-MODELS = {"demo.tflite": demo, "colours.tflite": colours}
+def balloons():
+    """Segments a picture by colour: what is red or yellow is a balloon, green a hill, and white a cloud."""
+    b = Builder()
+    x = b.input(Tensor(shape=(1, 192, 256, 3), name="picture"))
+    rows = [[0, 0, 0], [2, 0, -2], [-1, 2, -1.5], [2, 0, 2]]
+    weights = const(np.reshape(rows, (4, 1, 1, 3)).repeat(3, axis=1).repeat(3, axis=2) / 9, "float32")
+    options = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
+    x = b.op(
+        "CONV_2D", [x, weights, const([0, -0.7, -0.5, -3.2], "float32")], Tensor(shape=(1, 192, 256, 4)), **options
+    )
+    x = b.op("RESIZE_BILINEAR", [x, const([384, 512])], Tensor(shape=(1, 384, 512, 4)), half_pixel_centers=True)
+    x = b.op("ARG_MAX", [x, const(3)], Tensor("int32", (1, 384, 512), name="classes"), output_type="int32")
+    files = {"labels.txt": "background\nballoon\nhill\ncloud\n"}
+    return described(
+        b.model(x), [tensor("picture", 127.5, 127.5)], [tensor("classes", labels="labels.txt")], files, "Balloons"
+    )
+
+
+MODELS = {"demo.tflite": demo, "colours.tflite": colours, "balloons.tflite": balloons}
 
 if __name__ == "__main__":
     for name, make in MODELS.items():

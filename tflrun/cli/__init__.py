@@ -2,18 +2,47 @@
 
 import gc
 import io
+import os
+import signal
+import socket
 import sys
+import threading
+import time
+import warnings
 from typing import Any
 
 import click
 
-from tflrun.cli import bench, check, devices, inspect, profile, run, tune
+from tflrun.cli import batch, bench, check, devices, inspect, ops, profile, run, tune
 from tflrun.cli.common import printable
 from tflrun.errors import DeviceError, Error
 from tflrun.version import __version__
 
+_GRACE_SECONDS = 1.5
+
+
+def _watch_for_interrupt() -> None:
+    """Python acts on Ctrl-C only between calls, and one call to a driver's compiler can take a minute."""
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.detach())
+
+    def watch() -> None:
+        while signal.SIGINT not in receiver.recv(64):
+            pass
+        time.sleep(_GRACE_SECONDS)
+        os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+
 
 class _Group(click.Group):
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Only the program itself comes through here, and owns its process."""
+        _watch_for_interrupt()
+        warnings.filterwarnings("ignore", module="PIL")
+        return super().__call__(*args, **keywords)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
             args = ["run", *args]
@@ -37,7 +66,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[module.command for module in (run, check, inspect, bench, profile, tune, devices)],
+    commands=[module.command for module in (run, batch, check, inspect, bench, profile, tune, devices, ops)],
     context_settings={"help_option_names": ["-h", "--help"]},
     subcommand_metavar="MODEL [INPUT]... | COMMAND [ARGS]...",
 )

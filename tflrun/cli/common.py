@@ -1,16 +1,13 @@
 """What the commands share: options, opening a model, and printing."""
 
-import json
-import math
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tflrun.errors import DeviceError, InputError
+from tflrun.errors import DeviceError
 
 if TYPE_CHECKING:
     from tflrun.executor import Executor
@@ -20,24 +17,50 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 batch_option = click.option("--batch-size", type=click.IntRange(1), help="Run this many samples at once.")
 
 
-def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """MODEL, INPUTS, `as_json`, `seed` and the keywords of `Interpreter`."""
-    decorators = [
-        click.argument("model", type=click.Path(path_type=Path)),
-        click.argument("inputs", nargs=-1, type=click.Path(path_type=Path)),
-        click.option(
-            "--device", help="auto, gpu, cpu, numpy or part of a device's name. [default: TFLRUN_DEVICE or auto]"
-        ),
-        click.option("--kernels", help="tuned, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
-        click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
-        click.option(
-            "--seed", type=click.IntRange(0), default=0, help="Seed of the random data that stands in for INPUTS."
-        ),
-        json_option,
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
+class _Numbers(click.ParamType):
+    name = "N[,N,N]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[float]:
+        return [click.FLOAT.convert(part, param, ctx) for part in value.replace(",", " ").split()]
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+device_options = _together(  # the keywords of `Interpreter`
+    click.option("--device", help="auto, gpu, cpu, numpy or part of a device's name. [default: TFLRUN_DEVICE or auto]"),
+    click.option("--kernels", help="tuned, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
+    click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
+)
+model_options = _together(
+    click.argument("model", type=click.Path(path_type=Path)),
+    click.argument("inputs", nargs=-1, type=click.Path(path_type=Path)),
+    device_options,
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, help="Seed of the random data that stands in for INPUTS."
+    ),
+    json_option,
+)
+answer_options = _together(
+    click.option("--signature", help="Run this signature instead of the main graph."),
+    click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
+    click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
+    click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
+    click.option("--labels", type=click.Path(path_type=Path), help="A text file with one class name on each line."),
+    click.option(
+        "--task",
+        type=click.Choice(["auto", "classify", "segment", "detect", "pose", "raw"]),
+        default="auto",
+        help="How to read the outputs. [default: by metadata and shapes]",
+    ),
+    click.option("--threshold", type=float, help="The least score of a box, a keypoint or a mask's pixel."),
+)
 
 
 def printable(text: str) -> str:
@@ -54,16 +77,9 @@ def note(text: str) -> None:
 
 
 def print_json(data: object) -> None:
-    """JSON has no NaN or infinity, so they become null."""
+    from tflrun.files import to_json
 
-    def strict(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: strict(value) for key, value in item.items()}
-        if isinstance(item, list | tuple):
-            return [strict(value) for value in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    click.echo(json.dumps(strict(data), indent=2))
+    click.echo(to_json(data, indent=2))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -85,19 +101,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     console.print(table)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    draft = path.parent / f".{path.name}.{os.getpid()}.part"
-    try:
-        try:
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
+    from tflrun import files
+
+    return files.replacing(path)
 
 
 def executor_of(interpreter: "Interpreter") -> "Executor":

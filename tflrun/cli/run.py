@@ -1,85 +1,102 @@
 """`tflrun MODEL [INPUT...]`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tflrun.cli.common import model_options, print_json, print_table, replacing, say
+from tflrun.cli.common import answer_options, model_options, note, print_json, print_table, say
 from tflrun.errors import InputError
 
-_TOP = 5
-_LISTED = 16  # an output this small is shown whole
+_PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}
 
 
 @click.command("run")
 @model_options
-@click.option("--labels", type=click.Path(path_type=Path), help="A text file with one class name on each line.")
-@click.option("--output", type=click.Path(path_type=Path), help="Save the outputs by name in this .npz file.")
+@answer_options
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Draw the answer on the picture (.png, .jpg, .webp, .bmp), or save the outputs by name (.npz).",
+)
 def command(
     model: Path,
     inputs: tuple[Path, ...],
     seed: int,
     as_json: bool,
     labels: Path | None,
+    task: str,
+    threshold: float | None,
     output: Path | None,
     **options: Any,
 ) -> None:
-    """Run MODEL on INPUTS, which are pictures or .npy files."""
-    from tflrun.cli.feed import read_labels, run_once
+    """Run MODEL on INPUTS: pictures, WAV, .npy or .npz files, in order or as NAME=FILE."""
+    from tflrun import files
+    from tflrun.cli.feed import read_sample
+    from tflrun.labels import read as read_labels
+    from tflrun.model import distinct, load
+    from tflrun.tasks.answers import Reader
 
-    if output and output.suffix.lower() != ".npz":
-        raise InputError(f"--output must name a .npz file, not {output}")
-    names = read_labels(labels) if labels else None
-    interpreter, _ = run_once(model, inputs, seed, **options)
-    details = interpreter.get_output_details()
-    arrays = [interpreter.get_tensor(detail["index"]) for detail in details]
-    if output:
-        _save(output, details, arrays)
-    summaries = [_summary(detail, array, names) for detail, array in zip(details, arrays)]
-    if names is not None and not any("top" in summary for summary in summaries):
-        shapes = ", ".join(str(summary["shape"]) for summary in summaries)
-        raise InputError(f"{labels} has {len(names)} labels, but no output has that many scores: they are {shapes}")
+    suffix = output.suffix.lower() if output else ""
+    if output and suffix != ".npz" and suffix not in _PICTURES:
+        raise InputError(f"--output must name a .npz file or a picture ({', '.join(_PICTURES)}), not {output}")
+    if output and any(os.path.exists(path) and os.path.exists(output) and output.samefile(path) for path in inputs):
+        raise InputError(f"--output would replace the input {output}")
+    choices = {key: options.pop(key) for key in ("mean", "std", "fit")}
+    loaded = load(model, **options)
+    reader = Reader(loaded, task, read_labels(labels) if labels else None, threshold)
+    if loaded.signature is None and len(loaded.signatures) > 1:
+        note(f"Running the main graph; --signature chooses among {', '.join(loaded.signatures)}.")
+    sample, feed = read_sample(loaded, inputs, seed, **choices)
+    if suffix in _PICTURES and sample.picture is None:
+        raise InputError(f"--output {output} needs a picture among the inputs to draw on")
+    arrays = loaded.run(feed)
+    answer = reader(arrays, sample.frame)
+    if output and suffix == ".npz":
+        names = distinct([summary["name"] for summary in answer.result["outputs"]], "output")
+        with files.replacing(output) as file:
+            files.write_arrays(file, dict(zip(names, arrays)))
+    elif output and sample.picture and sample.frame:
+        from tflrun.tasks.drawing import draw
+
+        if answer.result["task"] == "raw":
+            raise InputError(
+                "these outputs are no scores, mask, boxes or keypoints: name the --task, or save a .npz file"
+            )
+        with files.replacing(output) as file:
+            draw(sample.picture, sample.frame, answer).save(file, _PICTURES[suffix], quality=92)
+    for text in answer.notes:
+        note(text)
+    device = loaded.interpreter.device_name
     if as_json:
-        return print_json({"model": str(model), "device": interpreter.device_name, "outputs": summaries})
-    say(f"{model.name} on {interpreter.device_name}")
-    for summary in summaries:
+        print_json({"model": str(model), "device": device, "notes": sample.notes + answer.notes, **answer.result})
+    else:
+        say(f"{model.name} on {device}")
+        _print(answer.result)
+
+
+def _print(result: dict[str, Any]) -> None:
+    for summary in result["outputs"]:
         content = f"from {summary['min']:.6g} to {summary['max']:.6g}" if "min" in summary else ""
         if "values" in summary:
             content = " ".join(f"{value:.6g}" for value in summary["values"])
         say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}")
         if "top" in summary:
-            rows = ((top["index"], top["label"], f"{top['score']:.4f}", f"{top['raw']:g}") for top in summary["top"])
-            print_table(["Class", "Label", "Score", "Raw"], rows)
-    return None
+            _table("Class", summary["top"], score=".4f", raw="g")
+    if "segments" in result:
+        _table("Class", result["segments"], pixels=",", share=".1%")
+    if result.get("detections"):
+        edges = ("left", "top", "right", "bottom")
+        rows = [item | dict(zip(edges, item["box"])) for item in result["detections"]]
+        _table("Class", rows, score=".3f", **dict.fromkeys(edges, ".4g"))
+    for pose in result.get("poses", []):
+        _table("Point", pose["keypoints"], x=".4g", y=".4g", score=".3f")
+    if [] in (result.get("detections"), result.get("poses")):
+        say(f"No score reaches {result['threshold']:g}.")
 
 
-def _summary(detail: dict[str, Any], array: Any, labels: list[str] | None) -> dict[str, Any]:
-    summary = {"name": detail["name"], "index": detail["index"], "dtype": array.dtype.name, "shape": list(array.shape)}
-    if not array.size or array.dtype.kind == "c":
-        return summary
-    summary |= {"min": array.min().item(), "max": array.max().item()}
-    if array.size <= _LISTED:
-        summary["values"] = array.ravel().tolist()
-    if labels is not None and array.size == len(labels) == max(array.shape, default=1):
-        (scale, zero), raw = detail["quantization"], array.ravel()
-        scores = (raw.astype(float) - zero) * (scale or 1)
-        best = (-scores).argsort(kind="stable")[:_TOP].tolist()
-        summary["top"] = [
-            {"index": i, "label": labels[i], "score": scores[i].item(), "raw": raw[i].item()} for i in best
-        ]
-    return summary
-
-
-def _save(path: Path, details: list[dict[str, Any]], arrays: list[Any]) -> None:
-    """Not by `np.savez`, whose own parameters would clash with tensors named "file" or "allow_pickle"."""
-    from zipfile import ZipFile
-
-    from numpy.lib.format import write_array
-
-    names = [detail["name"] for detail in details]
-    with replacing(path) as file, ZipFile(file, "w") as archive:
-        for position, (name, array) in enumerate(zip(names, arrays)):
-            unique = name if name and names.count(name) == 1 else f"{name or 'output'}_{position}"
-            with archive.open(f"{unique}.npy", "w", force_zip64=True) as member:
-                write_array(member, array)
+def _table(heading: str, items: list[dict[str, Any]], **formats: str) -> None:
+    formats = {"index": "", **({"label": ""} if any(item["label"] for item in items) else {}), **formats}
+    rows = ([format(item[key], spec) for key, spec in formats.items()] for item in items)
+    print_table([heading, *map(str.capitalize, list(formats)[1:])], rows)

@@ -1,0 +1,1 @@
+"""A folder of inputs to a file of results."""

@@ -1,0 +1,90 @@
+"""The same results from a Ray cluster. Ray Data hands out the work, and replaces an actor that dies."""
+
+import json
+import logging
+import os
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from tflrun.errors import DeviceError, Error, InputError
+from tflrun.predictor import Predictor
+
+_ROWS = 256  # in a block, which is the work that a dying actor loses
+_WINDOW = 1 << 17  # names that Ray holds at once
+
+
+@contextmanager
+def connected(address: str, cpus: int | None = None) -> Iterator[Any]:
+    """The module `ray`, joined to a cluster. "local" starts one that listens on loopback and contacts nothing."""
+    local = address == "local"
+    if local:
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    try:
+        import ray.data
+    except ImportError:
+        raise InputError("--ray needs Ray Data: pip install 'tflrun[ray]'") from None
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    try:
+        if local:
+            # Even with the dashboard and the statistics off, that process asks cloud metadata services where it is.
+            with mock.patch("ray._private.services.start_api_server", return_value=("", None)):
+                ray.init("local", num_cpus=cpus, include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+        else:
+            ray.init(address, **quiet)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot reach Ray at {address}: {error}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+class _Actor:
+    """Names are bytes on the way, since Arrow holds only text that is UTF-8."""
+
+    def __init__(self, predictor: Predictor, folder: str) -> None:
+        self._predictor, self._folder = predictor, folder
+
+    def __call__(self, batch: Any) -> dict[str, Any]:
+        if not os.path.isdir(self._folder):
+            raise InputError(f"a node of the cluster does not see the folder {self._folder}")
+        paths = [os.path.join(self._folder, os.fsdecode(name)) for name in batch["item"]]
+        return {"item": batch["item"], "result": self._predictor({"path": paths})["result"]}
+
+
+def results(
+    predictor: Predictor, folder: Path, names: Iterator[str], address: str, workers: int | None = None
+) -> Generator[tuple[str, dict[str, Any]]]:
+    """Each name with its result, as they come. Every node has to see the folder at the same path."""
+    with connected(address, workers and max(workers, os.cpu_count() or 1)) as ray:
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        on_host = str(predictor.choices.get("device")).lower() in ("numpy", "cpu")
+        gpus = 0 if on_host else int(ray.cluster_resources().get("GPU", 0))
+        actors = min(workers or gpus, gpus) if gpus else workers or 1
+        try:
+            while window := [os.fsencode(name) for name in islice(names, _WINDOW)]:
+                blocks = min(len(window), max(len(window) // _ROWS, 4 * actors))
+                dataset = ray.data.from_items(window, override_num_blocks=blocks).map_batches(
+                    _Actor,
+                    fn_constructor_args=(predictor, os.path.abspath(folder)),
+                    batch_size=None,
+                    compute=ray.data.ActorPoolStrategy(size=actors),
+                    num_gpus=min(gpus, 1),
+                    max_restarts=-1,
+                    max_task_retries=3,
+                )
+                for batch in dataset.iter_batches(batch_size=None):
+                    yield from zip(map(os.fsdecode, batch["item"]), map(json.loads, batch["result"]))
+        except ray.exceptions.RayError as error:
+            cause: Any = error
+            while inner := getattr(cause, "cause", None) or cause.__cause__:
+                cause = inner
+                if isinstance(cause, Error):
+                    raise cause from None
+            raise DeviceError(f"Ray failed: {error}") from None

@@ -1,0 +1,140 @@
+"""Decoding in processes, which hand their arrays over in shared memory. Threads would queue for Python's lock."""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import islice, tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tflrun.errors import InputError
+from tflrun.tasks.feeding import Feeder, Sample
+
+if TYPE_CHECKING:
+    from tflrun.predictor import Predictor
+
+_MOST_WORKERS = 32  # more would wait for the one process that feeds the device
+_AHEAD = 4  # chunks for each worker
+_CHUNK, _CHUNK_BYTES = 8, 4 << 20
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def results(
+    predictor: "Predictor", folder: Path, names: Iterable[str], count: int, workers: int | None = None
+) -> Generator[tuple[str, dict[str, Any]]]:
+    """Each of `count` names with its result, in order."""
+    ahead, behind = tee(names)
+    with closing(decoded(predictor.feeder, (os.path.join(folder, name) for name in ahead), count, workers)) as samples:
+        yield from zip(behind, predictor.results(samples))
+
+
+def decoded(feeder: Feeder, paths: Iterator[str], count: int, workers: int | None = None) -> Generator[Sample | str]:
+    size = max(sum(math.prod(port.shape) * port.dtype.itemsize for port in feeder.inputs), 1)
+    chunk = min(_CHUNK, _CHUNK_BYTES // size or 1)
+    workers = workers or min(cores(), _MOST_WORKERS, count // (_AHEAD * chunk))
+    if workers <= 1:
+        yield from (feeder.sample(Path(path)) for path in paths)
+        return
+    context, slots = multiprocessing.get_context("spawn"), _AHEAD * workers
+    shared = context.RawArray("B", slots * chunk * size)
+    ring = _Ring(feeder, shared, chunk, size)
+    pool = ProcessPoolExecutor(workers, context, _start, (ring,))
+    queue: deque[tuple[int, list[str], Future[list[Any]]]] = deque()
+
+    def submit(slot: int) -> None:
+        if part := list(islice(paths, chunk)):
+            with _interrupts_blocked():
+                queue.append((slot, part, pool.submit(_decode, slot, part)))
+
+    try:
+        for slot in range(slots):
+            submit(slot)
+        while queue:
+            slot, _, future = queue[0]
+            samples = ring.take(slot, future.result())
+            submit(slot)
+            queue.popleft()
+            yield from samples
+    except BrokenExecutor:
+        where = f" at or soon after {queue[0][1][0]}" if queue else ""
+        raise InputError(
+            f"a decoding process was killed{where}; --resume goes on, with fewer --workers if memory is short"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _Ring:
+    """A slot has a row of bytes for each sample of a chunk. An array that does not fit its row travels by pickle."""
+
+    def __init__(self, feeder: Feeder, shared: Any, chunk: int, size: int) -> None:
+        self._feeder, self._shared, self._chunk, self._size = feeder, shared, chunk, size
+
+    def _view(self, slot: int, row: int, position: int) -> np.ndarray:
+        inputs = self._feeder.inputs
+        before = sum(math.prod(port.shape) * port.dtype.itemsize for port in inputs[:position])
+        offset = (slot * self._chunk + row) * self._size + before
+        return np.ndarray(inputs[position].shape, inputs[position].dtype, self._shared, offset)
+
+    def put(self, slot: int, paths: Sequence[str]) -> list[tuple[Sample | str, list[int]]]:
+        packed = []
+        for row, path in enumerate(paths):
+            sample = self._feeder.sample(Path(path))
+            arrays = sample.arrays if isinstance(sample, Sample) else {}
+            moved = [position for position, x in arrays.items() if x.shape == self._feeder.inputs[position].shape]
+            for position in moved:
+                self._view(slot, row, position)[...] = arrays.pop(position)
+            packed.append((sample, moved))
+        return packed
+
+    def take(self, slot: int, packed: Sequence[tuple[Any, list[int]]]) -> list[Sample | str]:
+        for row, (sample, moved) in enumerate(packed):
+            for position in moved:
+                sample.arrays[position] = self._view(slot, row, position).copy()
+        return [sample for sample, _ in packed]
+
+
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """A worker that starts meanwhile stays deaf to Ctrl-C, which is for its parent to handle."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+_ring: _Ring
+
+
+def _start(ring: _Ring) -> None:
+    global _ring
+    _ring, parent = ring, multiprocessing.parent_process()
+
+    def end_with_parent() -> None:
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    warnings.filterwarnings("ignore", module="PIL")
+
+
+def _decode(slot: int, paths: Sequence[str]) -> list[Any]:
+    return _ring.put(slot, paths)

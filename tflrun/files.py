@@ -1,0 +1,68 @@
+"""Arrays, read as data only; JSON; and files that are replaced whole."""
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tflrun.errors import Error, InputError
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """A decoder raises whatever it runs into in a damaged file; here that becomes an `InputError`."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"cannot read {what}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete."""
+    draft = path.parent / f".tflrun.{os.getpid()}.part"
+    try:
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_array(file: IO[bytes], size: int) -> np.ndarray:
+    """A .npy file of `size` bytes. Its header is not trusted with an allocation."""
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"it is too short for {dtype.name}{list(shape)}")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    """Not by `np.savez`, whose own parameters would clash with tensors named "file" or "allow_pickle"."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            inside = name.replace("\\", "_").replace("..", "__").replace("\0", "_").lstrip("/")
+            with archive.open(f"{inside}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+
+
+def to_json(data: object, indent: int | None = None) -> str:
+    """In ASCII. JSON has no NaN or infinity, so they become null."""
+    try:
+        return json.dumps(data, indent=indent, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=indent)

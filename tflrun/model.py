@@ -1,0 +1,177 @@
+"""`load`: a model as a function from arrays to arrays, with its labels and metadata."""
+
+import logging
+import os
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tflrun import labels, metadata
+from tflrun.errors import InputError, Invalid
+from tflrun.interpreter import Interpreter
+from tflrun.metadata import Port, find
+
+_log = logging.getLogger("tflrun")
+
+
+def load(model: str | os.PathLike[str] | bytes, signature: str | None = None, **keywords: Any) -> "Model":
+    """Open a .tflite file, or its bytes. The other keywords are `Interpreter`'s."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Model(Interpreter(model_content=model, **keywords), signature)
+    return Model(Interpreter(model, **keywords), signature)
+
+
+def distinct(names: Sequence[str], blank: str) -> list[str]:
+    """The names, with its position added to any that is empty or repeated."""
+    counts = Counter(names)
+    return [name if name and counts[name] == 1 else f"{name or blank}_{i}" for i, name in enumerate(names)]
+
+
+class Model:
+    """Call it with its inputs, in order or by name. It returns its one output, or a dictionary of several."""
+
+    def __init__(self, interpreter: Interpreter, signature: str | None = None) -> None:
+        self.interpreter, self.signature = interpreter, signature
+        stored = self._stored = interpreter._model
+        self.signatures = list(stored.signatures)
+        if signature is not None and signature not in stored.signatures:
+            raise InputError(f"the model has no signature {signature!r}; it has {self.signatures or 'none'}")
+        self._lock = threading.Lock()
+        if signature is None:
+            self._runner, self.graph = None, stored.graphs[0]
+            own = next((entry for entry in stored.signatures.values() if entry.graph == 0), None)
+            inputs = _named(interpreter.get_input_details(), own.inputs if own else {}, "input")
+            outputs = _named(interpreter.get_output_details(), own.outputs if own else {}, "output")
+        else:
+            self._runner = interpreter.get_signature_runner(signature)
+            self.graph = stored.graphs[stored.signatures[signature].graph]
+            inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
+        self.inputs = self._ports(inputs, self.graph.inputs, self.metadata.get("inputs", []))
+        self.outputs = self._ports(outputs, self.graph.outputs, self.metadata.get("outputs", []))
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """The model's TFLITE_METADATA as plain data; empty if it has none."""
+        content = self._stored.metadata.get("TFLITE_METADATA")
+        try:
+            return metadata.parse(bytes(content), self.graph.index) if content else {}
+        except Invalid as error:
+            _log.warning("tflrun: the model's metadata is damaged and goes unused: %s", error)
+            return {}
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """The files that are packed with the model."""
+        try:
+            return metadata.packed_files(self._stored.content)
+        except Invalid as error:
+            _log.warning("tflrun: the model's archive is damaged and goes unused: %r", str(error))
+            return {}
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The class names of the first output that has some."""
+        return next(filter(None, map(self.labels_of, self.outputs)), None)
+
+    def labels_of(self, output: Port) -> list[str] | None:
+        """From the file that the metadata names for it. If that names none at all, from the only text file."""
+        names = [file["name"] for file in output.metadata.get("files", []) if file["kind"].endswith("labels")]
+        if not any(port.metadata.get("files") for port in self.inputs + self.outputs):
+            others = {file["name"] for file in self.metadata.get("files", []) if not file["kind"].endswith("labels")}
+            texts = [name for name in self.files if name.lower().endswith(".txt") and name not in others]
+            names = texts if len(texts) == 1 else []
+        if not names or names[0] not in self.files:
+            return None
+        try:
+            return labels.parse(self.files[names[0]], f"the model's {names[0]!r}") or None
+        except InputError as error:
+            _log.warning("tflrun: %s", error)
+            return None
+
+    def __call__(self, /, *ordered: Any, **named: Any) -> Any:
+        if len(ordered) > len(self.inputs):
+            raise InputError(f"the model takes {len(self.inputs)} inputs, but {len(ordered)} were given")
+        values = dict(enumerate(ordered))
+        for name, value in named.items():
+            if (position := find(self.inputs, name)) in values:
+                raise InputError(f"the input {name!r} was given twice")
+            values[position] = value
+        if missing := [port.name for position, port in enumerate(self.inputs) if position not in values]:
+            raise InputError(f"no value was given for the inputs {missing}")
+        results = self.run([_viewed(values[position], port) for position, port in enumerate(self.inputs)])
+        return results[0] if len(results) == 1 else {port.name: x for port, x in zip(self.outputs, results)}
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From an array of the right type for each of `inputs` to one for each of `outputs`."""
+        interpreter = self.interpreter
+        with self._lock:
+            if self._runner is not None:
+                results = self._runner(**{port.name: array for port, array in zip(self.inputs, arrays)})
+                return [results[port.name] for port in self.outputs]
+            self.resize(arrays)
+            interpreter.allocate_tensors()
+            for port, array in zip(self.inputs, arrays):
+                interpreter.set_tensor(port.index, array)
+            interpreter.invoke()
+            return [interpreter.get_tensor(port.index) for port in self.outputs]
+
+    def resize(self, arrays: Sequence[np.ndarray]) -> None:
+        """Fit the main graph's inputs to the arrays. With `batch_size`, that takes the shape of one sample."""
+        for port, array in zip(self.inputs, arrays):
+            own = self.graph.operands[port.index].shape
+            shape = array.shape if port.shape == own else (1,) * (own[:1] == (1,)) + array.shape[1:]
+            self.interpreter.resize_tensor_input(port.index, shape)
+
+    def reset(self) -> None:
+        """Start the states of recurrent layers anew."""
+        with self._lock:
+            self.interpreter.reset_all_variables()
+
+    def close(self) -> None:
+        """Free the device's memory now."""
+        self.interpreter.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def _ports(details: Mapping[str, Any], order: Sequence[int], described: Sequence[Any]) -> list[Port]:
+        facts = dict(zip(order, described)) if len(order) == len(described) else {}
+        return [
+            Port(
+                name,
+                detail["name"],
+                detail["index"],
+                np.dtype(detail["dtype"]),
+                tuple(detail["shape"].tolist()),
+                tuple(detail["shape_signature"].tolist()),
+                detail["quantization"][0],
+                detail["quantization"][1],
+                facts.get(detail["index"], {}),
+            )
+            for name, detail in details.items()
+        ]
+
+
+def _named(details: Sequence[Any], signature: Mapping[str, int], blank: str) -> dict[str, Any]:
+    names = {index: name for name, index in signature.items()}
+    return dict(zip(distinct([names.get(detail["index"], detail["name"]) for detail in details], blank), details))
+
+
+def _viewed(value: Any, port: Port) -> np.ndarray:
+    what = f"the value for '{port.name}'"
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InputError(f"NumPy cannot view {what}: {error}") from None
+    if isinstance(value, int | list | tuple) and array.dtype.kind == "i" and port.dtype.kind == "f":
+        array = array.astype(port.dtype)
+    return port.fitted(array, what, strict=False)

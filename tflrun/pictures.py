@@ -1,0 +1,85 @@
+"""Pictures as cameras and editors save them, and their way into a model's frame and back."""
+
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tflrun.errors import InputError, LimitError
+from tflrun.files import reading
+from tflrun.limits import enforce, limit, variable
+
+FITS = ("stretch", "crop", "pad")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")  # not all of Pillow's: some start other programs
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The size of a picture, and the part of its plane that a model saw, in the picture's pixels."""
+
+    size: tuple[int, int]
+    window: tuple[float, float, float, float]  # left, top, right, bottom
+
+    def points(self, shares: np.ndarray) -> np.ndarray:
+        """From (x, y) as shares of the model's input to pixels of the picture."""
+        corner, opposite = np.reshape(self.window, (2, 2))
+        return corner + shares * (opposite - corner)
+
+    def cells(self, axis: int, count: int) -> np.ndarray:
+        """For each column (axis 0) or row of the picture, which of `count` in the window it is; -1 outside."""
+        start, end = self.window[axis::2]
+        cells = np.floor((np.arange(self.size[axis]) + 0.5 - start) / (end - start) * count).astype(int)
+        return np.where((cells >= 0) & (cells < count), cells, -1)
+
+    def covered(self, axis: int, count: int) -> slice:
+        """Which of the window's `count` columns (axis 0) or rows show the picture and not padding."""
+        start, end = self.window[axis::2]
+        first, last = (round((edge - start) / (end - start) * count) for edge in (0, self.size[axis]))
+        first = min(max(first, 0), count - 1)
+        return slice(first, max(last, first + 1))
+
+
+def read(file: IO[bytes], what: str) -> Image.Image:
+    """Upright, with 8 bits, in the mode RGB or L, and with white behind what is transparent."""
+    if Image.MAX_IMAGE_PIXELS:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("picture_pixels"))
+    with reading(f"{what} as a picture"):
+        try:
+            picture: Image.Image = Image.open(file, formats=_FORMATS)
+        except UnidentifiedImageError:
+            raise ValueError("it is no PNG, JPEG, BMP, WebP, GIF or TIFF file, nor .npy, .npz or WAV") from None
+        except Image.DecompressionBombError:
+            raise LimitError(
+                f"{what} has too many pixels; the limit is {limit('picture_pixels'):,} ({variable('picture_pixels')})"
+            ) from None
+        enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+        if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
+            values = np.asarray(picture)
+            if picture.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+                raise InputError(f"{what} has 32 bits a value, in no known range; give a .npy file")
+            return Image.fromarray((values >> 8).astype(np.uint8))
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+
+
+def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Frame]:
+    """The pixels as [height, width, channels]. Cropping keeps the middle, and padding is black on both sides."""
+    mode, smooth = "RGB" if channels == 3 else "L", Image.Resampling.BILINEAR
+    picture = picture if picture.mode == mode else picture.convert(mode)
+    (width, height), ratios = picture.size, (size[0] / picture.width, size[1] / picture.height)
+    if how == "pad":
+        inner = max(round(width * min(ratios)), 1), max(round(height * min(ratios)), 1)
+        left, top = (size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2
+        fitted = Image.new(mode, size)
+        fitted.paste(picture.resize(inner, smooth), (left, top))
+        x, y = width / inner[0], height / inner[1]
+        window = -left * x, -top * y, (size[0] - left) * x, (size[1] - top) * y
+    else:
+        x, y = (max(own - new / max(ratios), 0) / 2 if how == "crop" else 0 for own, new in zip(picture.size, size))
+        window = x, y, width - x, height - y
+        fitted = picture.resize(size, smooth, window)
+    return np.asarray(fitted).reshape(size[1], size[0], channels), Frame(picture.size, window)

@@ -1,0 +1,187 @@
+"""Many inputs through one model, in batches. A `Predictor` can be pickled, and suits Ray Data's `map_batches`."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tflrun import files, loader
+from tflrun.errors import DeviceError, Error, InputError, OperatorError
+from tflrun.ir import Operator
+from tflrun.metadata import find
+from tflrun.model import Model, load
+from tflrun.passes.support import check_support
+from tflrun.tasks.answers import Reader
+from tflrun.tasks.feeding import Feeder, Numbers, Sample
+
+_BATCH = 64
+_BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
+_GPU = 4  # CL_DEVICE_TYPE_GPU
+_LASTING = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")  # state that outlives a reset
+
+
+def _is_serial(op: Operator) -> bool:
+    """Whether one sample could affect the next, or two could go different ways."""
+    branches = bool(op.graphs) and op.name != "STABLEHLO_COMPOSITE"
+    return branches or op.name in _LASTING or any(operand.is_variable for operand in op.inputs)
+
+
+def _output_ranks(model: Model) -> list[int]:
+    """A file may leave them out, as detectors do. Allocating also refuses a model that could run on no input."""
+    check_support(model.graph)
+    if model.graph.index:
+        return [len(port.shape) for port in model.outputs]
+    try:
+        model.interpreter.allocate_tensors()
+    except OperatorError:
+        if not any(-1 in port.shape_signature for port in model.inputs):
+            raise
+    ranks = {detail["index"]: len(detail["shape"]) for detail in model.interpreter.get_output_details()}
+    return [ranks[port.index] for port in model.outputs]
+
+
+class Predictor:
+    """Gives each input the answer that `tflrun MODEL INPUT` would. The device is opened on first use.
+
+    Args:
+        model: a .tflite file or its bytes, which travel with a pickle.
+        batch_size: how many samples run at once. By default up to 64 on a GPU, and otherwise 1.
+        keywords: for `Interpreter`. The other arguments are the command line's options.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        *,
+        signature: str | None = None,
+        labels: Sequence[str] | None = None,
+        task: str = "auto",
+        threshold: float | None = None,
+        mean: Numbers = None,
+        std: Numbers = None,
+        fit: str = "stretch",
+        batch_size: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        if isinstance(labels, str | os.PathLike):
+            raise InputError("labels must be a list of names; tflrun.labels.read gives one for a file")
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, not {batch_size}")
+        stored = loader.load_bytes(model) if isinstance(model, bytes) else loader.load_file(model)
+        operators = [op for graph in stored.graphs for op in graph.operators]
+        self.content, self._serial = bytes(stored.content), any(map(_is_serial, operators))
+        self._lasting = any(op.name in _LASTING for op in operators)
+        self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
+        self.choices = dict(
+            labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
+        )
+        with load(self.content, **self._keywords | {"device": "numpy"}) as host:
+            self.feeder, self._reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
+            self._output_names, self._ranks = [port.name for port in host.outputs], _output_ranks(host)
+            self._largest = max(
+                [1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)]
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), batch_size=self._wanted_batch, **self.choices), (self.content,)
+
+    @cached_property
+    def _single(self) -> Model:
+        return load(self.content, **self._keywords)
+
+    @cached_property
+    def _batched(self) -> Model:
+        return load(self.content, **self._keywords, batch_size=self.batch_size)
+
+    @property
+    def digest(self) -> str:
+        """Stands for the model and the choices that change an answer."""
+        choices = {key: value for key, value in self.choices.items() if key not in ("device", "kernels")}
+        return hashlib.sha256(repr(sorted(choices.items())).encode() + self.content).hexdigest()[:12]
+
+    @cached_property
+    def batch_size(self) -> int:
+        context = self._single.interpreter.context
+        usual = min(_BATCH, _BATCH_BYTES // self._largest or 1) if context and context.devices[0].type & _GPU else 1
+        return 1 if self._serial else self._wanted_batch or usual
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
+        if "path" not in batch and "bytes" not in batch:
+            return self._columns(batch)
+        paths = batch["path"] if "path" in batch else ["the input"] * len(batch["bytes"])
+        with ThreadPoolExecutor() as pool:
+            samples = pool.map(self.feeder.sample, map(Path, paths), batch.get("bytes", [None] * len(paths)))
+            results = [files.to_json(result) for result in self.results(samples)]
+        return {key: column for key, column in batch.items() if key != "bytes"} | {"result": np.array(results, object)}
+
+    def results(self, samples: Iterable[Sample | str]) -> Iterator[dict[str, Any]]:
+        """For each sample its answer, or `error`. A text in place of a sample says why it could not be read."""
+        stream = iter(samples)
+        while group := list(islice(stream, self.batch_size)):
+            outputs = iter(self._run([self.feeder.complete(x) for x in group if isinstance(x, Sample)]))
+            for sample in group:
+                if isinstance(sample, str):
+                    yield {"error": sample}
+                elif isinstance(arrays := next(outputs), Error):
+                    yield {"error": str(arrays)}
+                else:
+                    yield self._reader(arrays, sample.frame).result
+
+    def _columns(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = self.feeder.inputs
+        columns = {0 if len(inputs) == len(batch) == 1 else find(inputs, name): rows for name, rows in batch.items()}
+        feeds = [
+            self.feeder.complete(Sample({i: inputs[i].fitted(np.asarray(x), "a row") for i, x in zip(columns, row)}))
+            for row in zip(*columns.values())
+        ]
+        rows = []
+        for start in range(0, len(feeds), self.batch_size):
+            for arrays in self._run(feeds[start : start + self.batch_size]):
+                if isinstance(arrays, Error):
+                    raise arrays
+                rows.append([array[0] if array.shape[:1] == (1,) else array for array in arrays])
+        return {
+            name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
+            for name, column in zip(self._output_names, zip(*rows))
+        }
+
+    def _run(self, feeds: Sequence[Sequence[np.ndarray]]) -> Sequence[Sequence[np.ndarray] | Error]:
+        """A batch that fails is run again one by one, to put the blame on the right samples."""
+        shapes = {tuple(array.shape for array in feed) for feed in feeds}
+        if self.batch_size == 1 or shapes != {tuple(port.shape for port in self.feeder.inputs)}:
+            return [self._alone(feed) for feed in feeds]
+        try:
+            return self._together(feeds)
+        except DeviceError:
+            raise
+        except Error:
+            results = [self._alone(feed) for feed in feeds]
+            if not any(isinstance(result, Error) for result in results):
+                self.batch_size = 1  # the model's shapes depend on its data
+            return results
+
+    def _alone(self, feed: Sequence[np.ndarray]) -> Sequence[np.ndarray] | Error:
+        try:
+            if self._lasting:
+                with load(self.content, **self._keywords) as fresh:
+                    return fresh.run(feed)
+            if self._serial:
+                self._single.reset()
+            return self._single.run(feed)
+        except DeviceError:
+            raise
+        except Error as error:
+            return error
+
+    def _together(self, feeds: Sequence[Sequence[np.ndarray]]) -> list[list[np.ndarray]]:
+        model, filled = self._batched, [*feeds, *[feeds[0]] * (self.batch_size - len(feeds))]
+        outputs = model.run([np.stack(arrays).reshape(port.shape) for arrays, port in zip(zip(*filled), model.inputs)])
+        outputs = [x if x.ndim == rank + 1 else x[:, None] for x, rank in zip(outputs, self._ranks)]
+        return [[x[i, ...] for x in outputs] for i in range(len(feeds))]

@@ -1,0 +1,146 @@
+"""An answer drawn on its picture, with a legend."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tflrun.pictures import Frame
+from tflrun.tasks.answers import JOINTS, Answer
+
+Colour = tuple[int, int, int]
+Entry = tuple[Colour | None, str]
+
+_BONES = (
+    *((0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (11, 12)),
+    *(
+        (first + side, second + side)
+        for first, second in ((5, 7), (7, 9), (5, 11), (11, 13), (13, 15))
+        for side in (0, 1)
+    ),
+)
+_SIDES = {"middle": (255, 214, 0), "left": (0, 200, 255), "right": (255, 64, 160)}
+_OPACITY = 0.55
+_ROWS, _LETTERS = 12, 32  # of the legend
+
+
+def colour(index: int) -> Colour:
+    """Hues a golden angle apart, so that no two classes with near numbers look alike."""
+    red, green, blue = colorsys.hsv_to_rgb((0.382 * index + 0.55) % 1, 0.9, 1.0 if index % 2 else 0.85)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw(picture: Image.Image, frame: Frame, answer: Answer) -> Image.Image:
+    plain, result = picture.convert("RGB"), answer.result
+    canvas, unit = plain.copy(), max(min(plain.size) / 400, 1)
+    font = ImageFont.load_default(13 * unit)
+    if answer.mask is not None:
+        canvas, legend = _mask(canvas, frame, answer.mask, result["segments"])
+    elif result["task"] == "detect":
+        legend = _boxes(ImageDraw.Draw(canvas), result["detections"], unit, font)
+    elif result["task"] == "pose":
+        legend = _poses(ImageDraw.Draw(canvas), result["poses"], result["threshold"], unit)
+    else:
+        tops = (top for output in result["outputs"] for top in output.get("top", []))
+        legend = [(None, f"{top['score']:.2f}  {_name(top)}") for top in tops]
+    legend = legend or [(None, f"no score reaches {result['threshold']:g}")]
+    return _placed(_legend(legend, unit, font), canvas, plain, round(6 * unit))
+
+
+def _name(item: dict[str, Any]) -> str:
+    name = "".join(c if c.isprintable() else " " for c in item["label"][: _LETTERS + 1]) or f"class {item['index']}"
+    return name if len(name) <= _LETTERS else name[: _LETTERS - 3] + "..."
+
+
+def _mask(
+    canvas: Image.Image, frame: Frame, mask: np.ndarray, segments: Sequence[Any]
+) -> tuple[Image.Image, list[Entry]]:
+    """Class 0 stays uncoloured, unless its label says that it is no background."""
+    colours = {
+        item["index"]: colour(item["index"])
+        for item in segments
+        if item["index"] or item["label"].strip("_").lower() not in ("", "background", "bg", "unlabeled", "unlabelled")
+    }
+    classes, cells = np.unique_inverse(mask)
+    palette = np.array(
+        [(*colours[i], 255 * _OPACITY) if i in colours else (0,) * 4 for i in classes.tolist()], np.uint8
+    )
+    layer = np.pad(palette[cells], ((0, 1), (0, 1), (0, 0)))  # for the cell -1, which the model did not see
+    layer = layer.take(frame.cells(0, mask.shape[1]), axis=1).take(frame.cells(1, mask.shape[0]), axis=0)
+    packed = layer.view(np.uint32)[..., 0]
+    edge = (packed[1:, 1:] != packed[:-1, 1:]) | (packed[1:, 1:] != packed[1:, :-1])
+    layer[1:, 1:][edge] = 255
+    canvas = Image.alpha_composite(canvas.convert("RGBA"), Image.fromarray(layer)).convert("RGB")
+    shares = (f"{item['share']:.0%}" if item["share"] >= 0.01 else "<1%" for item in segments)
+    return canvas, [(colours.get(item["index"]), f"{_name(item)}  {share}") for item, share in zip(segments, shares)]
+
+
+def _boxes(pen: ImageDraw.ImageDraw, detections: Sequence[Any], unit: float, font: Any) -> list[Entry]:
+    for item in reversed(detections):
+        ink, text = colour(item["index"]), f"{_name(item)} {item['score']:.2f}"
+        pen.rectangle(item["box"], outline=ink, width=round(2 * unit))
+        width, height = font.getlength(text) + 4 * unit, 16 * unit
+        left, top = max(min(item["box"][0], pen.im.size[0] - width), 0), max(item["box"][1] - height, 0)
+        pen.rectangle((left, top, left + width, top + height), fill=ink)
+        dark = np.dot(ink, (0.3, 0.59, 0.11)) < 110
+        pen.text((left + 2 * unit, top), text, fill="white" if dark else "black", font=font)
+    kinds = [item["index"] for item in detections]
+    names = {item["index"]: _name(item) for item in detections}
+    return [(colour(index), f"{name}  ({kinds.count(index)})") for index, name in names.items()]
+
+
+def _poses(pen: ImageDraw.ImageDraw, poses: Sequence[Any], threshold: float, unit: float) -> list[Entry]:
+    legend: dict[str, Colour] = {}
+    for pose in poses:
+        human = len(pose["keypoints"]) == len(JOINTS)
+        points = {
+            point["index"]: point
+            for point in pose["keypoints"]
+            if point["score"] >= threshold and math.hypot(point["x"], point["y"]) < 4 * sum(pen.im.size)
+        }
+        sides = {i: "middle" if i == 0 else "left" if i % 2 else "right" for i in points}
+        for first, second in _BONES if human else ():
+            if first in points and second in points:
+                ink = _SIDES[sides[first] if sides[first] == sides[second] else "middle"]
+                pen.line([(points[i]["x"], points[i]["y"]) for i in (first, second)], ink, round(2.5 * unit))
+        for i, point in points.items():
+            name, ink = (sides[i], _SIDES[sides[i]]) if human else (_name(point), colour(i))
+            x, y, radius, legend[name] = point["x"], point["y"], 3.5 * unit, ink
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), ink, "black")
+    return [(ink, name) for name, ink in legend.items()]
+
+
+def _legend(entries: list[Entry], unit: float, font: Any) -> Image.Image:
+    if len(entries) > _ROWS:
+        entries = [*entries[: _ROWS - 1], (None, f"and {len(entries) - _ROWS + 1} more")]
+    margin, row, swatch = 6 * unit, 18 * unit, 11 * unit
+    indent = margin + (swatch + margin) * any(ink for ink, _ in entries)
+    width = indent + max(font.getlength(text) for _, text in entries) + margin
+    legend = Image.new("RGB", (round(width), round(row * len(entries) + margin)), "white")
+    pen = ImageDraw.Draw(legend)
+    for number, (ink, text) in enumerate(entries):
+        middle = margin / 2 + (number + 0.5) * row
+        if ink:
+            pen.rectangle((margin, middle - swatch / 2, margin + swatch, middle + swatch / 2), ink)
+        pen.text((indent, middle - 8 * unit), text, fill="black", font=font)
+    return legend
+
+
+def _placed(legend: Image.Image, canvas: Image.Image, plain: Image.Image, margin: int) -> Image.Image:
+    """In the corner where it hides least of what was drawn, or beside a picture that is too small for it."""
+    right, bottom = canvas.width - legend.width - margin, canvas.height - legend.height - margin
+    if min(right, bottom) < margin or 4 * legend.width * legend.height > canvas.width * canvas.height:
+        wider = Image.new("RGB", (canvas.width + legend.width, max(canvas.height, legend.height)), "white")
+        wider.paste(canvas)
+        wider.paste(legend, (canvas.width, 0))
+        return wider
+
+    def hidden(corner: tuple[int, int]) -> int:
+        box = (*corner, corner[0] + legend.width, corner[1] + legend.height)
+        return int(np.count_nonzero(np.asarray(canvas.crop(box)) != np.asarray(plain.crop(box))))
+
+    canvas.paste(legend, min(((margin, margin), (right, margin), (margin, bottom), (right, bottom)), key=hidden))
+    return canvas
