@@ -10,7 +10,9 @@ from tflrun.ir import Operator, Shape
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.values import Value, constant
 from tflrun.kernels.window import Window
-from tflrun.ops.registry import FLOAT, Lowering, define
+from tflrun.ops import weighted
+from tflrun.ops.registry import FLOAT, Gap, Lowering, declared_type, define
+from tflrun.ops.sums import Product, arranged
 
 
 def _flipped(x: Any, wanted: bool) -> Any:
@@ -25,6 +27,7 @@ def _infer(op: Operator) -> Shape:
     rows, depth = a.shape[-2:][:: -1 if op.options.get("adj_x") else 1]
     other_depth, columns = b.shape[-2:][:: -1 if op.options.get("adj_y") else 1]
     require(depth == other_depth, problem)
+    weighted.check_channels(op, columns)
     try:
         return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
     except ValueError:
@@ -32,26 +35,47 @@ def _infer(op: Operator) -> Shape:
 
 
 def _reference(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _flipped(a.astype(np.float64), op.options.get("adj_x", False)) @ _flipped(b, op.options.get("adj_y", False))
+    a, b = _flipped(a, op.options.get("adj_x", False)), _flipped(b, op.options.get("adj_y", False))
+    return weighted.evaluate(op, np.matmul, a, b)
 
 
 def _lower(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     a, b = _flipped(a, op.options.get("adj_x", False)), _flipped(b, not op.options.get("adj_y", False))
     (*batch, rows, columns), depth = op.output.shape, a.columns
     if depth == 0:
-        return constant(0, a.dtype).broadcast(op.output.shape)
-    groups = 1 if b.size == columns * depth else math.prod(batch)
-    a = a.broadcast((*batch, rows, depth))
-    pixels = a.size // (groups * depth)
-    x = a.reshape((groups, pixels, depth)).transpose((1, 0, 2)).reshape((pixels, 1, 1, groups * depth))
-    weights = (b if groups == 1 else b.broadcast((*batch, columns, depth))).reshape((groups * columns, depth))
-    bias = constant(np.zeros(groups * columns, a.dtype))
-    products = Convolution((pixels, 1, 1, groups * columns), a.dtype, (x, weights, bias), Window())
-    return ctx.store(products).reshape((pixels, groups, columns)).transpose((1, 0, 2))
+        zero = op.output.zero_point if op.output.dtype == np.int8 else 0
+        return constant(zero, op.output.dtype).broadcast(op.output.shape)
+    matrices = (1,) * (len(batch) + 2 - len(b.shape)) + b.shape[:-2]
+    own = [axis for axis, length in enumerate(matrices) if length > 1]
+    shared = [axis for axis in range(len(batch) + 1) if axis not in own]
+    order, groups = (*shared, *own, len(batch) + 1), math.prod(matrices)
+    pixels = op.output.size // (groups * columns)
+    x = a.broadcast((*batch, rows, depth)).transpose(order).reshape((pixels, 1, 1, groups * depth))
+    product = Product(Convolution, Window(), x, arranged(ctx, b, (groups * columns, depth)))
+    results = ctx.store(weighted.lowered(op, ctx, product, groups=groups))
+    return results.reshape([op.output.shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
 
 
-def _refuses(op: Operator) -> str | None:
-    return None if op.inputs[1].dtype == np.float32 else f"float32 by {op.inputs[1].dtype.name}"
+def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    """LiteRT steps through the scales of the input and the sums of the weights as if each batch axis were the last."""
+    a, b = (operand.shape[:-2] for operand in op.inputs)
+    if a and b[-1:] == (1,) and not op.options.get("adj_x"):
+        a = a[:-1]
+    offsets = op.options.get("asymmetric_quantize_inputs")
+    if weighted.is_hybrid(op) and any(sum(n > 1 for n in shape) > 1 for shape in ((a, b) if offsets else (a,))):
+        return Gap([np.ones(op.output.shape, bool)], "with several batch axes, LiteRT takes other rows' scales")
+    return weighted.gap(op, inputs, results)
 
 
-define("BATCH_MATMUL", FLOAT, _infer, _reference, _lower, inputs=(2, 2), refuses=_refuses)
+define(
+    "BATCH_MATMUL",
+    (*FLOAT, "int8", "int16"),
+    _infer,
+    _reference,
+    _lower,
+    inputs=(2, 2),
+    result_type=declared_type,
+    refuses=weighted.refuses_types,
+    gap=_gap,
+    remark="As in LiteRT, an integer input by a matrix with a scale for each channel gives zeros.",
+)

@@ -1,30 +1,24 @@
 """Transposed convolutions. Each phase of the stride is an ordinary convolution; the results are interleaved."""
 
+import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.strides import ceil_div
-from tflrun.kernels.values import Value, constant
+from tflrun.kernels.values import MAX_ELEMENTS, Value
 from tflrun.kernels.window import Window
-from tflrun.ops import quantized as q
-from tflrun.ops.conv import (
-    centred_pair,
-    check_channels,
-    conclude,
-    conv_window,
-    output_ratios,
-    refuses_types,
-    zero_points,
-)
-from tflrun.ops.registry import BYTES, FLOAT, Lowering, define, integers
+from tflrun.ops import weighted
+from tflrun.ops.conv import conv_window
+from tflrun.ops.registry import FLOAT, Lowering, define, integers
+from tflrun.ops.sums import Product, arranged, bordered
+from tflrun.ops.weighted import check_channels, refuses_types
 
 
 def _check_operands(op: Operator) -> None:
@@ -33,13 +27,13 @@ def _check_operands(op: Operator) -> None:
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
 
 
-def _ordered(op: Operator) -> Operator:
-    """TRANSPOSE_CONV with its operands in the order of a convolution's."""
+def convolution_order(op: Operator) -> Operator:
+    """A transposed convolution with its operands in the order of a convolution's."""
     return replace(op, operands=(op.operands[2], op.operands[1], op.optional(3)))
 
 
 def _from_builtin(op: Operator) -> Operator:
-    shape, ordered = integers(op.inputs[0], "output shape"), _ordered(op)
+    shape, ordered = integers(op.inputs[0], "output shape"), convolution_order(op)
     _check_operands(ordered)
     x, weights = ordered.inputs[:2]
     fits = np.shape(shape) == (4,) and min(shape) >= 1 and (shape[0], shape[3]) == (x.shape[0], weights.shape[0])
@@ -69,46 +63,76 @@ def _forward(op: Operator) -> Window:
 def _infer(op: Operator) -> Shape:
     window, channels = _forward(op), op.inputs[1].shape[0]
     check_channels(op, channels)
+    _spread(op).check(op.inputs[0].shape[0], op.inputs[1].shape)
     return (op.inputs[0].shape[0], *window.input, channels)
 
 
-def _reference(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    window, (x, weights) = _forward(op), centred_pair(op, x, weights)
-    (height, width), (down, across), (top, left) = window.output, window.stride, window.before
-    room = (
-        max(n * s + k, b + size)
-        for n, s, k, b, size in zip(window.output, window.stride, window.size, window.before, window.input)
-    )
-    canvas = np.zeros((len(x), *room, len(weights)))
-    for y, z in np.ndindex(window.size):
-        canvas[:, y::down, z::across][:, :height, :width] += x @ weights[:, y, z].T
-    return conclude(op, canvas[:, top:, left:][:, : window.input[0], : window.input[1]], bias)
+class Spread(NamedTuple):
+    """Along each axis, input i and tap t add to output i * stride + t - before, of `size` outputs."""
+
+    size: Sequence[int]
+    stride: Sequence[int]
+    before: Sequence[int]
+
+    def check(self, batch: int, weights: Shape) -> None:
+        """Long strides make the phases and their results larger than the operands."""
+        taps = math.prod(ceil_div(k, s) for k, s in zip(weights[1:-1], self.stride))
+        largest = math.prod(self.stride) * weights[0] * max(taps * weights[-1], batch * math.prod(self.blocks))
+        require(largest <= MAX_ELEMENTS, f"the strides {list(self.stride)} and its window are too large")
+
+    def multiply(self, x: np.ndarray, weights: np.ndarray, dilation: Shape = (1, 1)) -> np.ndarray:
+        """`weights` are [outputs, *taps, inputs]."""
+        lengths, taps = x.shape[1:-1], weights.shape[1:-1]
+        room = (max(n * s + k * d, b + size) for n, k, d, size, s, b in zip(lengths, taps, dilation, *self))
+        canvas = np.zeros((len(x), *room, len(weights)))
+        for tap in np.ndindex(taps):
+            places = (slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilation, lengths, self.stride))
+            canvas[(slice(None), *places)] += x @ weights[(slice(None), *tap)].T
+        return canvas[(slice(None), *(slice(b, b + n) for b, n in zip(self.before, self.size)))]
+
+    @property
+    def blocks(self) -> Shape:
+        """How many outputs each phase has."""
+        return tuple(ceil_div(before + size, stride) for size, stride, before in zip(*self))
+
+    def phases(self, weights: Value, fill: int = 0) -> Value:
+        """From [outputs, *taps, inputs] to [*stride, outputs, *taps of a phase, inputs]."""
+        (outputs, *taps, inputs), rank = weights.shape, len(self.size)
+        weights = bordered(weights, [(0, 0), *((0, -k % s) for k, s in zip(taps, self.stride)), (0, 0)], fill)
+        split = (outputs, *(n for k, s in zip(taps, self.stride) for n in (ceil_div(k, s), s)), inputs)
+        ranges = [range(n)[:: -1 if axis % 2 and axis < 2 * rank else 1] for axis, n in enumerate(split)]
+        order = (*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank + 2, 2))
+        return weights.reshape(split).select(ranges).transpose(order)
+
+    def biases(self, bias: Value | None) -> Value | None:
+        return bias and bias.reshape((bias.size,)).broadcast((math.prod(self.stride), bias.size))
+
+    def interleaved(self, results: Value, batch: int, outputs: int) -> Value:
+        rank = len(self.size)
+        order = (0, *(axis for i in range(1, rank + 1) for axis in (i, i + rank)), 2 * rank + 1)
+        full = results.reshape((batch, *self.blocks, *self.stride, outputs)).transpose(order)
+        full = full.reshape((batch, *(n * s for n, s in zip(self.blocks, self.stride)), outputs))
+        for axis, (before, size) in enumerate(zip(self.before, self.size), 1):
+            full = full.slice(axis, before, size)
+        return full
 
 
-def _lower(op: Operator, ctx: Lowering, x: Value) -> Value:
-    forward, weights, zeros = _forward(op), op.inputs[1].value, zero_points(op)
-    (down, across), outputs, batch = forward.stride, len(weights), x.shape[0]
-    size = ceil_div(forward.size[0], down), ceil_div(forward.size[1], across)
-    border = [(0, 0), (0, size[0] * down - forward.size[0]), (0, size[1] * across - forward.size[1]), (0, 0)]
-    phases = np.pad(weights, border, constant_values=zeros[1]).reshape(outputs, size[0], down, size[1], across, -1)
-    phases = phases[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(down * across * outputs, -1)
+def _spread(op: Operator) -> Spread:
+    window = _forward(op)
+    return Spread(window.input, window.stride, window.before)
 
-    def each_phase(vector: np.ndarray) -> np.ndarray:
-        return np.resize(vector, len(phases))
 
-    height, width = (ceil_div(forward.before[i] + forward.input[i], forward.stride[i]) for i in range(2))
-    window = Window(forward.output, (height, width), size, before=(size[0] - 1, size[1] - 1))
-    dtype, bias = np.dtype(np.float32 if x.dtype.kind == "f" else np.int32), op.optional(2)
-    inputs = x, constant(phases), constant(each_phase(bias.value if bias else np.zeros(1)), dtype)
-    sums = Convolution((batch, height, width, len(phases)), dtype, inputs, window, *zeros)
-    blocks = (
-        q.requantized(op, sums, *quant.multiplier(each_phase(output_ratios(op))))
-        if sums.integer
-        else q.activated(op, sums)
-    )
-    full = ctx.store(blocks).reshape((batch, height, width, down, across, outputs)).transpose((0, 1, 3, 2, 4, 5))
-    full = full.reshape((batch, height * down, width * across, outputs))
-    return full.slice(1, forward.before[0], forward.input[0]).slice(2, forward.before[1], forward.input[1])
+def _reference(op: Operator, *arrays: np.ndarray) -> np.ndarray:
+    return weighted.evaluate(op, _spread(op).multiply, *arrays)
+
+
+def _lower(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    spread = _spread(op)
+    phases, (height, width) = spread.phases(weights, weighted.zero_points(op)[1]), spread.blocks
+    down, across, outputs, tall, wide, inputs = phases.shape
+    window = Window((x.shape[1], x.shape[2]), (height, width), (tall, wide), before=(tall - 1, wide - 1))
+    product = Product(Convolution, window, x, arranged(ctx, phases, (down * across * outputs, tall * wide * inputs)))
+    return spread.interleaved(ctx.store(weighted.lowered(op, ctx, product, spread.biases(bias))), x.shape[0], outputs)
 
 
 def _define(
@@ -120,7 +144,7 @@ def _define(
         dtypes,
         lambda op: _infer(plain(op)),
         lambda op, *xs: _reference(plain(op), *(xs[i] for i in order if i < len(xs))),
-        lambda op, ctx, *xs: _lower(plain(op), ctx, xs[order[0]]),
+        lambda op, ctx, *xs: _lower(plain(op), ctx, *(xs[i] for i in order if i < len(xs))),
         main=order[0],
         **details,
     )
@@ -128,12 +152,13 @@ def _define(
 
 _define(
     "TRANSPOSE_CONV",
-    FLOAT + BYTES,
+    weighted.TYPES,
     _from_builtin,
     (2, 1, 3),
     inputs=(3, 4),
     host_inputs=(0,),
-    refuses=lambda op: refuses_types(_ordered(op)),
+    refuses=lambda op: refuses_types(convolution_order(op)),
+    gap=lambda op, inputs, results: weighted.gap(convolution_order(op), inputs[2:], results),
 )
 _define(
     "Convolution2DTransposeBias", FLOAT, _from_custom, (0, 1, 2), inputs=(3, 3), refuses=refuses_types, builtin=False

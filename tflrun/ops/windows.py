@@ -14,6 +14,11 @@ def margins_of(window: Window) -> list[Pair]:
     return [(before, max(after, 0)) for before, after in zip(window.before, window.after)]
 
 
+def borders_of(window: Window) -> list[Pair]:
+    """The margins without what is cropped."""
+    return [(max(before, 0), after) for before, after in margins_of(window)]
+
+
 def window_of(op: Operator, size: Pair) -> Window:
     """`padding` is SAME, VALID, or, from a pass, the counts before and after for both axes, where less than 0 crops."""
     x, options = op.inputs[0], op.options
@@ -37,8 +42,7 @@ def window_of(op: Operator, size: Pair) -> Window:
 
 def taps(x: np.ndarray, window: Window, fill: float = 0) -> Iterator[np.ndarray]:
     """For each position in the window, the input pixel that each output pixel has there."""
-    margins = [(max(before, 0), max(after, 0)) for before, after in zip(window.before, window.after)]
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
+    padded = np.pad(x, [(0, 0), *borders_of(window), (0, 0)], constant_values=fill)
     padded = padded[:, max(-window.before[0], 0) :, max(-window.before[1], 0) :]
     (height, width), (down, across) = window.output, window.stride
     for y, z in np.ndindex(window.size):

@@ -13,6 +13,7 @@ import numpy as np
 from tflrun.ir import Graph, Operand, Operator, Shape
 from tflrun.ops.conv import conv_window
 from tflrun.ops.spatial import block_and_margins
+from tflrun.ops.weighted import is_hybrid
 from tflrun.ops.windows import margins_of
 from tflrun.passes.padding import CONVOLUTIONS, reading
 
@@ -45,6 +46,8 @@ def _merged(chain: list[Operator]) -> list[Operator] | None:
     first, conv, last = chain[0], chain[len(chain) // 2], chain[-1]
     source, result = first.inputs[0], last.output
     if conv.name not in CONVOLUTIONS or last.name != "BATCH_TO_SPACE_ND" or not (source.size and result.size):
+        return None
+    if is_hybrid(conv):  # it quantises each phase to its own range
         return None
     (block, paddings), (last_block, crops), window = (
         block_and_margins(first),

@@ -16,6 +16,25 @@ from tflrun.kernels.target import Target
 from tflrun.kernels.values import Code, Load, Produced, Value, View, apply, constant, data_of, source
 
 
+@dataclass(frozen=True, eq=False)
+class Words(Value):
+    """Each four bytes of a row as one int32."""
+
+    @classmethod
+    def of(cls, x: Value) -> Self:
+        return cls((*x.shape[:-1], x.columns // 4), np.dtype(np.int32), (x,))
+
+    @property
+    def widest(self) -> int:
+        return min(common_width(self.columns), 4)
+
+    def code(self, width: int, columns: int, target: Target) -> Code:
+        return Code("return AS(VEC(T), x(row, col * 4));", loads={"x": Load(self.inputs[0], 4 * width, 4 * columns)})
+
+    def own_work(self, width: int) -> float:
+        return self.inputs[0].work(4 * width)
+
+
 def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
     x = conv.inputs[0]
     size = x.dtype.itemsize
@@ -28,7 +47,10 @@ def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
     )
     batch = int(np.clip(200 // work, 1, 8))
     words = ceil_div(conv.depth * size, 4)
-    return Problem(conv.rows, conv.outputs, conv.groups, words, mma, width * size, work, batch, store_width, store_work)
+    sizes = conv.rows, conv.outputs, conv.groups, words
+    weight_work = 0 if conv.constant else conv.inputs[1].work(min(16 // size, common_width(conv.depth)))
+    weight_work *= ceil_div(16 // size, common_width(conv.depth))
+    return Problem(*sizes, mma, width * size, work, batch, store_width, store_work, weight_work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +64,7 @@ class TiledConv(Kernel):
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(core, Convolution) or target.caps.cpu:
             return
-        if core.integer and not (core.constant and core.inputs[0].dtype.itemsize == 1):
+        if core.integer and not (core.on_bytes and (core.constant or core.input_zero == 0)):
             return
         mma = target.caps.mma and (core.integer or target.fast)
         for time, tiling in ranked(_problem(value, core, mma), target.caps, target.batch, count):
@@ -61,7 +83,9 @@ class TiledConv(Kernel):
         weights = self.core.inputs[1]
         border = ((0, 0), (0, -self.core.depth % (16 // weights.dtype.itemsize)))
         if (data := data_of(weights)) is None:
-            return pad(weights, border)
+            if weights.dtype == np.uint8:
+                weights = apply("x0 ^ (uchar)128", np.uint8, weights, cost=0.25, on_vectors=True)
+            return Words.of(pad(weights, border)) if self.core.integer else pad(weights, border)
         if data.dtype == np.uint8:
             data = data ^ np.uint8(128)
         return constant(np.ascontiguousarray(np.pad(data, border) if border[1][1] else data).view(self.core.dtype))
@@ -70,9 +94,12 @@ class TiledConv(Kernel):
         conv = self.core
         weights, bias = (data_of(value) for value in conv.inputs[1:])
         added = conv.inputs[2]
-        if conv.integer and weights is not None and bias is not None:
-            totals = weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero
-            added = constant((bias - conv.input_zero * totals).astype(np.int32))
+        if conv.integer and weights is not None:
+            offsets = conv.input_zero * (weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero)
+            if bias is None:
+                added = apply("x0 - x1", np.int32, added, constant(offsets.astype(np.int32)), on_vectors=True)
+            else:
+                added = constant((bias - offsets).astype(np.int32))
         return self.around(conv.biased(added))
 
     def body(self, target: Target) -> Body:

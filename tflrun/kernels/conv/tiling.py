@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     load_batch: int
     store_width: int
     store_work: float
+    weight_work: float = 0  # for 16 bytes of weights that are not packed beforehand
 
 
 class Tiling(NamedTuple):
@@ -103,6 +104,8 @@ def _time(problem: Problem, t: Tiling, chunks: np.ndarray, target: Target) -> np
     staging = (
         11 * slots + (2.4 if mma else 3.7) * loads / 256 * problem.load_work + (32 * rows + 22 * outputs) * t.bk / 256
     )
+
+    staging += 3 * outputs * t.bk / 4 / 256 * problem.weight_work
 
     warps = np.ceil(t.down * t.across * t.split / (1 if mma else 32))
     steps = np.ceil(t.bk / (t.split * (8 if mma else 4)))

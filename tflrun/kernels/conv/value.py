@@ -64,8 +64,12 @@ class Convolution(Filtered):
 
     @property
     def constant(self) -> bool:
-        """Whether weights and bias are known, and so can be packed."""
-        return all(data_of(value) is not None for value in self.inputs[1:])
+        """Whether the weights are known, and so can be packed."""
+        return data_of(self.inputs[1]) is not None
+
+    @property
+    def on_bytes(self) -> bool:
+        return self.dtype == np.int32 and all(value.dtype.itemsize == 1 for value in self.inputs[:2])
 
     def biased(self, bias: Value) -> Value:
         """What a kernel's sums are worth once `bias` is added."""

@@ -19,6 +19,12 @@ _EXACT_RUN = 2**24 // (255 * 255)
 _PATCH_BYTES = 128 << 10  # what stays in a core's own cache
 
 
+def _panel_bytes(conv: Convolution, vectors: int, target: Target) -> int:
+    """Room to unpack weights that come at run time. Where there is none, they are read in place."""
+    size = 4 * conv.depth * vectors * target.caps.vector_width
+    return size if not conv.constant and size <= target.caps.local_bytes * 3 // 4 else 0
+
+
 @dataclass(frozen=True, eq=False)
 class VectorConv(Kernel):
     """A tile is `rows` pixels by `span` panels, each panel `vectors` vectors of outputs wide."""
@@ -33,14 +39,15 @@ class VectorConv(Kernel):
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(core, Convolution) or not target.caps.cpu:
             return
-        if core.integer and core.inputs[0].dtype.itemsize > 1:
+        if core.integer and not core.on_bytes:
             return
         lanes = target.caps.vector_width
         needed = ceil_div(core.outputs, lanes)
         vectors = min((4, 3, 2, 1) if lanes == 16 else (2, 1), key=lambda n: ceil_div(needed, n) * (n + 0.3))
-        fitting = min(target.caps.local_bytes - 64, max(_PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
+        room = target.caps.local_bytes - 64 - _panel_bytes(core, vectors, target)
+        fitting = min(room, max(_PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
         block = min((24 if lanes == 16 else 12) // vectors, 8, core.rows, fitting)
-        if block == 0:
+        if block <= 0:
             return
         panels, blocks = ceil_div(needed, vectors), ceil_div(core.rows, block)
         wanted = ceil_div(3 * target.slots, target.batch * core.groups)
@@ -59,6 +66,9 @@ class VectorConv(Kernel):
     def _widths(self, lanes: int) -> tuple[int, int]:
         return min(common_width(self.core.channels), lanes), min(common_width(self.core.outputs), lanes)
 
+    def _weight_width(self, lanes: int) -> int:
+        return min(common_width(self.core.depth), lanes)
+
     def cost(self, target: Target) -> float:
         conv, lanes = self.core, target.caps.vector_width
         load_width, store_width = self._widths(lanes)
@@ -66,6 +76,9 @@ class VectorConv(Kernel):
         storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width)
         vectors = self.span * self.vectors
         cycles = self.rows * (unpacking + vectors * (conv.depth * 0.8 + storing)) + vectors * conv.depth * 2
+        if not conv.constant:
+            width = self._weight_width(lanes)
+            cycles += vectors * lanes * conv.depth * (1 + cost.cpu_cycles(conv.inputs[1], width) / width)
         return cost.cpu_time(target, self._tiles(lanes), cycles)
 
     def _weights(self, lanes: int) -> Value:
@@ -86,7 +99,7 @@ class VectorConv(Kernel):
     def body(self, target: Target) -> Body:
         conv, lanes = self.core, target.caps.vector_width
         load_width, store_width = self._widths(lanes)
-        x, weights = conv.inputs[0], self._weights(lanes)
+        x = conv.inputs[0]
         defines: dict[str, int | str] = {
             "LANES": lanes,
             "MR": self.block,
@@ -99,7 +112,20 @@ class VectorConv(Kernel):
             "TAP_LOOP": "UNROLL" if conv.depth <= 32 and isinstance(x, View) else "ROLLED",
             **conv.defines(),
         }
-        loads = {"x": Load(x, load_width, x.columns), "weights": Load(weights, lanes, weights.columns)}
+        loads = {"x": Load(x, load_width, x.columns)}
         scalars = {"input_zero": np.float32(conv.input_zero)}
-        code = Code(source("conv/vector"), defines, loads, scalars=scalars, helpers=source("conv/vector_block"))
-        return Body(code, self._tiles(lanes), store_width, conv.columns, 4 * self.rows * conv.depth)
+        start, panel_bytes = self.rows * conv.depth, _panel_bytes(conv, self.vectors, target)
+        if panel_bytes:
+            width = self._weight_width(lanes)
+            loads["given"], scalars["weight_zero"] = (
+                Load(conv.inputs[1], width, conv.depth),
+                np.float32(conv.weight_zero),
+            )
+            defines |= {"KV": width, "KF": c_type(np.dtype(np.float32), width), "PANEL_START": start}
+            place = "patches + first_weight + ((row) - first_weight) * NV * LANES + (col)"
+            defines["weights(row, col)"] = f"LOAD_ANYWHERE(LANES, {place})"
+        else:
+            loads["weights"] = Load(self._weights(lanes), lanes, self.vectors * lanes)
+        text = source("conv/vector_patches") + source("conv/vector_computed" if panel_bytes else "conv/vector")
+        code = Code(text, defines, loads, scalars=scalars, helpers=source("conv/vector_block"))
+        return Body(code, self._tiles(lanes), store_width, conv.columns, 4 * start + panel_bytes)
