@@ -1,8 +1,9 @@
 from cases.base import MOVABLE, NUMBERS, case, variants
+from tflrun.ops.movement import ANY_TYPE
 from tools.builder import Tensor, const
 
 
-@case("reshaping", MOVABLE)
+@case("reshaping", ANY_TYPE)
 def _(r, dtype):
     x = r.x(dtype, (2, 1, 3, 1, 4))
     return [
@@ -19,7 +20,7 @@ def sliced(r, x, begin, end, strides, **masks):
     return r.op("STRIDED_SLICE", [x, const(begin), const(end), const(strides)], **masks)
 
 
-@case("STRIDED_SLICE", MOVABLE, core=("uint8",))
+@case("STRIDED_SLICE", ANY_TYPE, core=("uint8",))
 def _(r, dtype):
     x = r.x(dtype, (4, 6, 5, 8))
     return [
@@ -48,7 +49,7 @@ def _(r, dtype):
     return [*(r.op("PAD", [x, p]) for p in paddings), r.op("PAD", [r.x(dtype, (5,)), const([[1, 2]])])]
 
 
-@case("CONCATENATION", MOVABLE, core=("float32",))
+@case("CONCATENATION", (*MOVABLE, "uint32"), core=("float32",))
 def _(r, dtype):
     spec = r.spec(dtype)
     a, b, c, empty = (r.given(spec.like(shape=shape)) for shape in ((2, 3, 4), (2, 3, 5), (1, 3, 4), (2, 3, 0)))
@@ -60,7 +61,7 @@ def _(r, dtype):
     return r.rescaling("CONCATENATION", [r.x(dtype, (16, 16), range(256)) for _ in range(3)], 0.04, axis=1)
 
 
-@case("PACK", (*NUMBERS, "int16", "int32", "int64"))
+@case("PACK", (*NUMBERS, "uint32", "int16", "int32", "int64"))
 def _(r, dtype):
     spec = r.spec(dtype, (3, 4))
     xs = [r.given(spec), r.given(spec), r.constant(spec)]

@@ -1,11 +1,12 @@
-from cases.base import BYTES, MOVABLE, NUMBERS, case, variants
+from cases.base import BYTES, NUMBERS, case, variants
+from tflrun.ops.movement import ANY_TYPE
 from tools.builder import Tensor, const
 
 SPLITTABLE = (*NUMBERS, "int16", "int32", "int64")
 RULES = {"plain": {}, "corners": {"align_corners": True}, "centres": {"half_pixel_centers": True}}
 
 
-@case("SPACE_TO_BATCH_ND", MOVABLE, core=("uint8", "float32"))
+@case("SPACE_TO_BATCH_ND", ANY_TYPE, core=("uint8", "float32"))
 def _(r, dtype):
     table = [
         ((2, 6, 8, 3), [2, 2], [[2, 2], [2, 2]]),
@@ -18,7 +19,7 @@ def _(r, dtype):
     ]
 
 
-@case("BATCH_TO_SPACE_ND", MOVABLE, core=("uint8", "int64"))
+@case("BATCH_TO_SPACE_ND", ANY_TYPE, core=("uint8", "int64"))
 def _(r, dtype):
     table = [
         ((8, 3, 4, 3), [2, 2], [[0, 0], [0, 0]]),
@@ -111,7 +112,9 @@ def nearest(r, dtype, **rule):
     return [r.op("RESIZE_NEAREST_NEIGHBOR", [r.x(dtype, shape), const(size)], **rule) for shape, size in RESIZES]
 
 
-case("RESIZE_NEAREST_NEIGHBOR", ("int8", "int16", "int32", "float16", "bool"), core=("int16",))(nearest)
+case("RESIZE_NEAREST_NEIGHBOR", ("int8", "int16", "uint16", "int32", "uint32", "float16", "bool"), core=("int16",))(
+    nearest
+)
 
 
 @case("spatial-parameters-as-inputs", ("float32", *BYTES))

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
+from tflrun.kernels.gather import windows
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value
+from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
     INDICES,
@@ -25,9 +28,38 @@ from tflrun.ops.registry import (
     single,
 )
 
+ANY_TYPE = (*MOVABLE, "float64", "uint16", "uint32", "uint64")
+
+
+def vector(op: Operator, position: int, what: str, length: int | None = None) -> list[int]:
+    values = integers(op.inputs[position], what)
+    require(
+        np.ndim(values) == 1 and length in (None, len(values)),
+        f"the {what} {values} must be a list that fits the input",
+    )
+    return values
+
+
+def lengths(op: Operator, position: int, what: str, length: int | None = None) -> Shape:
+    values = vector(op, position, what, length)
+    require(min(values, default=0) >= 0, f"the {what} {values} must not be negative")
+    return tuple(values)
+
+
+def check_scalar(operand: Operand, like: Operand, what: str) -> None:
+    same_types([like, operand])
+    require(operand.size == 1, f"the {what} must be one number, not {operand.describe()}")
+
+
+def assuming(op: Operator, *arrays: np.ndarray) -> Operator:
+    """`op` as if the inputs after its first were constants: these arrays, or else zeros where they are not known."""
+    x, *rest = op.inputs
+    arrays = arrays or tuple(np.zeros(y.shape, y.dtype) if y.data is None else y.data for y in rest)
+    return replace(op, operands=(x, *(replace(y, data=array) for y, array in zip(rest, arrays))))
+
 
 def _reshaping(name: str, infer: Callable[[Operator], Shape], **details: Any) -> None:
-    define(name, MOVABLE, infer, lambda op, x, *_: x, lambda op, ctx, x, *_: x, **details)
+    define(name, ANY_TYPE, infer, lambda op, x, *_: x, lambda op, ctx, x, *_: x, **details)
 
 
 def _infer_reshape(op: Operator) -> Shape:
@@ -74,7 +106,7 @@ def _shape_type(op: Operator) -> np.dtype:
 
 define(
     "SHAPE",
-    MOVABLE,
+    ANY_TYPE,
     lambda op: (op.inputs[0].rank,),
     lambda op, *_: np.array(op.inputs[0].shape),
     None,
@@ -83,8 +115,17 @@ define(
 )
 
 
-def _slices(op: Operator) -> tuple[list[range], Shape]:
-    """The indices that a STRIDED_SLICE takes from each axis of its input, and the shape of its result."""
+def _marked(op: Operator, mask: str, entry: int) -> bool:
+    return bool(op.options.get(f"{mask}_mask", 0) >> entry & 1)
+
+
+class _Slices(NamedTuple):
+    ranges: list[range]  # the indices that it takes from each axis of its input
+    shape: Shape
+    shrunk: dict[int, int]  # for each axis that goes away, its entry in `begin`
+
+
+def _slices(op: Operator) -> _Slices:
     shape = op.inputs[0].shape
     begin, end, strides = (integers(x, name) for x, name in zip(op.inputs[1:], ("begin", "end", "strides")))
     described = f"begin {begin}, end {end} and strides {strides}"
@@ -93,15 +134,12 @@ def _slices(op: Operator) -> tuple[list[range], Shape]:
         f"{described} must be equally long",
     )
     require(0 not in strides, f"the strides {strides} must not be 0")
-
-    def marked(mask: str, i: int) -> bool:
-        return bool(op.options.get(f"{mask}_mask", 0) >> i & 1)
-
+    marked = partial(_marked, op)
     used = sum(not marked("ellipsis", i) and not marked("new_axis", i) for i in range(len(begin)))
     require(used <= len(shape), f"{described} have too many entries for the input {list(shape)}")
     ranges: list[range] = []
     result: list[int] = []
-    spare = len(shape) - used
+    shrunk, spare = {}, len(shape) - used
     for i, (start, stop, step) in enumerate(zip(begin, end, strides)):
         if marked("ellipsis", i):
             skipped, spare = shape[len(ranges) :][:spare], 0
@@ -114,23 +152,53 @@ def _slices(op: Operator) -> tuple[list[range], Shape]:
             first = whole[None if marked("begin", i) else start :: step].start
             if marked("shrink_axis", i):
                 require(first in whole, f"the index {start} is outside an axis of length {len(whole)}")
+                shrunk[len(ranges)] = i
                 ranges.append(range(first, first + 1))
                 continue
             stop = first + stop if op.options.get("offset") else stop
             ranges.append(range(first, whole[: None if marked("end", i) else stop : step].stop, step))
             result.append(len(ranges[-1]))
     rest = shape[len(ranges) :]
-    return [*ranges, *map(range, rest)], (*result, *rest)
+    return _Slices([*ranges, *map(range, rest)], (*result, *rest), shrunk)
+
+
+def _deciding_slices(op: Operator) -> tuple[int, ...]:
+    """`begin` and `end` can stay on the device if they only pick single indices, as in x[:, t]."""
+    strides = op.inputs[3].data
+
+    def fixed(entry: int, step: int) -> bool:
+        marked = partial(_marked, op, entry=entry)
+        if marked("ellipsis") or marked("new_axis"):
+            return True
+        return step == 1 and not marked("begin") if marked("shrink_axis") else marked("begin") and marked("end")
+
+    shapeless = strides is not None and strides.size <= 32 and all(map(fixed, range(strides.size), strides.flat))
+    return (3,) if shapeless and not op.options.get("offset") else (1, 2, 3)
+
+
+def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_: Value) -> Value:
+    ranges, _shape, shrunk = _slices(assuming(op))
+    if op.inputs[1].data is None and shrunk:
+        limits = np.zeros(begin.size, np.int32)
+        limits[list(shrunk.values())] = [x.shape[axis] for axis in shrunk]
+        start = "!x1 ? 0 : x0 >= x1 ? fail(fault) : x0 < 0 ? MAX(x0 + x1, 0) : x0"
+        begin = ctx.store(
+            apply(start, np.int32, begin, constant(limits), fault=ctx.fault("an index is outside its axis"))
+        )
+        starts = {axis: begin.slice(0, entry, 1) for axis, entry in shrunk.items()}
+        sizes = [1 if axis in shrunk else n for axis, n in enumerate(x.shape)]
+        x = windows(x, sizes, 1, starts).reshape(sizes)
+    return x.select(ranges)
 
 
 define(
     "STRIDED_SLICE",
-    MOVABLE,
-    lambda op: _slices(op)[1],
-    lambda op, x, *_: x[np.ix_(*_slices(op)[0])],
-    lambda op, ctx, x, *_: x.select(_slices(op)[0]),
+    ANY_TYPE,
+    lambda op: _slices(assuming(op)).shape,
+    lambda op, x, *rest: x[np.ix_(*_slices(assuming(op, *rest)).ranges)],
+    _lower_strided_slice,
     inputs=(4, 4),
-    host_inputs=(1, 2, 3),
+    host_inputs=_deciding_slices,
 )
 
 
@@ -202,7 +270,9 @@ def _lower_concatenation(op: Operator, ctx: Lowering, *xs: Value) -> Value:
     return ctx.concatenate([part.reshape(part.shape or (1,)) for part in parts], _join_axis(op))
 
 
-define("CONCATENATION", MOVABLE, _infer_concatenation, _concatenation, _lower_concatenation, inputs=(1, MANY))
+define(
+    "CONCATENATION", (*MOVABLE, "uint32"), _infer_concatenation, _concatenation, _lower_concatenation, inputs=(1, MANY)
+)
 
 
 def _infer_pack(op: Operator) -> Shape:
@@ -217,7 +287,14 @@ def _lower_pack(op: Operator, ctx: Lowering, *xs: Value) -> Value:
     return ctx.concatenate([x.reshape((*shape[:axis], 1, *shape[axis:])) for x in xs], axis)
 
 
-define("PACK", NUMBERS, _infer_pack, lambda op, *xs: np.stack(xs, _join_axis(op)), _lower_pack, inputs=(1, MANY))
+define(
+    "PACK",
+    (*NUMBERS, "uint32"),
+    _infer_pack,
+    lambda op, *xs: np.stack(xs, _join_axis(op)),
+    _lower_pack,
+    inputs=(1, MANY),
+)
 
 
 def _infer_unpack(op: Operator) -> list[Shape]:

@@ -1,16 +1,16 @@
 """Operators that reorder, repeat or make up elements by a fixed pattern."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
+from tflrun.kernels.gather import windows
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value, apply, constant, data_of
-from tflrun.ops.movement import padded_shape, paddings_of
+from tflrun.kernels.values import Position, Value, apply, constant, data_of
+from tflrun.ops.movement import ANY_TYPE, assuming, check_scalar, lengths, padded_shape, paddings_of, vector
 from tflrun.ops.registry import (
     BYTES,
     FLOAT,
@@ -19,39 +19,21 @@ from tflrun.ops.registry import (
     NUMBERS,
     Lowering,
     define,
-    integers,
     normal_axis,
     same_types,
 )
 
-_NO_HALF = (*NUMBERS, "bool")
-
-
-def _vector(op: Operator, position: int, what: str, length: int | None = None) -> list[int]:
-    values = integers(op.inputs[position], what)
-    require(
-        np.ndim(values) == 1 and length in (None, len(values)),
-        f"the {what} {values} must be a list that fits the input",
-    )
-    return values
-
-
-def _lengths(op: Operator, position: int, what: str, length: int | None = None) -> Shape:
-    values = _vector(op, position, what, length)
-    require(min(values, default=0) >= 0, f"the {what} {values} must not be negative")
-    return tuple(values)
-
 
 def _order(op: Operator) -> list[int]:
     rank = op.inputs[0].rank
-    order = [normal_axis(axis, rank) for axis in _vector(op, 1, "permutation", rank)]
+    order = [normal_axis(axis, rank) for axis in vector(op, 1, "permutation", rank)]
     require(len(set(order)) == rank, f"the permutation {order} repeats an axis")
     return order
 
 
 define(
     "TRANSPOSE",
-    _NO_HALF,
+    ANY_TYPE,
     lambda op: tuple(op.inputs[0].shape[axis] for axis in _order(op)),
     lambda op, x, _: x.transpose(_order(op)),
     lambda op, ctx, x, _: x.transpose(_order(op)),
@@ -60,36 +42,56 @@ define(
 )
 
 
-def _selecting(name: str, dtypes: tuple[str, ...], ranges: Callable[[Operator], list[range]], parameters: int) -> None:
-    """Define an operator that takes a range of indices from each axis."""
-    define(
-        name,
-        dtypes,
-        lambda op: tuple(map(len, ranges(op))),
-        lambda op, x, *_: x[np.ix_(*ranges(op))],
-        lambda op, ctx, x, *_: x.select(ranges(op)),
-        inputs=(1 + parameters, 1 + parameters),
-        host_inputs=tuple(range(1, 1 + parameters)),
-    )
-
-
 def _slice_ranges(op: Operator) -> list[range]:
     shape = op.inputs[0].shape
-    begin, size = _lengths(op, 1, "begin", len(shape)), _vector(op, 2, "size", len(shape))
+    begin, size = lengths(op, 1, "begin", len(shape)), vector(op, 2, "size", len(shape))
     ranges = [range(start, n if count == -1 else start + count) for start, count, n in zip(begin, size, shape)]
     fits = all(r.start <= r.stop <= n for r, n in zip(ranges, shape))
     require(fits, f"begin {list(begin)} and size {size} do not fit the input {list(shape)}")
     return ranges
 
 
+def _deciding_slice(op: Operator) -> tuple[int, ...]:
+    """`begin` can stay on the device unless a size of -1 makes the shape depend on it."""
+    size = op.inputs[2].data
+    return (1, 2) if size is None or (size == -1).any() else (2,)
+
+
+def _lower_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, _: Value) -> Value:
+    if op.inputs[1].data is not None or not x.shape:
+        return x.select(_slice_ranges(assuming(op)))
+    slack = constant(np.subtract(x.shape, op.output.shape), np.int32)
+    fault = ctx.fault("its begin and size do not fit the input")
+    begin = ctx.store(apply("x0 < 0 || x0 > x1 ? fail(fault) : x0", np.int32, begin, slack, fault=fault))
+    return windows(x, op.output.shape, 1, {axis: begin.slice(0, axis, 1) for axis in range(begin.size)})
+
+
+define(
+    "SLICE",
+    ANY_TYPE,
+    lambda op: tuple(map(len, _slice_ranges(assuming(op)))),
+    lambda op, x, *rest: x[np.ix_(*_slice_ranges(assuming(op, *rest)))],
+    _lower_slice,
+    inputs=(3, 3),
+    host_inputs=_deciding_slice,
+)
+
+
 def _reversed_ranges(op: Operator) -> list[range]:
     shape = op.inputs[0].shape
-    axes = {normal_axis(axis, len(shape)) for axis in _vector(op, 1, "axes")}
+    axes = {normal_axis(axis, len(shape)) for axis in vector(op, 1, "axes")}
     return [range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(shape)]
 
 
-_selecting("SLICE", _NO_HALF, _slice_ranges, 2)
-_selecting("REVERSE_V2", _NO_HALF, _reversed_ranges, 1)
+define(
+    "REVERSE_V2",
+    MOVABLE,
+    lambda op: tuple(map(len, _reversed_ranges(op))),
+    lambda op, x, _: x[np.ix_(*_reversed_ranges(op))],
+    lambda op, ctx, x, _: x.select(_reversed_ranges(op)),
+    inputs=(2, 2),
+    host_inputs=(1,),
+)
 
 
 def _blocks(op: Operator) -> tuple[Shape, Shape]:
@@ -114,7 +116,7 @@ for _name in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"):
 
 
 def _multiples(op: Operator) -> Shape:
-    return _lengths(op, 1, "multiples", op.inputs[0].rank)
+    return lengths(op, 1, "multiples", op.inputs[0].rank)
 
 
 def _lower_tile(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
@@ -124,7 +126,7 @@ def _lower_tile(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
 
 define(
     "TILE",
-    (*FLOAT, *BYTES, *INDICES, "bool"),
+    ANY_TYPE,
     lambda op: tuple(n * times for n, times in zip(op.inputs[0].shape, _multiples(op))),
     lambda op, x, _: np.tile(x, _multiples(op)),
     _lower_tile,
@@ -134,7 +136,7 @@ define(
 
 
 def _infer_broadcast(op: Operator) -> Shape:
-    old, new = op.inputs[0].shape, _lengths(op, 1, "shape")
+    old, new = op.inputs[0].shape, lengths(op, 1, "shape")
     fits = len(old) <= len(new) and all(a in (1, b) for a, b in zip(old[::-1], new[::-1]))
     require(fits, f"the input {list(old)} does not broadcast to {list(new)}")
     return new
@@ -142,13 +144,13 @@ def _infer_broadcast(op: Operator) -> Shape:
 
 def _infer_fill(op: Operator) -> Shape:
     require(op.inputs[1].rank == 0, f"the value must be a scalar, not {op.inputs[1].describe()}")
-    return _lengths(op, 0, "shape")
+    return lengths(op, 0, "shape")
 
 
 for _name, _infer, _main in (("BROADCAST_TO", _infer_broadcast, 0), ("FILL", _infer_fill, 1)):
     define(
         _name,
-        ("float32", "int8", "int16", *INDICES, "bool"),
+        ANY_TYPE,
         _infer,
         lambda op, *xs, main=_main: np.broadcast_to(xs[main], op.output.shape),
         lambda op, ctx, *xs, main=_main: xs[main].broadcast(op.output.shape),
@@ -159,8 +161,7 @@ for _name, _infer, _main in (("BROADCAST_TO", _infer_broadcast, 0), ("FILL", _in
 
 
 def _infer_padv2(op: Operator) -> Shape:
-    same_types([op.inputs[0], op.inputs[2]])
-    require(op.inputs[2].size == 1, f"the padding value must be one number, not {op.inputs[2].describe()}")
+    check_scalar(op.inputs[2], op.inputs[0], "padding value")
     return padded_shape(op)
 
 
@@ -173,7 +174,7 @@ def _lower_padv2(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value) -
 
 define(
     "PADV2",
-    NUMBERS,
+    MOVABLE,
     _infer_padv2,
     lambda op, x, _, fill: np.pad(x, paddings_of(op), constant_values=fill.item()),
     _lower_padv2,
@@ -206,7 +207,7 @@ def _lower_mirror_pad(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
 
 define(
     "MIRROR_PAD",
-    NUMBERS,
+    ANY_TYPE,
     _infer_mirror_pad,
     lambda op, x, _: np.pad(x, paddings_of(op), "reflect" if _skips_edge(op) else "symmetric"),
     _lower_mirror_pad,
@@ -242,10 +243,62 @@ define(
 )
 define(
     "RANK",
-    MOVABLE,
+    ANY_TYPE,
     lambda op: (),
     lambda op, _: op.inputs[0].rank,
     None,
     result_type=lambda op: np.dtype(np.int32),
     shape_only=True,
 )
+
+
+def _infer_diagonal(op: Operator) -> Shape:
+    x = op.inputs[0]
+    if op.name == "MATRIX_DIAG":
+        require(x.rank, "the diagonal must not be a scalar")
+        return (*x.shape, x.shape[-1])
+    same_types(op.inputs)
+    fits = x.rank >= 2 and op.inputs[1].size == math.prod(x.shape[:-2]) * min(x.shape[-2:])
+    require(fits, f"{op.inputs[1].describe()} is no diagonal for {x.describe()}")
+    return x.shape
+
+
+def _with_diagonal(op: Operator, *xs: np.ndarray) -> np.ndarray:
+    result = xs[0].copy() if len(xs) == 2 else np.zeros(op.output.shape, op.output.dtype)
+    along = np.arange(min(result.shape[-2:]))
+    result[..., along, along] = xs[-1].reshape(*result.shape[:-2], -1)
+    return result
+
+
+def _lower_diagonal(op: Operator, ctx: Lowering, *xs: Value) -> Value:
+    *batch, rows, columns = shape = op.output.shape
+    rest = xs[0] if len(xs) == 2 else constant(0, op.output.dtype)
+    diagonal = xs[-1].reshape((*batch, rows, 1) if rows <= columns else (*batch, 1, columns))
+    row, column = (Position.along(shape[-2:], axis) for axis in (0, 1))
+    return apply("x0 == x1 ? x2 : x3", rest.dtype, row, column, diagonal, rest)
+
+
+for _name, _count in (("MATRIX_DIAG", 1), ("MATRIX_SET_DIAG", 2)):
+    define(_name, (*NUMBERS, "uint32"), _infer_diagonal, _with_diagonal, _lower_diagonal, inputs=(_count, _count))
+
+_MISFIT = "the shapes do not broadcast"
+
+
+def _infer_broadcast_args(op: Operator) -> Shape:
+    same_types(op.inputs)
+    require(all(x.rank == 1 for x in op.inputs), "the shapes must be lists")
+    return (max(x.size for x in op.inputs),)
+
+
+def _broadcast_args(op: Operator, *shapes: np.ndarray) -> np.ndarray:
+    a, b = (np.pad(x, (op.output.size - x.size, 0), constant_values=1) for x in shapes)
+    require(((a == b) | (a == 1) | (b == 1)).all(), _MISFIT)
+    return np.where(a == 1, b, a)
+
+
+def _lower_broadcast_args(op: Operator, ctx: Lowering, *shapes: Value) -> Value:
+    a, b = (pad(x, [(op.output.size - x.size, 0)], 1) for x in shapes)
+    return apply("x0 == 1 ? x1 : x1 == 1 || x1 == x0 ? x0 : fail(fault)", a.dtype, a, b, fault=ctx.fault(_MISFIT))
+
+
+define("BROADCAST_ARGS", INDICES, _infer_broadcast_args, _broadcast_args, _lower_broadcast_args, inputs=(2, 2))

@@ -11,6 +11,7 @@ from tflrun.kernels import resize, shuffle
 from tflrun.kernels.values import Value
 from tflrun.ops import formulas
 from tflrun.ops import quantized as q
+from tflrun.ops.movement import ANY_TYPE
 from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, NUMBERS, Gap, Lowering, define, integers, normal_axis, single
 
 
@@ -46,7 +47,7 @@ def _space_to_batch(op: Operator, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
 
 define(
     "SPACE_TO_BATCH_ND",
-    MOVABLE,
+    ANY_TYPE,
     lambda op: shuffle.space_to_batch_shape(op.inputs[0].shape, *block_and_margins(op)),
     _space_to_batch,
     lambda op, ctx, x, *_: shuffle.space_to_batch(x, *block_and_margins(op), _fill(op)),
@@ -56,7 +57,7 @@ define(
 )
 define(
     "BATCH_TO_SPACE_ND",
-    MOVABLE,
+    ANY_TYPE,
     lambda op: shuffle.batch_to_space_shape(op.inputs[0].shape, *block_and_margins(op)),
     lambda op, x, *_: formulas.batch_to_space(x, *block_and_margins(op)),
     lambda op, ctx, x, *_: shuffle.batch_to_space(x, *block_and_margins(op)),
@@ -143,7 +144,7 @@ define(
 )
 define(
     "RESIZE_NEAREST_NEIGHBOR",
-    tuple(dtype for dtype in MOVABLE if dtype != "int64"),
+    (*(dtype for dtype in MOVABLE if dtype != "int64"), "uint16", "uint32"),
     _infer_resize,
     lambda op, x, _: formulas.nearest(x, _samplings(op)),
     lambda op, ctx, x, _: resize.nearest(x, _samplings(op)),
