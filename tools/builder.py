@@ -13,6 +13,7 @@ _OPTION_TABLES = {
     "L2_NORMALIZATION": "L2Norm",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
     "RANDOM_UNIFORM": "Random",
+    "MULTINOMIAL": "Random",
     "RANDOM_STANDARD_NORMAL": "Random",
 }
 _UNIONS = {"builtinOptions": schema.BuiltinOptions, "builtinOptions2": schema.BuiltinOptions2}

@@ -190,6 +190,7 @@ def _(r, dtype):
 def _(r, dtype):
     result = Tensor(dtype, (), 2**-15 if dtype == "int16" else None)
     table = ((3, 50, 7), 1e-4, 1.0), ((4, 1000), 3e-4, 1.7), ((20, 40), 1e-6, 1.0), ((9, 3), 0.01, 0.5)
+    table += tuple(((4000, 5), 5e-5, beta) for beta in (0.7, 1.1, 1.3) if dtype == "int16")
     return [r.op("SOFTMAX", [r.given(r.spec(dtype, shape, scale))], result, beta=beta) for shape, scale, beta in table]
 
 

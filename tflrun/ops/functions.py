@@ -59,7 +59,7 @@ def _rsqrt_rule(op: Operator, x: np.ndarray) -> np.ndarray:
         return tabulated(_bounded_rsqrt)(op, x)
     x = q.centred(x, op.inputs[0])
     m, e = quant.inverse_root(x)
-    m_out, e_out = quant.multiplier(1 / float(np.sqrt(np.float32(op.inputs[0].scale)) * np.float32(op.output.scale)))
+    m_out, e_out = quant.multiplier(1 / (np.sqrt(op.inputs[0].scale) * op.output.scale))
     return np.where(x == 0, np.int8(127), q.requantize(op, quant.rescale(1, m, e + 20), m_out, e_out - 20))
 
 

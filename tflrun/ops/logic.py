@@ -135,8 +135,13 @@ def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
             xs = tuple(q.rescaled(q.centred_value(x, t, 8), *quant.multiplier(t.scale)) for x, t in pairs)
         return calculate(f"x0 {symbol} x1", np.bool_, *xs)
 
+    def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+        if not scaled(op) or max(x.scale for x in op.inputs) < 1:
+            return None
+        return Gap([np.ones(results[0].shape, bool)], "at a scale of 1 or more, LiteRT's shift is undefined")
+
     dtypes = (*_ORDERED, "bool") if equality else _ORDERED
-    define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_))
+    define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_), gap=gap)
 
 
 _comparison("EQUAL", np.equal, "==")

@@ -66,8 +66,8 @@ def _exponentials(op: Operator) -> np.ndarray:
 
 def _exponentials16(op: Operator) -> np.ndarray:
     """exp(-beta * scale * d) in Q0.15 for d from 0 to 65535, with the exponent kept above -10."""
-    product = float(np.float32(op.inputs[0].scale) * np.float32(_beta(op)))
-    exponents = quant.rescale(-np.arange(65536), *quant.multiplier(min(product / (10 / 65535), quant.INT32_MAX)))
+    factor = min(op.inputs[0].scale * _beta(op) / (10 / 65535), quant.INT32_MAX)
+    exponents = quant.rescale(-np.arange(65536), *quant.multiplier(factor))
     table = knots(np.exp, np.array([-10.0, 0.0]), _UNIT_RANGE)
     return interpolate(table, quant.saturate(exponents + 32767, _INT16))
 
