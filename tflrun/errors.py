@@ -33,6 +33,10 @@ class DeviceError(Error, RuntimeError):
     """The OpenCL device is missing or has failed."""
 
 
+class HostMemoryError(DeviceError, MemoryError):
+    """The host has too little memory."""
+
+
 class Invalid(Exception):
     """Why some parameters are wrong. Internal: whoever knows their owner raises a public error from it."""
 

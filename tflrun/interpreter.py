@@ -68,7 +68,7 @@ class SignatureRunner:
             for index, array in arrays.items():
                 tensors.put(session, index, array)
             session.invoke()
-            return {name: tensors.memory(session, i, "this").copy() for name, i in self._signature.outputs.items()}
+            return {name: tensors.get(session, i) for name, i in self._signature.outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: tensors.details(self._session, index) for name, index in self._signature.inputs.items()}
@@ -213,10 +213,7 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an output, an input, a variable or a constant."""
         with self._runtime.lock:
-            session = self._runtime.session(subgraph_index)
-            if subgraph_index and (data := tensors.declared(session, tensor_index).data) is not None:
-                return data.copy()
-            return tensors.memory(session, tensor_index, "get_tensor").copy()
+            return tensors.get(self._runtime.session(subgraph_index), tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tflrun.errors import Invalid, OperatorError
+from tflrun.errors import HostMemoryError, Invalid, OperatorError
 from tflrun.ir import Graph, Operator
 from tflrun.ops import REGISTRY
 
@@ -17,6 +17,10 @@ def blaming(op: Operator) -> Iterator[None]:
         yield
     except Invalid as error:
         raise OperatorError(f"{op}: {error}") from None
+    except HostMemoryError:
+        raise
+    except MemoryError as error:
+        raise HostMemoryError(f"{op} ran out of host memory: {error}") from None
 
 
 def evaluate(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:

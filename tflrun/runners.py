@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun import limits, memory, reference, tuning
 from tflrun.device import Device
+from tflrun.errors import HostMemoryError
 from tflrun.executor import Executor
 from tflrun.ir import Graph, Shape
 from tflrun.kernels.target import Target
@@ -103,9 +104,12 @@ class Backend:
 
     def runner(self, graph: Graph, kept: Collection[int] = (), on_device: bool = True) -> Runner:
         limits.enforce("memory_bytes", _peak(graph) * self.settings.batch, "the model's tensors need {} bytes at once")
-        if self.device is None or not on_device:
-            return HostRunner(graph, self.settings.batch, kept)
-        executor = Executor(self.plan(graph, kept), self.device)
+        try:
+            if self.device is None or not on_device:
+                return HostRunner(graph, self.settings.batch, kept)
+            executor = Executor(self.plan(graph, kept), self.device)
+        except MemoryError as error:
+            raise HostMemoryError(f"the host has too little memory for the model: {error}") from None
         executor.build()
         return executor
 

@@ -11,7 +11,7 @@ import numpy as np
 from tflrun import device as driver
 from tflrun import limits
 from tflrun.device import Device
-from tflrun.errors import DeviceError, Error, InputError
+from tflrun.errors import DeviceError, Error, InputError, OperatorError
 from tflrun.flow import Flow, Kind, Stage
 from tflrun.ir import Graph, Operand, Shape
 from tflrun.passes.link import Key, Linked, is_resource, link, start_of, variable_key
@@ -133,7 +133,10 @@ class Session:
             return
         flow, kinds = self.prepare(fold)
         given = [index for index in kinds if index in flow.crossing]
-        first = holder = flow.first(kinds)
+        try:
+            first = holder = flow.first(kinds)
+        except OperatorError as error:
+            raise type(error)(f"{error}{self._batch_advice()}") from None
         flow.ran = []
         if first.rest is not None:
             held = replace(first.graph, operators=(), inputs=tuple(given), outputs=())
@@ -145,6 +148,12 @@ class Session:
             }
             self._direct = None if self.linked.starts else first.runner
         self.first = first
+
+    def _batch_advice(self) -> str:
+        for index, shape in self.shapes.items():
+            if (1, *shape[1:]) == self.graph.operands[index].shape and shape[:1] > (1,):
+                return f". To run samples side by side, use Interpreter(..., batch_size={shape[0]}) instead of a resize"
+        return ""
 
     def _unrun(self, stage: Stage, index: int) -> Tensor:
         x = stage.graph.operands[index]

@@ -124,7 +124,8 @@ def memory(session: Session, index: int, call: str) -> np.ndarray:
     """A tensor's bytes on the host. Those of an input or a variable are what the next invocation reads."""
     if type(index) is not int or (tensor := session.outputs.get(index)) is None or index in session.shapes:
         x = declared(session, index)
-        _require_allocation(session, call)
+        if not session.graph.index or x.data is None:
+            _require_allocation(session, call)
         if x.data is not None and x.index not in session.inputs:
             return x.data
         tensor = (
@@ -136,6 +137,12 @@ def memory(session: Session, index: int, call: str) -> np.ndarray:
             raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
     array = on_host(tensor)
     return array.reshape(batched(session, array.shape[1:]))
+
+
+def get(session: Session, index: int) -> Any:
+    """A copy. As in LiteRT, that of a tensor without axes is a NumPy scalar."""
+    array = memory(session, index, "get_tensor")
+    return array.copy() if array.ndim else array[()]
 
 
 def on_device(session: Session, index: int) -> Any:

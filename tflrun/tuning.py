@@ -22,7 +22,7 @@ def stored(device: Device) -> dict[str, str]:
     """A file that is missing or damaged counts as empty. A choice only ever selects among valid kernels."""
     try:
         choices = json.loads(path(device).read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return choices if isinstance(choices, dict) else {}
 

@@ -76,7 +76,7 @@ class Reader:
         require(self.tables, "it has no graph")
         graphs = tuple(self.graph(index, ()) for index in range(len(self.tables)))
         definitions = self.entries(root.SignatureDefs, root.SignatureDefsLength(), "signatures")
-        signatures = dict(sorted({text(t.SignatureKey()): self.signature(t) for t in definitions}.items()))
+        signatures = {text(table.SignatureKey()): self.signature(table) for table in definitions}
         notes = self.entries(root.Metadata, root.MetadataLength(), "entries of metadata")
         metadata = {text(t.Name()): self.buffer(t.Buffer()).data for t in notes if t.Buffer() < root.BuffersLength()}
         return Model(graphs, signatures, memoryview(self.content), metadata)

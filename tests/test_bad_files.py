@@ -1,0 +1,158 @@
+"""Foreign, damaged and outsized files: each gets an error that names the cause."""
+
+import gzip
+import io
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import tflrun
+from cases import CASES
+from cases.base import Recipe
+from support import CPU, HOPPER, allocated, plan_of
+from tools import fuzz
+from tools.builder import Tensor, const, pack
+
+
+def zipped():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("detector.tflite", CASES["ADD-float32"].content)
+    return file.getvalue()
+
+
+FOREIGN = {
+    "is empty": b"",
+    "web page": b"\n<!DOCTYPE html>\n<html>",
+    "ONNX": b"\x08\x07\x12\x07pytorch\x1a\x032.1",
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+    "zip archive": zipped(),
+    ".task bundle": b"\0\0" + zipped(),
+    "gzip": gzip.compress(CASES["ADD-float32"].content),
+    "truncated": CASES["ADD-float32"].content[:300],
+    "lacks the identifier": b"just some text",
+    "is a folder": None,
+}
+
+
+@pytest.mark.parametrize("cause", FOREIGN)
+def test_a_foreign_file_is_named(cause, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.mkdir() if FOREIGN[cause] is None else path.write_bytes(FOREIGN[cause])
+    with pytest.raises(tflrun.ModelError, match=cause):
+        tflrun.Interpreter(path, device="numpy")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("edgetpu-custom-op", "Edge TPU"), ("FlexErf", "Flex operators")])
+def test_models_for_other_runtimes_are_named(name, cause):
+    r = Recipe(0)
+    with pytest.raises(tflrun.UnsupportedError, match=cause):
+        allocated(r.finish(r.op(name, [r.x("float32", (2,))])), "numpy")
+
+
+def call(r, x, graph):
+    return r.op("STABLEHLO_COMPOSITE", [x], decomposition_subgraph_index=graph)
+
+
+def nested(depth, calls=1):
+    r, spec = Recipe(0), Tensor(shape=(2,))
+    graph = r.subgraph([spec], lambda x: r.op("NEG", [x]))
+    for _ in range(depth - 1):
+        graph = r.subgraph([spec], lambda x, graph=graph: [x := call(r, x, graph) for _ in range(calls)][-1])
+    return r.finish(call(r, r.given(spec), graph))
+
+
+def convolution(change):
+    r = Recipe(0)
+    model = r.model(r.conv(r.x("int8", (1, 4, 4, 2)), 3, 1, 2))
+    change(model.subgraphs[0])
+    return pack(model)
+
+
+def scaled(tensor, scale):
+    return convolution(lambda graph: graph.tensors[tensor].quantization.scale.fill(scale))
+
+
+def calling_itself():
+    r = Recipe(0)
+    return r.finish(call(r, r.x("float32", (2,)), 0))
+
+
+DAMAGED = {
+    "calls itself": calling_itself,
+    "nothing has written": lambda: convolution(lambda graph: graph.operators[0].inputs.__setitem__(0, 3)),
+    "impossible shape": lambda: convolution(lambda graph: setattr(graph.tensors[0], "shape", [2**31 - 1] * 4)),
+    r"strides \[0, 1\]": lambda: convolution(lambda graph: setattr(graph.operators[0].builtinOptions, "strideH", 0)),
+    "scale 0": lambda: scaled(0, 0),
+    "scale -1": lambda: scaled(1, -1),
+    "scale nan": lambda: scaled(3, np.nan),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGED)
+def test_damage_is_named(cause):
+    with pytest.raises(tflrun.Error, match=cause):
+        allocated(DAMAGED[cause](), "numpy")
+
+
+def filled(shape, count=1):
+    r = Recipe(0)
+    return r.finish([r.op("FILL", [const(shape), const(i, "float32")], Tensor()) for i in range(count)])
+
+
+def taking(shape):
+    r = Recipe(0)
+    return r.finish(r.op("NEG", [r.input(Tensor("int64", shape))]))
+
+
+def repeated(field, count):
+    """One entry many times over, as a hostile file can list it at four bytes each."""
+    content = bytearray(CASES["ADD-float32"].content)
+    graph = tflrun.loader.reader.Reader(bytes(content)).tables[0]._tab
+    start = graph.Vector(graph.Offset({"tensors": 4, "operators": 10}[field]))
+    content[start - 4 : start] = count.to_bytes(4, "little")
+    return bytes(content) + bytes(4 * count)
+
+
+OUTSIZED = {
+    "more than 2147483647 elements": lambda: filled([2**16, 2**16]),
+    "TFLRUN_MAX_MEMORY_BYTES": lambda: filled([2**15, 2**15], 40),
+    "tensors need 34,359,738,624 bytes": lambda: filled([2**30 + 8], 8),
+    "more than 2147483647": lambda: taking((2**20, 2**20)),
+    "TFLRUN_MAX_TENSORS": lambda: repeated("tensors", 600_000),
+    "TFLRUN_MAX_OPERATORS": lambda: repeated("operators", 300_000),
+    "TFLRUN_MAX_NESTING": lambda: nested(17),
+    "calls inlined": lambda: nested(12, 10),
+}
+
+
+@pytest.mark.parametrize("cause", OUTSIZED)
+def test_past_a_limit_the_command_refuses_before_it_allocates(cause, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(OUTSIZED[cause]())
+    capped = (
+        "import resource; resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2); import tflrun.cli as c; c.main()"
+    )
+    command = [sys.executable, "-c", capped, str(tmp_path / "model.tflite"), "--device", "numpy"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and cause in done.stderr, done.stderr
+
+
+def test_nesting_up_to_the_limit_runs():
+    assert len(allocated(nested(16), "numpy")._session.first.front.operators) == 17
+
+
+def test_no_text_from_a_model_reaches_opencl_source():
+    case, r = CASES["inverted-residuals-int8"], Recipe(0)
+    model = r.model(case.recipe(r))
+    for table in (model.subgraphs[0], *model.subgraphs[0].tensors):
+        table.name = "*/ MARKED\n#error"
+    for caps in (HOPPER, CPU):
+        assert not any("MARKED" in launch.name + launch.source for launch in plan_of(pack(model), caps).launches)
+
+
+@pytest.mark.parametrize("first", range(0, 600, 100))
+def test_mutants_are_refused_or_run(first):
+    outcomes = [fuzz.attempt(seed) for seed in range(first, first + 100)]
+    assert set(outcomes) == {"ran", "refused"}

@@ -1,0 +1,185 @@
+"""Branches, loops and state: what stays on the device, and what is refused."""
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import tflrun
+from cases import CASES
+from cases.base import Recipe
+from cases.control import BOOL, COUNTER, assign, counting, following, handle, loop, start_with
+from support import allocated, assert_matches, oracle, ours
+from tflrun import flow
+from tflrun.samples import caller
+from tools.builder import Tensor, const, pack
+
+
+def doubling_until(limit):
+    r = Recipe(0)
+    inputs = [r.parameter(0), r.x("float32", (1000,))]
+    return r.finish(loop(r, inputs, counting(r, limit), lambda i, x: [following(r, i), r.op("ADD", [x, x])])), r.feed
+
+
+@pytest.fixture
+def crossings(monkeypatch):
+    """The size of each copy between the host and the device."""
+    sizes, copy = [], tflrun.device.copy
+
+    def counted(queue, sink, source, **options):
+        sizes.extend(x.nbytes for x in (sink, source) if isinstance(x, np.ndarray))
+        return copy(queue, sink, source, **options)
+
+    monkeypatch.setattr(tflrun.device, "copy", counted)
+    return sizes
+
+
+def test_a_loop_with_constant_bounds_is_one_plan_on_opencl(device):
+    case = CASES["WHILE-unrolled-float32"]
+    session = allocated(case.content, device)._session
+    assert session.first.rest is None and session.first.runner.plan.launch_count <= len(session.first.front.operators)
+
+
+def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, monkeypatch):
+    content, feed = doubling_until(20)
+    interpreter = allocated(content, device)
+    caller(interpreter)(feed), caller(interpreter)(feed)
+    for name in ("Program", "Buffer", "Kernel"):
+        monkeypatch.delattr(cl, name)
+    crossings.clear()
+    assert np.array_equal(caller(interpreter)(feed)[1], feed[1] * 2**20)
+    assert sum(size >= 4000 for size in crossings) == 2  # the input and the result
+    assert flow.host_operators(interpreter._session.stages) in ([], ["LESS"])
+
+
+def test_state_stays_on_the_opencl_device(device, crossings):
+    r, spec = Recipe(0), Tensor("float32", (5000,))
+    start_with(r, total=r.constant(spec))
+    total = r.op("ADD", [r.op("READ_VARIABLE", [handle(r, "total")], spec), r.x("float32", ())])
+    assign(r, handle(r, "total"), total)
+    interpreter = allocated(r.finish(r.op("SLICE", [total, const([7]), const([1])])), device)
+    crossings.clear()
+    results = [caller(interpreter)([np.float32(8)])[0] for _ in range(5)]
+    assert np.allclose(np.diff(results, axis=0), 8) and max(crossings, default=0) < 1000
+
+
+def test_signatures_share_their_variables(backend):
+    r, spec = Recipe(0), Tensor("int32", (2,))
+    start_with(r, kept=const([1, 2]))
+    r.signature("get", {}, {"value": (value := r.op("READ_VARIABLE", [handle(r, "kept")], spec))})
+    r.signature("set", {"x": 0}, {"x": 0}, r.subgraph([spec], lambda x: assign(r, handle(r, "kept"), x) or x))
+    content = r.finish(value)
+    interpreter = tflrun.Interpreter(model_content=content, device=backend)
+    get, put = map(interpreter.get_signature_runner, ("get", "set"))
+    assert get()["value"].tolist() == [1, 2]
+    for x in ([5, 6], [7, 8, 9]):
+        put(x=np.int32(x))
+        assert get()["value"].tolist() == x
+    assert tflrun.check(content, device=backend)
+
+
+def test_a_handle_can_be_passed_to_a_loop(backend):
+    r, spec = Recipe(0), Tensor("int32", (2,))
+
+    def body(i, variable):
+        assign(r, variable, r.op("ADD", [r.op("READ_VARIABLE", [variable], spec), i]))
+        return [following(r, i), variable]
+
+    start_with(r, total=const([0, 100]))
+    _, variable = loop(r, [r.parameter(0), handle(r, "total")], counting(r, 5), body)
+    call = caller(allocated(r.finish(r.op("READ_VARIABLE", [variable], spec)), backend))
+    assert [call(r.feed)[0].tolist() for _ in range(2)] == [[10, 110], [20, 120]]
+
+
+@pytest.mark.parametrize("name", ["variables-float32", "WHILE-from-data-float32", "IF-else-float32"])
+def test_each_sample_of_a_batch_has_its_own_state(name, backend):
+    case = CASES[name]
+    feeds = [[x * factor if x.ndim else x for x in case.feed] for factor in (np.float32(1), np.float32(0.5))]
+    stacked = [np.stack(samples) for samples in zip(*feeds)]
+    expected = [np.stack(samples) for samples in zip(*(oracle(case.content, feed) for feed in feeds))]
+    assert_matches(ours(case.content, stacked, backend, batch_size=2), expected)
+
+
+def test_a_batch_must_take_one_branch():
+    case = CASES["IF-else-float32"]
+    with pytest.raises(tflrun.InputError, match="same for the whole batch"):
+        ours(case.content, [np.stack([case.feed[0], -case.feed[0]])], "numpy", batch_size=2)
+
+
+def test_a_loop_stops_at_its_limit_and_the_limit_can_be_raised(backend, monkeypatch):
+    content, feed = doubling_until(12)
+    call = caller(allocated(content, backend))
+    monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", "11")
+    with pytest.raises(tflrun.LimitError, match=r"WHILE \(operator 0\).*TFLRUN_MAX_LOOP_ITERATIONS"):
+        call(feed)
+    monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", "12")
+    assert call(feed)[0] == 12
+
+
+def test_an_endless_loop_of_constants_ends(monkeypatch):
+    monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", "100")
+    r = Recipe(0)
+    content = r.finish(loop(r, [const(0)], lambda i: r.op("EQUAL", [i, i], BOOL), lambda i: [following(r, i)]))
+    with pytest.raises(tflrun.LimitError):
+        ours(content, [], "numpy")
+
+
+def test_a_failed_invocation_leaves_the_state_as_it_was(backend):
+    r = Recipe(0)
+    start_with(r, count=const(0))
+    count = following(r, r.op("READ_VARIABLE", [handle(r, "count")], COUNTER))
+    assign(r, handle(r, "count"), count)
+    call = caller(allocated(r.finish(r.op("DIV", [count, r.parameter(1)])), backend))
+    assert call([np.int32(1)]) == [1]
+    with pytest.raises(tflrun.OperatorError, match="division by zero"):
+        call([np.int32(0)])
+    assert call([np.int32(1)]) == [2]
+
+
+def test_a_variable_must_be_assigned_before_it_is_read():
+    r = Recipe(0)
+    with pytest.raises(tflrun.OperatorError, match=r"READ_VARIABLE \(operator 1\): the variable has not been assigned"):
+        allocated(r.finish(r.op("READ_VARIABLE", [handle(r, "never")], COUNTER)), "numpy")
+
+
+def test_an_error_in_a_branch_names_its_graph():
+    r = Recipe(0)
+    inner = r.subgraph([Tensor(shape=(3,))], lambda x: r.op("ADD", [x, const([1, 2], "float32")]))
+    content = r.finish(r.op("STABLEHLO_COMPOSITE", [r.x("float32", (3,))], decomposition_subgraph_index=inner))
+    with pytest.raises(tflrun.OperatorError, match=r"ADD \(operator 0 of graph 1\)"):
+        allocated(content, "numpy")
+
+
+def test_the_cache_of_plans_is_bounded():
+    r = Recipe(0)
+    interpreter = allocated(r.finish(r.op("TILE", [r.x("float32", (2,)), r.parameter([1])])), "numpy")
+    for count in range(200):
+        assert len(caller(interpreter)([r.feed[0], np.int32([count])])[0]) == 2 * count
+    assert len(interpreter._session._flow._stages) <= 3 * flow.KEPT_PLANS
+
+
+def test_buffers_behind_the_flatbuffer(backend):
+    case = CASES["CONV_2D-pointwise-int8"]
+    r = Recipe(0)
+    model = r.model(case.recipe(r))
+    behind = [(buffer, bytes(buffer.data)) for buffer in model.buffers if buffer.data is not None]
+    expected, tail = oracle(pack(model), r.feed), b""
+    for buffer, data in behind:
+        buffer.data, buffer.offset, buffer.size = None, 4096 + len(tail), len(data)
+        tail += data.ljust(-(-len(data) // 16) * 16, b"\0")
+    assert_matches(ours(pack(model).ljust(4096, b"\0") + tail, r.feed, backend), expected)
+
+
+def test_check_follows_state_and_finds_a_fault_in_a_later_invocation(monkeypatch):
+    case = CASES["variables-float32"]
+    report = tflrun.check(case.content, device="numpy")
+    assert report and report.outputs[-1][0].endswith("(invocation 4)")
+    invoke = tflrun.session.Session.invoke
+
+    def forgetting(session):
+        before = dict(session.state.values)
+        invoke(session)
+        session.state.values |= before
+
+    monkeypatch.setattr(tflrun.session.Session, "invoke", forgetting)
+    report = tflrun.check(case.content, device="numpy")
+    assert not report and report.first_difference.operator == "READ_VARIABLE"
