@@ -120,7 +120,7 @@ OUTSIZED = {
     "more than 2147483647 elements": lambda: filled([2**16, 2**16]),
     "TFLRUN_MAX_MEMORY_BYTES": lambda: filled([2**15, 2**15], 40),
     "tensors need 34,359,738,624 bytes": lambda: filled([2**30 + 8], 8),
-    "more than 2147483647": lambda: taking((2**20, 2**20)),
+    "need 8,796,093,022,208 bytes": lambda: taking((2**20, 2**20)),
     "TFLRUN_MAX_TENSORS": lambda: repeated("tensors", 600_000),
     "TFLRUN_MAX_OPERATORS": lambda: repeated("operators", 300_000),
     "TFLRUN_MAX_NESTING": lambda: nested(17),

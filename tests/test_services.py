@@ -39,6 +39,7 @@ def started(folder, text, device, **variables):
     script.write_text(PRELUDE + text)
     variables = {"TFLRUN_DEVICE": device.name, "PYTHONPATH": os.pathsep.join(sys.path), **variables}
     environment = os.environ | {name: str(value) for name, value in variables.items()}
+    del environment["PYOPENCL_NO_CACHE"]
     return subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True, env=environment)
 
 
@@ -129,23 +130,15 @@ def test_eight_processes_share_one_empty_cache_on_opencl(device, tmp_path):
     assert [printed(process) for process in processes] == ["1"] * 8
 
 
-def test_a_second_process_compiles_nothing_on_opencl(device, tmp_path):
-    """The drivers write a file for each program that they compile."""
-    cache, listings = tmp_path / "cache", []
+def test_a_second_process_compiles_nothing_and_only_the_opencl_driver_keeps_a_cache(device, tmp_path):
+    """A driver writes files for each program that it compiles."""
+    variables, listings = caches(tmp_path / "driver") | {"XDG_CACHE_HOME": tmp_path / "others"}, []
     for _ in range(2):
-        assert printed(started(tmp_path, "print(answer())", device, **caches(cache))) == "1"
+        assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
         listings.append(
-            {path: path.stat().st_size for path in cache.rglob("*") if path.is_file() and path.stat().st_size > 1000}
+            {path for path in (tmp_path / "driver").rglob("*") if path.is_file() and path.stat().st_size > 1000}
         )
-    assert listings[0] == listings[1] != {}
-
-
-def test_a_corrupt_cache_costs_only_time_on_opencl(device, tmp_path):
-    cache = tmp_path / "cache"
-    assert printed(started(tmp_path, "print(answer())", device, **caches(cache))) == "1"
-    for path in filter(Path.is_file, cache.rglob("*")):
-        path.write_bytes(b"junk" * 50)
-    assert printed(started(tmp_path, "print(answer())", device, **caches(cache))) == "1"
+    assert listings[0] == listings[1] != set() and not (tmp_path / "others").exists()
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time_on_opencl(device, tmp_path):

@@ -270,6 +270,7 @@ def microseconds(first: Event, last: Event) -> float:
 @cache
 def _devices() -> tuple[Device, ...]:
     found: list[Device] = []
+    building.ensure_pocl_cache()
     try:
         platforms = cl.get_platforms()
     except cl.Error:

@@ -18,9 +18,10 @@ from tflrun.passes.support import check_support, lack, refusal  # noqa: F401
 _SMALL = 4096  # elements of a result that is always folded
 _FOLDED_BYTES = 256 << 20  # what folding may make, on top of `_FOLDED_GROWTH` times the constants that it starts from
 _FOLDED_GROWTH = 16
-_UNROLLED_OPERATORS = 2_000  # a loop that needs more, or more bytes of constants, stays a loop
+_UNROLLED_OPERATORS = 2_000  # a loop that needs more of these, turns or bytes of constants stays a loop
 _UNROLLED_BYTES = 64 << 20
-_UNROLLING_WORK = 40_000  # operators visited, after which no further loop is unrolled
+_UNROLLED_TURNS = 512
+_UNROLLING_WORK = 30_000  # operators visited, after which no further loop is unrolled
 
 
 class Specialized(NamedTuple):
@@ -87,8 +88,7 @@ class _Specializer:
         self.blocking: list[Operator] = []
         self.waiting: list[Operator] = []
         self.indices = count(max(graph.operands, default=0) + 1)
-        self.visited, self.most = 0, limits.limit("operators")
-        self.inlined_bytes = 0
+        self.visited = self.inlined_bytes = 0
         self.room = _FOLDED_BYTES + _FOLDED_GROWTH * _bytes(self.operands.values())
 
     def bound(self, x: Operand) -> Operand:
@@ -99,8 +99,6 @@ class _Specializer:
     def visit(self, operators: Iterable[Operator]) -> None:
         for declared in operators:
             self.visited += 1
-            if self.visited > self.most:
-                limits.enforce("operators", self.visited, "with its calls inlined, the model has {} operators or more")
             if any(x.index not in self.operands for x in declared.inputs):
                 self.waiting.append(declared)
                 continue
@@ -191,9 +189,11 @@ class _Specializer:
         """Inline every turn of a loop whose decisions all follow from constants, if that stays small."""
         (decision, *tensors), moving = op.inputs, op.options["moving"]
         lists: list[list] = [self.operators, self.pending, self.blocking, self.waiting]
-        marks, visited, inlined, known = [*map(len, lists)], self.visited, self.inlined_bytes, len(self.operands)
+        marks, inlined, known = [*map(len, lists)], self.inlined_bytes, len(self.operands)
         carried = _bytes(x for x in tensors if x.data is not None)
-        while (now := self.operands.get(decision.index)) is not None and now.data is not None:
+        for _ in range(min(_UNROLLED_TURNS, limits.limit("loop_iterations")) + 1):
+            if (now := self.operands.get(decision.index)) is None or now.data is None:
+                break
             require(now.size == 1 and now.dtype == np.bool_, f"its condition must be one bool, not {now.describe()}")
             if not now.data.item():
                 self.join(op, [tensors[i] for i in moving])
@@ -209,5 +209,5 @@ class _Specializer:
             del items[mark:]
         while len(self.operands) > known:
             self.operands.popitem()
-        self.inlined_bytes, self.visited = inlined, max(visited, min(self.visited, _UNROLLING_WORK + 1))
+        self.inlined_bytes = inlined
         return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tflrun import limits
 from tflrun.errors import UnsupportedError, require
 from tflrun.ir import Graph, Operator
 from tflrun.ops import REGISTRY
@@ -46,6 +47,13 @@ def reachable(graph: Graph, seen: set[Graph]) -> Iterator[Graph]:
                 yield from reachable(inner, seen)
 
 
+def _inlined_size(graph: Graph, sizes: dict[Graph, int]) -> int:
+    if graph not in sizes:
+        called = (inner for op in graph.operators if op.name in CALLING for inner in op.graphs)
+        sizes[graph] = len(graph.operators) + sum(len(g.operands) // 8 + _inlined_size(g, sizes) for g in called)
+    return sizes[graph]
+
+
 def check_support(graph: Graph) -> None:
     """Refuse a graph with one message that lists everything that it needs and tflrun lacks, or if it is malformed."""
     graphs = list(reachable(graph, set()))
@@ -55,6 +63,7 @@ def check_support(graph: Graph) -> None:
     lacking |= {f"an input or output of type {x.unsupported}" for x in edges if x.unsupported}
     if lacking:
         raise refusal(lacking)
+    limits.enforce("operators", _inlined_size(graph, {}), "with its calls inlined, the model has {} operators")
     for each in graphs:
         verify(each)
     for op in operators:
