@@ -40,8 +40,6 @@ def layer(r, name, x, shape, kind="int8", per_channel=True, bias="int64", variab
     if dtype != "float32":
         offsets = r.constant(Tensor(bias if dtype == "int16" and bias else "int32", offsets.shape))
         offsets = replace(offsets, scale=np.float32(weights.scale) * np.float32(spec.scale), data=offsets.data // 40)
-    if dtype == "int16" and bias == "int32":
-        options["quantized_bias_type"] = schema.TensorType.INT32
     if variable:
         weights, offsets = as_input(r, weights), as_input(r, offsets)
     if name != "FULLY_CONNECTED":
@@ -84,7 +82,7 @@ for name, table, function in [
     variants(f"{name}-int8-weights", ("float32", "int16"), table)(function)
 
 
-@case("CONV_2D-hybrid-symmetric", ("float32",), core=("float32",))
+@case("CONV_2D-hybrid-symmetric", ("float32",))
 def _(r, dtype):
     forms = [CONVOLUTIONS["stem"], CONVOLUTIONS["dilated"], {"shape": (2, 24, 24, 8), "outputs": 8, "size": 3}]
     equal = replace(weights_of(r, "int8", (4, 1, 1, 8), 8), scale=[0.01] * 4)
@@ -95,7 +93,7 @@ def _(r, dtype):
     ]
 
 
-@case("FULLY_CONNECTED-hybrid-asymmetric", ("float32",), core=("float32",))
+@case("FULLY_CONNECTED-hybrid-asymmetric", ("float32",))
 def _(r, dtype):
     forms = [*DENSE.values(), {"shape": (2, 4096), "weights": (8, 4096), "kind": "uint8", "per_channel": False}]
     return [dense(r, dtype, asymmetric_quantize_inputs=True, **form) for form in forms]
@@ -130,7 +128,7 @@ def _(r, dtype):
     ]
 
 
-@case("hybrid-between-space-and-batch", ("float32",))
+@case("hybrid-between-space-and-batch", ("float32",), core=("float32",))
 def _(r, dtype):
     block, margins = const([2, 2]), const([[0, 0], [0, 0]])
     phases = r.op("SPACE_TO_BATCH_ND", [r.x(dtype, (1, 8, 8, 4)), block, margins])
@@ -143,13 +141,27 @@ def _(r, dtype):
     return [layer(r, "CONV_2D", padded, (4, 3, 3, 4), per_channel=flag, stride_h=2) for flag in (False, True)]
 
 
-@case("int32-bias", ("int16",), core=("int16",))
-def _(r, dtype):
+@variants("int32-bias", ("int16",), {"declared": {"quantized_bias_type": schema.TensorType.INT32}, "undeclared": {}})
+def _(r, dtype, **options):
     return [
-        conv(r, dtype, bias="int32", **CONVOLUTIONS["stem"]),
-        dense(r, dtype, bias="int32", **DENSE["kept"]),
-        transposed(r, dtype, bias="int32", **TRANSPOSED["overlapping"]),
+        conv(r, dtype, bias="int32", **CONVOLUTIONS["stem"], **options),
+        dense(r, dtype, bias="int32", **DENSE["kept"], **options),
+        dense(r, dtype, **DENSE["flattened"], **options),
+        transposed(r, dtype, bias="int32", **TRANSPOSED["overlapping"], **options),
+        transposed(r, dtype, bias=None, **TRANSPOSED["valid"], **options),
     ]
+
+
+@case("FULLY_CONNECTED-without-depth", ("float32",))
+def _(r, dtype):
+    return r.op("FULLY_CONNECTED", [r.x(dtype, (2, 3, 0)), r.x(dtype, (4, 0)), r.constant(Tensor(dtype, (4,)))])
+
+
+@variants("FULLY_CONNECTED-weights-with-zero-point", ("int16",), {kind: {"kind": kind} for kind in ("int8", "int16")})
+def _(r, dtype, kind):
+    weights = replace(weights_of(r, kind, (8, 64), 64, per_channel=False), zero=LIMITS[kind] // 11)
+    x = r.x(dtype, (3, 64))
+    return [layer(r, "FULLY_CONNECTED", x, (8, 64), weights=weights, variable=flag) for flag in (False, True)]
 
 
 @variants("sums-beyond-32-bits", ("int16",), {"planes": {"depth": 900}, "longest": {"depth": 70000}})
@@ -167,7 +179,7 @@ def _(r, dtype, depth):
     ]
 
 
-@case("FULLY_CONNECTED-wide-ties", ("int16",))
+@case("FULLY_CONNECTED-wide-ties", ("int16",), core=("int16",))
 def _(r, dtype):
     x = r.given(Tensor(dtype, (40, 1), 0.5), np.arange(-20, 20) * 51)
     return r.op("FULLY_CONNECTED", [x, r.constant(Tensor("int8", (64, 1), 0.25)), None], Tensor(dtype, (), 0.75))
@@ -195,12 +207,15 @@ def blockwise(r, kind, shape, block):
 @case("FULLY_CONNECTED-blockwise", ("float32",), core=("float32",))
 def _(r, dtype):
     r.resolver = OPTIMISED
-    forms = [((1, 128), (40, 128), 32, True), ((3, 7, 192), (10, 192), 64, False)]
+    forms = [
+        ((1, 128), (40, 128), 32, {"fused_activation_function": "RELU"}),
+        ((3, 7, 192), (10, 192), 64, {"bias": False}),
+    ]
     return [
         layer(
-            r, "FULLY_CONNECTED", activations(r, dtype, x), shape, weights=blockwise(r, "int4", shape, block), bias=bias
+            r, "FULLY_CONNECTED", activations(r, dtype, x), shape, weights=blockwise(r, "int4", shape, block), **options
         )
-        for x, shape, block, bias in forms
+        for x, shape, block, options in forms
     ]
 
 

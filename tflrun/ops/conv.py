@@ -87,16 +87,16 @@ define("DEPTHWISE_CONV_2D", weighted.TYPES, _infer_depthwise, _depthwise, _lower
 
 def _infer_dense(op: Operator) -> Shape | list[Shape]:
     x, weights = op.inputs[:2]
-    require(weights.rank == 2 and weights.shape[1], f"the weights {list(weights.shape)} must be a matrix")
+    require(weights.rank == 2, f"the weights {list(weights.shape)} must be a matrix")
     (units, depth), keep = weights.shape, op.options.get("keep_num_dims", False)
-    fits = x.shape[-1:] == (depth,) if keep else x.size % depth == 0
+    fits = x.shape[-1:] == (depth,) if keep or not depth else x.size % depth == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
     check_channels(op, units)
-    shape = (*x.shape[:-1], units) if keep else (x.size // depth, units)
+    shape = (*x.shape[:-1], units) if keep else (x.size // depth if depth else math.prod(x.shape[:-1]), units)
     if not op.options.get("weights_format"):
         return shape
     require(
-        (x.dtype, op.output.dtype) == (np.uint8, np.int16) and units % 4 == depth % 16 == 0,
+        (x.dtype, op.output.dtype) == (np.uint8, np.int16) and depth and units % 4 == depth % 16 == 0,
         "shuffled weights must take uint8 to int16, in blocks of 4 by 16",
     )
     zeros = x.zero_point, weights.zero_point, op.output.zero_point
@@ -118,6 +118,8 @@ def _workspace(rows: Any) -> Any:
 
 
 def _dense(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> Any:
+    if not weights.size:
+        return np.zeros(op.output.shape)  # as in LiteRT, whatever the bias
     rows, shuffled = x.reshape(-1, weights.shape[1]), op.options.get("weights_format")
     weights = _unshuffled(weights ^ 128).reshape(weights.shape) if shuffled else weights
     result = weighted.evaluate(op, lambda x, weights: x @ weights.T, rows, weights, bias)
@@ -125,6 +127,8 @@ def _dense(op: Operator, x: np.ndarray, weights: np.ndarray, bias: np.ndarray | 
 
 
 def _lower_dense(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> list[Value]:
+    if not weights.size:
+        return [constant(0, op.output.dtype).broadcast(op.output.shape)]
     (_, depth), others = weights.shape, list[Value]()
     pixels, matrix = x.reshape((x.size // depth, 1, 1, depth)), weights
     if op.options.get("weights_format"):

@@ -17,15 +17,17 @@ from tflrun.ops.registry import Lowering
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `x` as whole numbers with their zero point removed, and a column of their scales."""
     low, high = (extreme.reduce(x, axis=1, keepdims=True, initial=0) for extreme in (np.fmin, np.fmax))
+    zero: np.ndarray
+    scale: np.ndarray
     if asymmetric:
         step = (high - low).astype(np.float64) / 255
         below, above = -low / step, high / step
         zero = np.nan_to_num(quant.round_away(np.where(128 + below < 127 + above, below - 128, 127 - above)))
         zero, scale = zero.astype(np.float32), np.where(low == high, 1, step).astype(np.float32)
-        inverse = 1 / scale
+        inverse: np.ndarray = 1 / scale
     else:
         extent = np.where(low == high, 127, np.maximum(-low, high))
-        zero, scale, inverse = np.zeros_like(extent), extent / np.float32(127), 127 / extent
+        zero, scale, inverse = np.zeros_like(extent), extent / 127, 127 / extent
     steps, least = x * inverse, -127 - asymmetric
     whole = np.trunc(steps + np.copysign(np.float32(0.5), steps))
     return np.where(np.isfinite(whole), np.clip(whole + zero, least, 127), least) - zero, scale

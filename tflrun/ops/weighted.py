@@ -246,12 +246,15 @@ def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = 
 
 
 def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """`inputs` start with the activations."""
-    weights, reason = op.inputs[1], None
-    if is_hybrid(op) and np.isnan(inputs[0]).any():
+    """`inputs` start with the activations and the weights."""
+    x, weights = inputs[:2]
+    in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
+    if is_hybrid(op) and np.isnan(x).any():
         reason = "the range that LiteRT finds for activations with a NaN depends on where the NaN is"
-    elif block_size(weights) and op.options.get("fused_activation_function", "NONE") != "NONE":
-        reason = "LiteRT's blockwise kernel leaves out the fused activation"
-    elif op.inputs[0].dtype == np.int16 and not _wide(op) and op.options.get("quantized_bias_type") != _INT32:
-        reason = "LiteRT reads this int32 bias as int64, beyond its end"
-    return Gap([np.ones(result.shape, bool) for result in results], reason) if reason else None
+    elif is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
+        reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
+    elif op.name == "DEPTHWISE_CONV_2D" and op.inputs[1].packed and x.dtype != np.int8:
+        reason = "LiteRT reads these packed weights as bytes, beyond their end"
+    else:
+        return None
+    return Gap([np.ones(result.shape, bool) for result in results], reason)
