@@ -1,6 +1,7 @@
 """Depthwise convolution, as a value: it can be stored or computed inside the convolution that follows it."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ _MAX_GROUP = 25
 @dataclass(frozen=True, eq=False)
 class Depthwise(Filtered):
     """The inputs are an NHWC tensor, weights [taps, channels] and a bias [channels]."""
+
+    text: ClassVar[str] = source("depthwise")
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         x, weights, bias = self.inputs
@@ -40,7 +43,13 @@ class Depthwise(Filtered):
         loads = {
             name: Load(value, width, columns) for name, value in {"x": x, "weights": weights, "bias": bias}.items()
         }
-        return Code(source("depthwise"), defines, loads, scalars={"padding": padding})
+        return Code(self.text, defines, loads, scalars={"padding": padding})
 
     def own_work(self, width: int) -> float:
         return 20 + self.window.taps * (self.inputs[0].work(width) + 3 + width)
+
+
+class RoundedDepthwise(Depthwise):
+    """Without fused multiply-adds, its floats equal LiteRT's in every bit."""
+
+    text = Depthwise.text.replace("FP_CONTRACT ON", "FP_CONTRACT OFF")

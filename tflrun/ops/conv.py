@@ -8,7 +8,7 @@ import numpy as np
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.conv.value import Convolution
-from tflrun.kernels.depthwise import Depthwise
+from tflrun.kernels.depthwise import Depthwise, RoundedDepthwise
 from tflrun.kernels.values import Value, apply, constant, data_of
 from tflrun.kernels.window import Window
 from tflrun.ops import weighted
@@ -59,9 +59,11 @@ def _infer_depthwise(op: Operator) -> Shape:
 
 
 def _depthwise(op: Operator, *arrays: np.ndarray) -> np.ndarray:
+    """Floats round as LiteRT's do, since a hybrid layer that follows would amplify any difference."""
+
     def multiply(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        channels = weights.shape[3]
-        x = np.repeat(x, channels // x.shape[3], axis=3)
+        channels, dtype = weights.shape[3], np.float32 if op.inputs[1].dtype.kind == "f" else np.float64
+        x, weights = np.repeat(x.astype(dtype), channels // x.shape[3], axis=3), weights.astype(dtype)
         return np.asarray(sum(tap * w for tap, w in zip(taps(x, conv_window(op)), weights.reshape(-1, channels))))
 
     return weighted.evaluate(op, multiply, *arrays)
@@ -69,10 +71,9 @@ def _depthwise(op: Operator, *arrays: np.ndarray) -> np.ndarray:
 
 def _lower_depthwise(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
     window, channels = conv_window(op), weights.columns
+    kind = RoundedDepthwise if op.options.get("round_products") else Depthwise
     repeated = x.reshape((*x.shape, 1)).broadcast((*x.shape, channels // x.columns)).reshape((*x.shape[:3], channels))
-    return weighted.lowered(
-        op, ctx, Product(Depthwise, window, repeated, weights.reshape((window.taps, channels))), bias
-    )
+    return weighted.lowered(op, ctx, Product(kind, window, repeated, weights.reshape((window.taps, channels))), bias)
 
 
 _SHARED: dict[str, Any] = {

@@ -28,7 +28,7 @@ _INT32 = 2  # in the schema's TensorType
 
 
 def is_hybrid(op: Operator) -> bool:
-    return op.inputs[0].dtype.kind == "f" and op.inputs[1].dtype.kind != "f"
+    return op.output.dtype.kind == "f" and op.inputs[1].dtype.kind != "f"
 
 
 def block_size(weights: Operand) -> int:

@@ -1,0 +1,167 @@
+"""Layers with weights: their kernels, what they refuse, and where LiteRT is no standard."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
+
+from cases import CASES
+from cases.base import Recipe
+from cases.weights import activations, blockwise, layer, product, weights_of
+from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
+from tflrun import passes
+from tflrun.errors import OperatorError, UnsupportedError
+from tflrun.kernels.conv.value import Convolution
+from tflrun.kernels.target import Capabilities
+from tflrun.ops import REGISTRY
+from tflrun.passes.rounding import round_products
+from tools.builder import Tensor, const
+
+F = "float32"
+
+
+def built(function):
+    recipe = Recipe(0)
+    return recipe.finish(function(recipe)), recipe.feed
+
+
+LARGE = {
+    "hybrid": lambda r: layer(r, "CONV_2D", r.x(F, (1, 32, 32, 32)), (32, 3, 3, 32)),
+    "int16": lambda r: layer(r, "CONV_2D", r.x("int16", (1, 32, 32, 32)), (32, 3, 3, 32)),
+    "computed": lambda r: layer(r, "CONV_2D", r.x("int8", (1, 32, 32, 32)), (32, 3, 3, 32), variable=True),
+    "int8 attention": lambda r: product(r, "int8", (4, 128, 128), (4, 128, 64)),
+    "int16 attention": lambda r: product(r, "int16", (4, 128, 64), (4, 128, 64), adj_y=True),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_integer_sums_take_the_fast_kernels(name):
+    for caps, kind in ((HOPPER, "TiledConv"), (CPU, "VectorConv")):
+        kernels = plan_of(built(LARGE[name])[0], caps).kernels
+        sums = [k for k in kernels if any(isinstance(node, Convolution) for node in k.value.nodes())]
+        assert sums and all(type(k).__name__ == kind and k.core.on_bytes for k in sums)
+
+
+@pytest.mark.parametrize(
+    "name", ["BATCH_MATMUL-large-int8", "BATCH_MATMUL-attention-int16", "CONV_2D-weights-as-inputs-uint8"]
+)
+def test_tensor_cores_sum_computed_weights_exactly(name, tensor_cores, monkeypatch):  # noqa: F811
+    force(monkeypatch, 1)
+    assert_matches(run_poisoned(CASES[name], tensor_cores), CASES[name].expected)
+
+
+def test_computed_weights_that_do_not_fit_local_memory_on_opencl(device):
+    content, feed = built(lambda r: product(r, "int8", (2, 20, 100), (2, 100, 40)))
+    small = device.assuming(replace(device.caps, local_bytes=8192))
+    assert_matches(ours(content, feed, small), oracle(content, feed))
+
+
+def test_hybrid_layers_on_opencl_without_doubles_or_exact_division(device):
+    content, feed = built(lambda r: layer(r, "CONV_2D", activations(r, F, (3, 5, 5, 4)), (4, 3, 3, 4)))
+    assert_matches(ours(content, feed, device.assuming(Capabilities())), oracle(content, feed))
+
+
+def test_a_chain_of_hybrid_and_depthwise_layers_keeps_every_bit(backend, monkeypatch):
+    def chain(r):
+        x = activations(r, F, (2, 9, 9, 8))
+        for per_channel in (False, True):
+            x = layer(r, "CONV_2D", r.depthwise(x, 8), (8, 1, 1, 8), per_channel=per_channel)
+        return layer(r, "FULLY_CONNECTED", layer(r, "DEPTHWISE_CONV_2D", x, (1, 3, 3, 8)), (10, 72))
+
+    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, round_products))
+    content, feed = built(chain)
+    for device in [backend] if backend == "numpy" else [backend, portable_gpu(backend)]:
+        np.testing.assert_array_equal(ours(content, feed, device), oracle(content, feed))
+
+
+def dense(r, x, weights, result=None, bias=None, **options):
+    return r.op("FULLY_CONNECTED", [r.x(x, (2, 32)), weights, bias], result or r.spec(x), **options)
+
+
+def plain(r, **changes):
+    return replace(weights_of(r, "int8", (4, 32), 32), **changes)
+
+
+def volume(r, weights=(2, 2, 2, 3, 4), kind=F, **options):
+    options = {"stride_d": 1, "stride_h": 1, "stride_w": 1, **options}
+    return r.op("CONV_3D", [r.x(F, (1, 4, 4, 4, 3)), r.constant(r.spec(kind, weights))], **options)
+
+
+def volume_transposed(r, shape, **options):
+    inputs = [const(shape), r.constant(Tensor(F, (2, 2, 2, 4, 3))), r.x(F, (1, 4, 4, 4, 3))]
+    return r.op("CONV_3D_TRANSPOSE", inputs, Tensor(F), stride_d=1, stride_h=1, stride_w=1, **options)
+
+
+def lookup(r, table, result=F, indices=(0, 1)):
+    return r.op("EMBEDDING_LOOKUP", [r.parameter(indices), table], Tensor(result))
+
+
+UNSUPPORTED = {
+    "int8 input with blockwise": lambda r: dense(r, "int8", blockwise(r, "int4", (4, 32), 32)),
+    "float32 input with blockwise": lambda r: r.op("BATCH_MATMUL", [r.x(F, (2, 4)), blockwise(r, "int4", (4, 32), 32)]),
+    "float16 weights": lambda r: dense(r, F, r.constant(Tensor("float16", (4, 32)))),
+    "int16 input with a float32 bias": lambda r: dense(r, "int16", plain(r), bias=const([0] * 4, F)),
+    "CONV_3D .float32 input with int8": lambda r: volume(r, kind="int8"),
+    "a table of int4 to int8": lambda r: lookup(r, weights_of(r, "int4", (4, 8), 1), "int8"),
+}
+MALFORMED = {
+    "has no scale": lambda r: dense(r, F, plain(r, scale=None)),
+    "has the scale": lambda r: dense(r, F, plain(r, scale=-1)),
+    "3 scales for 4 channels": lambda r: dense(r, F, plain(r, scale=[1, 2, 3])),
+    "not finite": lambda r: dense(r, F, replace(blockwise(r, "int4", (4, 32), 32), scale=[np.nan] * 4)),
+    "zero point 0": lambda r: dense(r, "int16", plain(r), Tensor("int16", (), 0.1, 5)),
+    "output is too small": lambda r: dense(r, "int16", plain(r), Tensor("int16", (), 1e-20)),
+    "shuffled weights must": lambda r: dense(r, "int8", plain(r), weights_format=1),
+    "one for each row": lambda r: lookup(r, weights_of(r, "int8", (4, 8), 1, axis=1)),
+    "do not fit the input": lambda r: volume(r, (2, 2, 2, 4, 3)),
+    "at least 1": lambda r: volume(r, stride_d=0),
+    "too large along the depth": lambda r: volume(r, dilation_d_factor=2**30),
+    "output shape": lambda r: volume_transposed(r, [1, 5, 4, 4, 4]),
+    "window are too large": lambda r: volume_transposed(r, [1, 4, 4, 4, 4], dilation_h_factor=2**30),
+}
+
+
+@pytest.mark.parametrize("message", UNSUPPORTED | MALFORMED)
+def test_a_form_is_refused_with_its_cause(message):
+    with pytest.raises(UnsupportedError if message in UNSUPPORTED else OperatorError, match=message):
+        allocated(built((UNSUPPORTED | MALFORMED)[message])[0], "numpy")
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_a_row_outside_a_quantised_table_raises(index, backend):
+    content, feed = built(lambda r: lookup(r, blockwise(r, "int4", (4, 64), 32), indices=(0, index)))
+    with pytest.raises(OperatorError, match="out of range"):
+        ours(content, feed, backend)
+
+
+def hybrid_product(a, b, **options):
+    def recipe(r):
+        return r.op("BATCH_MATMUL", [activations(r, F, a), weights_of(r, "int8", b, 8, per_channel=False)], **options)
+
+    return recipe
+
+
+GAPS = {
+    "scales of a batch": hybrid_product((2, 3, 4, 8), (8, 5)),
+    "scales of a flattened batch": hybrid_product((2, 3, 4, 8), (1, 8, 5)),
+    "sums of a batch": hybrid_product((4, 8), (2, 3, 8, 5), asymmetric_quantize_inputs=True),
+    "no sums of a batch": hybrid_product((4, 8), (2, 3, 8, 5)),
+    "weights of -128": lambda r: dense(r, F, plain(r, data=np.full((4, 32), -128, "int8"))),
+    "weights of -127": lambda r: dense(r, F, plain(r, data=np.full((4, 32), -127, "int8"))),
+    "odd packed rows": lambda r: lookup(r, weights_of(r, "int4", (4, 5), 1)),
+    "even packed rows": lambda r: lookup(r, weights_of(r, "int4", (4, 6), 1)),
+}
+
+
+@pytest.mark.parametrize("name", GAPS)
+def test_a_gap_opens_where_litert_goes_wrong_and_only_there(name):
+    content, feed = built(GAPS[name])
+    (op,), theirs = graph_of(content).operators, oracle(content, feed)
+    gap = REGISTRY[op.name].gap(op, [*feed, op.inputs[1].data], theirs)
+    assert (gap is None) == np.allclose(ours(content, feed, "numpy"), theirs, atol=1e-5)
+
+
+def test_hybrid_products_keep_each_rows_scale_over_several_batch_axes(backend):
+    (deep, feed), (flat, _) = (built(hybrid_product(shape, (8, 5))) for shape in ((2, 3, 4, 8), (2, 12, 8)))
+    assert_matches([ours(deep, feed, backend)[0].reshape(2, 12, 5)], oracle(flat, [feed[0].reshape(2, 12, 8)]))
