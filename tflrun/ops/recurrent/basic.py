@@ -1,0 +1,84 @@
+"""LSTM's basic kernel: one step with one matrix. Its outputs are the two new states, the joined input and the gates."""
+
+import numpy as np
+
+from tflrun import quant
+from tflrun.errors import require
+from tflrun.ir import Operator, Shape
+from tflrun.kernels.values import Value, apply
+from tflrun.ops import quantized as q
+from tflrun.ops.recurrent import dense, fixed, sigmoids
+from tflrun.ops.recurrent.layer import expect
+from tflrun.ops.recurrent.sigmoids import look_up
+from tflrun.ops.registry import Lowering
+
+_ZERO = 128  # of all uint8 activations, whatever the file says
+
+
+def refuses(op: Operator) -> str | None:
+    if any(operand.is_variable for operand in op.inputs):
+        return "the basic kernel with variables as its states"
+    return "the basic kernel in int8" if op.inputs[0].dtype == np.int8 else None
+
+
+def _multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
+    return fixed.multiplier(4096 * op.inputs[3].scale)
+
+
+def infer(op: Operator) -> list[Shape]:
+    require(len(op.operands) == len(op.inputs) == 5, f"the basic kernel takes 5 inputs, not {len(op.inputs)}")
+    x, hidden, weights, bias, cell = op.inputs
+    require(x.rank == hidden.rank == 2 and weights.size, "its input and its states must be matrices with columns")
+    (batch, depth), cells, integer = x.shape, hidden.shape[1], x.dtype == np.uint8
+    wide = np.int16 if integer else np.float32
+    expect(hidden, x.dtype, batch, cells)
+    expect(weights, x.dtype, 4 * cells, depth + cells)
+    expect(bias, np.int32 if integer else np.float32, 4 * cells)
+    expect(cell, wide, batch, cells)
+    dtypes = [x.dtype, cell.dtype] * 2
+    require([y.dtype for y in op.outputs] == dtypes, f"its outputs must be {', '.join(map(str, dtypes))}")
+    if integer:
+        q.check_scales(weights, bias)
+        require(fixed.fraction_bits(op.outputs[1]) == 11, "the cell state's scale must be 2**-11")
+        _multiplier(op)
+    return [hidden.shape, cell.shape, (batch, depth + cells), (batch, 4 * cells)]
+
+
+def reference(
+    op: Operator, x: np.ndarray, hidden: np.ndarray, weights: np.ndarray, bias: np.ndarray, cell: np.ndarray
+) -> list[np.ndarray]:
+    both = np.concatenate([x, hidden], axis=1)
+    if x.dtype == np.float32:
+        gates = (both.astype(np.float64) @ weights.T + bias).astype(np.float32)
+        admitted, _, forget, output = np.split(sigmoids.logistic(gates), 4, axis=1)
+        cell = admitted * np.tanh(np.split(gates, 4, axis=1)[1]) + forget * cell
+        return [output * np.tanh(cell), cell, both, gates]
+    sums = (both.astype(np.int64) - _ZERO) @ q.centred(weights, op.inputs[2]).T + bias
+    gates, tanh = quant.saturate(quant.rescale(sums, *_multiplier(op)), np.int16), sigmoids.tanh_table(12)
+    admitted, _, forget, output = np.split(look_up(sigmoids.logistic_table(), gates), 4, axis=1)
+    added = quant.shift_round(quant.high_mul(admitted, look_up(tanh, np.split(gates, 4, axis=1)[1]), 15), 4)
+    cell = quant.saturate(added + quant.high_mul(forget, cell, 15), np.int16)
+    emitted = quant.high_mul(output, look_up(tanh, quant.saturate(2 * cell.astype(np.int64), np.int16)), 15)
+    return [quant.saturate(quant.shift_round(emitted, 8) + _ZERO, np.uint8), cell, both, gates]
+
+
+def _gated(gate: str, x: str) -> str:
+    return f"((sigmoid[(ushort){gate}] * {x} + (1 << 14)) >> 15)"
+
+
+def lower(
+    op: Operator, ctx: Lowering, x: Value, hidden: Value, weights: Value, bias: Value, cell: Value
+) -> list[Value]:
+    both, cells = ctx.concatenate([x, hidden], 1), cell.columns
+    if x.dtype == np.float32:
+        gates, tables = ctx.store(dense.sums(both, weights, bias)), {}
+        update, emit = "tanh(x1) / (1 + exp(-x0)) + x3 / (1 + exp(-x2))", "tanh(x1) / (1 + exp(-x0))"
+    else:
+        sums = dense.sums(both, weights, bias, _ZERO, op.inputs[2].zero_point)
+        gates = ctx.store(fixed.shortened(sums, *_multiplier(op)))
+        tables = {"sigmoid": sigmoids.logistic_table(), "squash": sigmoids.tanh_table(12)}
+        update = f"convert_short_sat(shift_round({_gated('x0', 'squash[(ushort)x1]')}, 4) + {_gated('x2', 'x3')})"
+        emit = f"convert_uchar_sat(shift_round({_gated('x0', 'squash[(ushort)add_sat(x1, x1)]')}, 8) + {_ZERO})"
+    admitted, candidate, forget, output = (gates.slice(1, i * cells, cells) for i in range(4))
+    cell = ctx.store(apply(update, cell.dtype, admitted, candidate, forget, cell, cost=40, on_vectors=False, **tables))
+    return [apply(emit, x.dtype, output, cell, cost=30, on_vectors=False, **tables), cell, both, gates]
