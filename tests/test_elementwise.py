@@ -24,6 +24,7 @@ def run(device, name, inputs, output=None, **options):
 REFUSED = [
     ("ADD", [INT16, INT16], INT16.like(zero=3), {}, "zero point 0"),
     ("ADD", [Tensor("int16", (4,), 2**-8)] * 2, INT16.like(scale=2**-9), {}, "pot_scale_int16"),
+    ("ADD", [INT8, Tensor("float32", (4,), 0.1)], None, {}, "must hold integers"),
     ("SUB", [Tensor("int16", (4,))] * 2, None, {}, "no scale"),
     ("MUL", [FLOATS, FLOATS], INT8, {}, "its output int8"),
     ("MUL", [(Tensor("complex64", (2,)), [1, 1j])] * 2, None, {"fused_activation_function": "RELU"}, "no RELU"),

@@ -140,6 +140,13 @@ def _(r, dtype):
     ]
 
 
+@case("functions-of-scalars", ("int16", "float16", "int32"))
+def _(r, dtype):
+    x = r.given(r.spec(dtype, (), 0.01), 77)
+    names = [name for name in ("ABS", "NEG", "LOG", "RSQRT", "GELU", "SIN", "SIGN") if dtype in REGISTRY[name].dtypes]
+    return [*(r.op(name, [x]) for name in names), r.op("ADD", [x, x]), r.op("BITCAST", [x], Tensor("uint8"))]
+
+
 @case("BATCH_MATMUL", ("float32",), core=("float32",))
 def _(r, dtype):
     table = [

@@ -18,6 +18,11 @@ def _(r, dtype, table):
     return [part for z in spectra for part in parts(r, z)]
 
 
+@case("RFFT2D-of-nothing", ("float32",))
+def _(r, dtype):
+    return parts(r, r.op("RFFT2D", [r.x(dtype, (2, 0, 3)), const([2, 4])], Tensor("complex64")))
+
+
 @case("complex", ("complex64",))
 def _(r, dtype):
     a, b = (r.x(dtype, shape, r.data("float32", (*shape, 2)).view(dtype)) for shape in ((5, 8), (8,)))

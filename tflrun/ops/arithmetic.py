@@ -1,4 +1,4 @@
-"""Binary arithmetic with broadcasting."""
+"""Sums and products with broadcasting."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -9,14 +9,13 @@ import numpy as np
 from tflrun import quant
 from tflrun.errors import Invalid, require
 from tflrun.ir import Operand, Operator, Shape
-from tflrun.kernels.values import Value, apply, data_of
+from tflrun.kernels.values import Value, apply
 from tflrun.ops import quantized as q
 from tflrun.ops.convert import calculate
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, MANY, NUMBERS, Lowering, define, same_types
+from tflrun.ops.registry import FLOAT, MANY, NUMBERS, Lowering, define, same_types
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _SUMMANDS = 12  # the most that one kernel adds, so that its arguments stay few
-_ZERO_DIVISOR = "division by zero"
 
 
 def broadcast_shape(operands: Sequence[Operand]) -> Shape:
@@ -44,12 +43,12 @@ def wrapping(symbol: str, dtype: np.dtype) -> str:
     return f"{cast}x0 {symbol} {cast}x1"
 
 
-def _is_quantized(op: Operator) -> bool:
+def is_quantized(op: Operator) -> bool:
     return q.is_scaled(op.output) or (op.name in ("SUB", "DIV") and q.is_narrow(op.output))
 
 
-def _infer_scaled(op: Operator) -> Shape:
-    if _is_quantized(op):
+def scaled_pair_shape(op: Operator) -> Shape:
+    if is_quantized(op):
         (q.check_scales if op.name == "DIV" else q.check_symmetric)(*op.inputs, op.output)
     return pair_shape(op)
 
@@ -109,14 +108,14 @@ def _shifts(op: Operator) -> list[int]:
 
 def _define_sum(name: str, symbol: str, function: Callable[..., Any], dtypes: Sequence[str]) -> None:
     def reference(op: Operator, *xs: np.ndarray) -> np.ndarray:
-        if not _is_quantized(op):
+        if not is_quantized(op):
             return np.clip(function(*xs), *_plain_bounds(op))
         if shifts := _shifts(op):
             return q.activate(op, function(*map(quant.shift_round, xs, shifts)))
         return q.requantize(op, function(*_aligned(op, xs, _headroom(op))), *_sum_multiplier(op))
 
     def lower(op: Operator, ctx: Lowering, *xs: Value) -> Value:
-        if not _is_quantized(op):
+        if not is_quantized(op):
             return _plain(op, symbol, *xs)
         if shifts := _shifts(op):
             expression = f"shift_round(x0, {shifts[0]}) {symbol} shift_round(x1, {shifts[1]})"
@@ -124,7 +123,7 @@ def _define_sum(name: str, symbol: str, function: Callable[..., Any], dtypes: Se
         total = apply(f"x0 {symbol} x1", np.int32, *_aligned_values(op, xs, _headroom(op)), cost=1, on_vectors=True)
         return q.requantized(op, total, *_sum_multiplier(op))
 
-    define(name, dtypes, _infer_scaled, reference, lower, inputs=(2, 2))
+    define(name, dtypes, scaled_pair_shape, reference, lower, inputs=(2, 2))
 
 
 _define_sum("ADD", "+", np.add, (*NUMBERS, "float16"))
@@ -145,22 +144,22 @@ def _square_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _squared_difference(op: Operator, *xs: np.ndarray) -> np.ndarray:
-    if not _is_quantized(op):
+    if not is_quantized(op):
         return np.square(np.subtract(*xs))
     return q.requantize(op, np.square(np.subtract(*_aligned(op, xs, 7))), *_square_multiplier(op))
 
 
 def _lower_squared_difference(op: Operator, ctx: Lowering, *xs: Value) -> Value:
-    terms = _aligned_values(op, xs, 7) if _is_quantized(op) else xs
+    terms = _aligned_values(op, xs, 7) if is_quantized(op) else xs
     dtype = terms[0].dtype
     square = apply(f"({wrapping('-', dtype)}) * ({wrapping('-', dtype)})", dtype, *terms)
-    return q.requantized(op, square, *_square_multiplier(op)) if _is_quantized(op) else square
+    return q.requantized(op, square, *_square_multiplier(op)) if is_quantized(op) else square
 
 
 define(
     "SQUARED_DIFFERENCE",
     (*FLOAT, "int8", "int32"),
-    _infer_scaled,
+    scaled_pair_shape,
     _squared_difference,
     _lower_squared_difference,
     inputs=(2, 2),
@@ -185,7 +184,7 @@ def _product_type(op: Operator) -> np.dtype:
 
 
 def _mul(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if not _is_quantized(op):
+    if not is_quantized(op):
         return a * b if a.dtype.kind == "c" else np.clip(a * b, *_plain_bounds(op))
     if _narrows(op):
         return q.activate(op, quant.shift_round(quant.high_mul(a, b, 15), 8) + op.output.zero_point)
@@ -199,7 +198,7 @@ def centred_operands(op: Operator, xs: Sequence[Value]) -> list[Value]:
 def _lower_mul(op: Operator, ctx: Lowering, *xs: Value) -> Value:
     if op.output.dtype.kind == "c":
         return calculate("x0.x * x1 + x0.y * (float2)(-x1.y, x1.x)", op.output.dtype, *xs, cost=6)
-    if not _is_quantized(op):
+    if not is_quantized(op):
         return _plain(op, "*", *xs)
     if _narrows(op):
         return q.offset(op, apply("shift_round(min((x0 * x1 + (1 << 14)) >> 15, 32767), 8)", np.int32, *xs, cost=8))
@@ -211,84 +210,9 @@ def _lower_mul(op: Operator, ctx: Lowering, *xs: Value) -> Value:
 define(
     "MUL",
     (*NUMBERS, "float16", "uint32", "complex64"),
-    _infer_scaled,
+    scaled_pair_shape,
     _mul,
     _lower_mul,
     inputs=(2, 2),
     result_type=_product_type,
 )
-
-
-def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: Any) -> Value:
-    """A division that raises a fault for a divisor of 0."""
-    if (divisor := data_of(b)) is not None and divisor.all():
-        return apply(expression, a.dtype, a, b, cost=20, **scalars)
-    return apply(
-        f"x1 == 0 ? fail(fault) : {expression}", a.dtype, a, b, cost=20, fault=ctx.fault(_ZERO_DIVISOR), **scalars
-    )
-
-
-def _quotient_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
-    return quant.multiplier(op.inputs[0].scale / (op.inputs[1].scale * op.output.scale))
-
-
-def _div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.dtype.kind == "f":
-        return q.activate(op, a / b)
-    if not _is_quantized(op):
-        require(b.all(), _ZERO_DIVISOR)
-        return q.activate(op, (a - np.fmod(a, b)) // b)
-    a, b = q.centred(a, op.inputs[0]), q.centred(b, op.inputs[1])
-    require(b.all(), _ZERO_DIVISOR)
-    a, (inverse, exponent), (m, e) = a * np.sign(b), quant.reciprocal(np.abs(b)), _quotient_multiplier(op)
-    headroom = 31 - np.frexp(np.where(a < 0, ~a, a))[1]
-    scaled, shift = quant.high_mul(quant.high_mul(a << headroom, inverse), m), exponent + headroom - e
-    wrapped = (scaled >> (shift & 31)) + (scaled >= 0)  # LiteRT's shift outside 0 to 31, as x86-64 carries it out
-    return q.activate(op, np.where(shift & 32, wrapped, quant.shift_round(scaled, shift & 31)) + op.output.zero_point)
-
-
-_TRUNCATED = "(x1 == -1 ? (int)(0u - x0) : x0 / x1)"  # the lowest int over -1 would trap
-
-
-def _lower_div(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
-    if a.dtype.kind == "f":
-        return q.activated(op, apply("divide(x0, x1)", a.dtype, a, b, cost=12))
-    if not _is_quantized(op):
-        return q.activated(op, _guarded(ctx, _TRUNCATED, a, b))
-    m, e = (np.int32(part.item()) for part in _quotient_multiplier(op))
-    return q.offset(op, _guarded(ctx, "rescale_quotient(x0, x1, m, e)", *centred_operands(op, (a, b)), m=m, e=e))
-
-
-define("DIV", (*FLOAT, *BYTES, "int16", "int32"), _infer_scaled, _div, _lower_div, inputs=(2, 2))
-
-
-def _floor_div(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    require(b.all(), _ZERO_DIVISOR)
-    return np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b
-
-
-def _lower_floor_div(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
-    if a.dtype.kind == "f":
-        return _guarded(ctx, "floor_quotient(x0, x1)", a, b)
-    return _guarded(ctx, f"{_TRUNCATED} - (x1 != -1 && x0 % x1 != 0 && (x0 < 0) != (x1 < 0))", a, b)
-
-
-define("FLOOR_DIV", ("float32", "int8", "int16", "int32"), pair_shape, _floor_div, _lower_floor_div, inputs=(2, 2))
-
-
-def _floor_mod(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    require(a.dtype.kind == "f" or b.all(), _ZERO_DIVISOR)
-    rest = np.fmod(a, b)
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
-
-
-def _lower_floor_mod(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
-    b = b.broadcast(op.output.shape)
-    if a.dtype.kind == "f":
-        rest: Value = apply("fmod(x0, x1)", a.dtype, a, b, cost=30)
-    else:
-        rest = _guarded(ctx, "(x1 == -1 ? 0 : x0 % x1)", a, b)
-    return apply("x0 != 0 && (x0 < 0) != (x1 < 0) ? x0 + x1 : x0", a.dtype, rest, b)
-
-
-define("FLOOR_MOD", ("float32", "int8", "int16", *INDICES), pair_shape, _floor_mod, _lower_floor_mod, inputs=(2, 2))

@@ -38,6 +38,7 @@ def check_symmetric(*operands: Operand) -> None:
 def check_scales(*operands: Operand, per_channel: bool = False) -> None:
     for operand in operands:
         q = operand.quantization
+        require(operand.dtype.kind in "iu", f"tensor '{operand.name}' must hold integers, not {operand.dtype.name}")
         require(q is not None, f"the {operand.dtype.name} tensor '{operand.name}' has no scale")
         assert q is not None
         require(per_channel or len(q.scales) == 1, f"tensor '{operand.name}' must have one scale, not {len(q.scales)}")
