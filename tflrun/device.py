@@ -82,6 +82,7 @@ def _claims(device: cl.Device) -> Iterator[Capabilities]:
         local_bytes=device.local_mem_size if cpu else min(device.local_mem_size, 48 << 10),
         vector_width=min(max(device.native_vector_width_float, 4), 16) if cpu else 4,
         max_allocation=device.max_mem_alloc_size,
+        argument_bytes=device.max_parameter_size,
         doubles="cl_khr_fp64" in device.extensions,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
     )

@@ -58,10 +58,7 @@ def _first_fit(blocks: Sequence[Block], order: Callable[[Block], tuple[int, int]
     for index in sorted(range(len(blocks)), key=lambda i: order(blocks[i])):
         size, first, last = blocks[index]
         rivals = np.flatnonzero((offsets >= 0) & (table[:, 1] <= last) & (table[:, 2] >= first))
-        offset = 0
-        for start, length in sorted(zip(offsets[rivals].tolist(), table[rivals, 0].tolist())):
-            if start - offset >= size:
-                break
-            offset = max(offset, start + length)
-        offsets[index] = offset
+        rivals = rivals[np.argsort(offsets[rivals])]
+        free = np.maximum.accumulate(np.append(0, offsets[rivals] + table[rivals, 0]))  # from here, before each rival
+        offsets[index] = free[np.argmax(np.append(offsets[rivals] - free[:-1] >= size, True))]
     return offsets.tolist()

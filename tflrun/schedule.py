@@ -149,9 +149,11 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
 
 
 def _configured(kernel: Kernel, step: Step, target: Target) -> Launch:
-    if reason := kernel.validate(target):
+    launch = kernel.validate(target) or kernel.configure(target)
+    if reason := launch if isinstance(launch, str) else launch.excess(target):
         raise UnsupportedError(f"{', '.join(map(str, step.operators)) or 'an output'}: {reason}")
-    return kernel.configure(target)
+    assert isinstance(launch, Launch)
+    return launch
 
 
 def _writers(steps: Sequence[Step]) -> list[list[int]]:
@@ -176,11 +178,12 @@ def _waits(
 ) -> list[list[int]]:
     """A step waits for the writers of what it reads, and for the users of whatever its output's memory held before."""
     needs = [set(writers) for writers in _writers(steps)]
-    low, last = np.array(offsets, np.int64), np.array([block.last for block in blocks], np.int64)
-    high = low + [block.size for block in blocks]
-    for i, block in enumerate(blocks):
-        tenants = np.flatnonzero((low < high[i]) & (high > low[i]) & (last < block.first))
-        earlier = {user for tenant in tenants.tolist() for user in users[tenant]}
+    edges = sorted({edge for block, offset in zip(blocks, offsets) for edge in (offset, offset + block.size)})
+    tenants = np.full(len(edges), -1)  # the latest block between each two edges, which has waited for those before it
+    for i in sorted(range(len(blocks)), key=lambda i: blocks[i].first):
+        span = slice(bisect_left(edges, offsets[i]), bisect_left(edges, offsets[i] + blocks[i].size))
+        earlier = {user for tenant in set(tenants[span].tolist()) - {-1} for user in users[tenant]}
+        tenants[span] = i
         for user in users[i]:
             needs[user] |= earlier
     return list(_without_implied(needs))

@@ -8,6 +8,8 @@ from tflrun.kernels.codegen import Emitter
 from tflrun.kernels.target import Target
 from tflrun.kernels.values import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
 
+_RESERVED_BYTES = 16  # of local memory, for the launch around a body
+
 
 @dataclass(frozen=True, eq=False)
 class Launch:
@@ -19,6 +21,14 @@ class Launch:
     words: tuple[int, ...]
     tiles: int
     local_bytes: int
+
+    def excess(self, target: Target) -> str | None:
+        """Which of the device's limits it exceeds, or None."""
+        if self.local_bytes + _RESERVED_BYTES > target.caps.local_bytes:
+            return f"it needs {self.local_bytes} bytes of local memory, and the device has {target.caps.local_bytes}"
+        if (size := 4 * 8 + 8 * len(self.pointers) + 4 * len(self.words)) > target.caps.argument_bytes:
+            return f"it needs {size} bytes of arguments, and the device takes {target.caps.argument_bytes}"
+        return None
 
 
 class Body(NamedTuple):

@@ -15,6 +15,7 @@ class Capabilities:
     local_bytes: int = 32768
     vector_width: int = 4  # 32-bit lanes that one work-item handles best
     max_allocation: int = 1 << 30
+    argument_bytes: int = 1024
     doubles: bool = False
     exact_division: bool = False
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
