@@ -16,13 +16,14 @@ const float scale = sigma > 0 ? divide(-0.5f, sigma) : 0;
 
 int count = 0, awake = 0;
 ulong mine = 0;
-ROLLED while (count < MIN(WANTED, LENGTH) && keys(0, count) >> 32) {
+bool going = true;
+ROLLED do {  // one exit and no barrier in a branch: PoCL's compiler fails on more
     ulong best = mine;
     ACROSS_LANES(WG, ulong, best, max(a, b))
-    if (awake < LENGTH && keys(0, awake) >> 32 > best >> 32) {
 #if WG > 1
-        barrier(CLK_GLOBAL_MEM_FENCE);
+    barrier(CLK_GLOBAL_MEM_FENCE);
 #endif
+    if (awake < LENGTH && keys(0, awake) >> 32 > best >> 32) {
         const int place = awake + LID;
         if (place < LENGTH) {
             const uint rank = keys(0, place) >> 32;
@@ -33,8 +34,9 @@ ROLLED while (count < MIN(WANTED, LENGTH) && keys(0, count) >> 32) {
             if (!isnan(state.y)) mine = max(mine, KEY(state.x, place));
         }
         awake += MIN(WG, LENGTH - awake);
+    } else if (!best || !(keys(0, count) >> 32)) {
+        going = false;
     } else {
-        if (!best) break;
         const int winner = (int)~(uint)best;
         const float4 pick = boxes(winner, 0);
         mine = 0;
@@ -50,9 +52,10 @@ ROLLED while (count < MIN(WANTED, LENGTH) && keys(0, count) >> 32) {
             states[place] = state;
             if (!isnan(state.y)) mine = max(mine, KEY(state.x, place));
         }
-        count++;
+        going = ++count < MIN(WANTED, LENGTH);
     }
-}
+    SYNC();
+} while (going);
 for (int rest = count + LID; rest < WANTED; rest += WG) STORE(0, rest, 0xffffffffu);
 #undef DECAY
 #undef KEY

@@ -3,11 +3,12 @@ const int end = bounds(row + 1, 0);
 int next = bounds(row, 0);
 VEC(T) a = base(row, col);
 #if BLOCK
-for (; next < end && MOD(next, BLOCK); next++) {
+const int head = next + MIN(end - next, MOD(BLOCK - MOD(next, BLOCK), BLOCK));
+OVERLAPPED for (; next < head; next++) {
     const VEC(T) b = x(next, col);
     a = COMBINE;
 }
-for (; end - next >= BLOCK; next += BLOCK) {
+OVERLAPPED for (; end - next >= BLOCK; next += BLOCK) {
     const VEC(T) b = blocks(DIV(next, BLOCK), col);
     a = COMBINE;
 }
