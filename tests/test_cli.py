@@ -1,6 +1,10 @@
 import hashlib
 import json
 import os
+import re
+import shlex
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,38 +17,14 @@ from test_check import tamper
 
 from cases import CASES
 from cases.base import Recipe
+from commands import COLOURS, DEMO, ROOT, as_json, in_scratch_folder, process, python, run  # noqa: F401
 from support import allocated, oracle
-from tflrun import tuning
-from tflrun.cli import main
+from tflrun import __version__, load, tuning
 from tflrun.kernels import select
-from tools import fetch_models
+from tflrun.ops import REGISTRY
+from tools import fetch_models, make_models
 
-ROOT = Path(__file__).parent.parent
-DEMO, COLOURS = ROOT / "models/demo.tflite", ROOT / "models/colours.tflite"
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TFLRUN_DEVICE", "numpy")
-    Path("labels.txt").write_bytes("\ufeffred\r\ngreen \x1b[31m\r\nblue\r\n\r\n".encode())
-    Image.new("RGB", (40, 30), (10, 240, 30)).save("green.png")
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def as_json(*arguments, status=0):
-    return json.loads(run(*arguments, "--json", status=status).stdout)
-
-
-def process(*arguments, **environment):
-    command = [sys.executable, "-m", "tflrun", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), **environment}
-    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def test_the_cat_on_opencl(device, public):
@@ -201,6 +181,60 @@ def test_tuned_choices_are_stored_and_used_on_opencl(device):
 
 def test_devices_on_opencl(device):
     assert {device.name, "numpy"} <= {entry["name"] for entry in as_json("devices") if entry["usable"]}
+
+
+def test_ops_come_from_the_registry():
+    listed = {entry.pop("name"): entry for entry in as_json("ops")}
+    assert listed.keys() == REGISTRY.keys() and not listed["TFLite_Detection_PostProcess"]["builtin"]
+    assert listed["CONV_2D"] == {"builtin": True, "dtypes": list(REGISTRY["CONV_2D"].dtypes), "on_device": True}
+    assert "RESIZE_BILINEAR" in run("ops").stdout
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["batch", "--help"]])
+def test_help_imports_nothing_heavy(arguments):
+    done = process(*arguments, PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and (__version__ if "--version" in arguments else "Usage") in done.stdout
+    assert "click" in imported and not imported & {"numpy", "PIL", "pyopencl", "rich", "tflite", "flatbuffers", "ray"}
+
+
+def test_ctrl_c_ends_a_call_that_never_returns_to_python():
+    script = """
+import hashlib, tflrun.model
+from tflrun.cli import main
+
+def stuck(*arguments, **keywords):
+    print("stuck", flush=True)
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+tflrun.model.load = stuck
+main()
+"""
+    with subprocess.Popen(**python("-c", script, DEMO), stdout=subprocess.PIPE) as child:
+        try:
+            assert child.stdout.readline() == "stuck\n"
+            child.send_signal(signal.SIGINT)
+            assert child.wait(60) == 130
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+def test_the_commands_in_the_docs_run_on_opencl(page, device, monkeypatch):
+    monkeypatch.setenv("TFLRUN_DEVICE", device.name)
+    shutil.copytree(ROOT / "models", "models", ignore=shutil.ignore_patterns("public"))
+    Path("photos").mkdir(), shutil.copy("models/balloons.jpg", "photos")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    commands = re.findall(r"^tflrun (.*)", "".join(blocks), re.MULTILINE)
+    assert commands
+    for command in commands:
+        assert run(*shlex.split(command, comments=True)).stdout
+
+
+def test_the_demo_models_are_those_that_the_tool_makes():
+    for name, make in make_models.MODELS.items():
+        stored, fresh = load(ROOT / "models" / name), load(make())
+        assert (stored.inputs, stored.outputs, stored.files) == (fresh.inputs, fresh.outputs, fresh.files)
 
 
 def test_fetching_checks_the_hash(tmp_path):

@@ -99,6 +99,10 @@ class Predictor:
     def _batched(self) -> Model:
         return load(self.content, **self._keywords, batch_size=self.batch_size)
 
+    @cached_property
+    def _stacks(self) -> list[np.ndarray]:
+        return [np.empty((self.batch_size, *port.shape), port.dtype) for port in self.feeder.inputs]
+
     @property
     def digest(self) -> str:
         """Stands for the model and the choices that change an answer."""
@@ -181,7 +185,12 @@ class Predictor:
             return error
 
     def _together(self, feeds: Sequence[Sequence[np.ndarray]]) -> list[list[np.ndarray]]:
-        model, filled = self._batched, [*feeds, *[feeds[0]] * (self.batch_size - len(feeds))]
-        outputs = model.run([np.stack(arrays).reshape(port.shape) for arrays, port in zip(zip(*filled), model.inputs)])
+        """Rows that a short batch leaves over repeat its last sample."""
+        for position, stack in enumerate(self._stacks):
+            for row, feed in enumerate(feeds):
+                stack[row] = feed[position]
+            stack[len(feeds) :] = feeds[-1][position]
+        model = self._batched
+        outputs = model.run([stack.reshape(port.shape) for stack, port in zip(self._stacks, model.inputs)])
         outputs = [x if x.ndim == rank + 1 else x[:, None] for x, rank in zip(outputs, self._ranks)]
         return [[x[i, ...] for x in outputs] for i in range(len(feeds))]

@@ -16,7 +16,7 @@ import click
 import numpy as np
 from PIL import Image
 
-from tflrun import load
+import tflrun
 from tflrun.bulk import pool
 from tflrun.tasks.feeding import Feeder
 
@@ -68,7 +68,7 @@ def timed(*arguments):
 
 
 def decoding_alone(model, folder, count):
-    feeder, start = Feeder(load(model, device="numpy").inputs), time.perf_counter()
+    feeder, start = Feeder(tflrun.load(model, device="numpy").inputs), time.perf_counter()
     for _ in pool.decoded(feeder, map(str, sorted(folder.iterdir())), count):
         pass
     return time.perf_counter() - start
@@ -95,7 +95,7 @@ def main(model, photos, count, threads, device):
             pairs = zip(map(json.loads, a), map(json.loads, b), strict=True)
             agreeing = sum(x["outputs"][0]["top"][0]["index"] == y["top"][0] for x, y in pairs)
         figures = {
-            "device": load(model, device=device).interpreter.device_name,
+            "device": tflrun.load(model, device=device).interpreter.device_name,
             "cores": pool.cores(),
             "pictures": count,
             "mean_file_bytes": sum(path.stat().st_size for path in folder.iterdir()) // count,

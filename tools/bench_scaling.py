@@ -50,4 +50,7 @@ if __name__ == "__main__":
     print("| Graph | Loading, 1,000 | 10,000 | Planning, 1,000 | 10,000 |\n|---|---|---|---|---|")
     for shape in (chain, residual, wide, long_lived):
         (load, plan), (more_load, more_plan) = (seconds(shape, count) for count in (1_000, 10_000))
-        print(f"| {shape.__name__.replace('_', '-')} | {load:.2f} | {more_load:.2f} | {plan:.2f} | {more_plan:.2f} |", flush=True)
+        print(
+            f"| {shape.__name__.replace('_', '-')} | {load:.2f} | {more_load:.2f} | {plan:.2f} | {more_plan:.2f} |",
+            flush=True,
+        )

@@ -3,8 +3,9 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def results(
     predictor: Predictor, folder: Path, names: Iterator[str], address: str, workers: int | None = None
 ) -> Generator[tuple[str, dict[str, Any]]]:
     """Each name with its result, as they come. Every node has to see the folder at the same path."""
-    with connected(address, workers and max(workers, os.cpu_count() or 1)) as ray:
+    cpus = workers and max(workers, os.cpu_count() or 1)
+    with redirect_stdout(sys.stderr), connected(address, cpus) as ray:  # Ray prints when a worker dies
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
@@ -76,8 +78,6 @@ def results(
                     batch_size=None,
                     compute=ray.data.ActorPoolStrategy(size=actors),
                     num_gpus=min(gpus, 1),
-                    max_restarts=-1,
-                    max_task_retries=3,
                 )
                 for batch in dataset.iter_batches(batch_size=None):
                     yield from zip(map(os.fsdecode, batch["item"]), map(json.loads, batch["result"]))

@@ -37,18 +37,23 @@ def results(
 ) -> Generator[tuple[str, dict[str, Any]]]:
     """Each of `count` names with its result, in order."""
     ahead, behind = tee(names)
-    with closing(decoded(predictor.feeder, (os.path.join(folder, name) for name in ahead), count, workers)) as samples:
+    paths = (os.path.join(folder, name) for name in ahead)
+    with closing(decoded(predictor.feeder, paths, count, workers, predictor.batch_size)) as samples:
         yield from zip(behind, predictor.results(samples))
 
 
-def decoded(feeder: Feeder, paths: Iterator[str], count: int, workers: int | None = None) -> Generator[Sample | str]:
+def decoded(
+    feeder: Feeder, paths: Iterator[str], count: int, workers: int | None = None, held: int = 1
+) -> Generator[Sample | str]:
+    """The arrays are views of shared memory: only those of the last `held` samples stay valid."""
     size = max(sum(math.prod(port.shape) * port.dtype.itemsize for port in feeder.inputs), 1)
     chunk = min(_CHUNK, _CHUNK_BYTES // size or 1)
     workers = workers or min(cores(), _MOST_WORKERS, count // (_AHEAD * chunk))
     if workers <= 1:
         yield from (feeder.sample(Path(path)) for path in paths)
         return
-    context, slots = multiprocessing.get_context("spawn"), _AHEAD * workers
+    context, spare = multiprocessing.get_context("spawn"), math.ceil(held / chunk)
+    slots, lent = _AHEAD * workers + spare, deque[int]()
     shared = context.RawArray("B", slots * chunk * size)
     ring = _Ring(feeder, shared, chunk, size)
     pool = ProcessPoolExecutor(workers, context, _start, (ring,))
@@ -64,10 +69,10 @@ def decoded(feeder: Feeder, paths: Iterator[str], count: int, workers: int | Non
             submit(slot)
         while queue:
             slot, _, future = queue[0]
-            samples = ring.take(slot, future.result())
-            submit(slot)
-            queue.popleft()
-            yield from samples
+            yield from ring.take(slot, future.result())
+            lent.append(queue.popleft()[0])
+            if len(lent) > spare:
+                submit(lent.popleft())
     except BrokenExecutor:
         where = f" at or soon after {queue[0][1][0]}" if queue else ""
         raise InputError(
@@ -103,7 +108,7 @@ class _Ring:
     def take(self, slot: int, packed: Sequence[tuple[Any, list[int]]]) -> list[Sample | str]:
         for row, (sample, moved) in enumerate(packed):
             for position in moved:
-                sample.arrays[position] = self._view(slot, row, position).copy()
+                sample.arrays[position] = self._view(slot, row, position)
         return [sample for sample, _ in packed]
 
 

@@ -202,9 +202,9 @@ class _Pixels:
         table = port.stored(real)
         if port.dtype.kind != "f" and not given and (port.dtype.itemsize == 1 or not port.scale):
             raw = np.broadcast_to(_LEVELS - 128 * (port.dtype == np.int8), table.shape)
-            # Quantised models often list their float original's numbers, yet take the pixels as they are.
-            clipped = np.mean(np.abs(port.real(table) - real) > port.scale)
-            if not stated or not port.scale or clipped > 0.1 or np.abs(table - raw).max() <= 1:
+            # A uint8 model often lists its float original's numbers, yet takes the pixels as they are.
+            lossy = len(np.unique(table[:, 0])) < 0.6 * 256
+            if not stated or not port.scale or (port.dtype == np.uint8 and (lossy or np.abs(table - raw).max() <= 1)):
                 how = f"values {raw[0, 0]:g} to {raw[-1, 0]:g} (the pixels as they are)"
                 return None if port.dtype == np.uint8 else raw.astype(port.dtype), how
         quantised = "" if port.dtype.kind == "f" else f", quantised to {port.dtype.name}"

@@ -1,0 +1,163 @@
+"""Classes, masks, boxes and keypoints: chosen by shapes and metadata, and placed on the picture."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from commands import BALLOONS, COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, run  # noqa: F401
+from tflrun.tasks.drawing import colour
+from tools.builder import Builder, Tensor, const, pack
+from tools.metadata_writer import VALUE_LABELS, described, tensor
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+GREY = 128, 128, 128
+
+
+def answering(*arrays, outputs=None, files=None, shape=(1, 16, 16, 3)):
+    """The arguments for a model that gives these arrays, and a grey picture of 800 by 400."""
+    b = Builder()
+    b.input(Tensor("uint8", shape))
+    arrays = [np.float32(x) if np.asarray(x).dtype == float else np.asarray(x) for x in arrays]
+    model = b.model(
+        [b.op("RESHAPE", [const(x, x.dtype.name), const(x.shape)], Tensor(x.dtype.name, x.shape)) for x in arrays]
+    )
+    Path("model.tflite").write_bytes(described(model, [tensor()], outputs, files) if outputs else pack(model))
+    Image.new("RGB", (800, 400), GREY).save("grey.png")
+    return "model.tflite", "grey.png"
+
+
+def drawn(*arguments):
+    run(*arguments, "--output", "result.png")
+    return np.asarray(Image.open("result.png"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "task"),
+    [
+        ([np.arange(10.0)[None] - 5], "classify"),
+        ([np.ones((1, 1, 1, 8))], "classify"),
+        ([np.ones((1, 63)), np.ones((1, 1))], "raw"),
+        ([np.ones((1, 63)), [[0.25, 0.75]]], "classify"),
+        ([np.ones((1, 16, 16), np.int64)], "segment"),
+        ([np.ones((1, 8, 8, 21))], "segment"),
+        ([np.full((1, 16, 16, 1), 0.7)], "segment"),
+        ([np.full((1, 16, 16, 1), 40.0)], "raw"),
+        ([np.full((1, 32, 32, 3), 0.5)], "raw"),
+        ([np.ones((1, 2, 2, 1280))], "raw"),
+        ([np.ones((1, 896, 16)), np.ones((1, 896, 1))], "raw"),
+        ([np.ones((1, 1, 17, 3))], "pose"),
+        ([np.ones((1, 6, 56))], "pose"),
+    ],
+)
+def test_the_task_follows_from_the_outputs(arrays, task):
+    assert as_json(*answering(*arrays))["task"] == task
+
+
+def test_the_task_can_be_named():
+    arguments = answering(np.full((1, 32, 32, 3), 0.5))
+    assert as_json(*arguments, "--task", "segment")["segments"][0]["share"] == 1
+    assert "needs boxes" in run(*arguments, "--task", "detect", status=2).stderr
+    assert "--task" in run(*arguments, "--output", "result.png", status=2).stderr
+    assert "top" not in as_json(COLOURS, "green.png", "--task", "raw")["outputs"][0]
+
+
+def test_the_top_five_have_the_labels_in_the_archive():
+    files = {"readme.txt": "no labels", "names.txt": "\n".join("abcdefg")}
+    arguments = answering([[0.0, 5, 1, 5, 3, -1, 2]], outputs=[tensor(labels="names.txt")], files=files)
+    top = as_json(*arguments)["outputs"][0]["top"]
+    assert [(item["label"], item["score"]) for item in top] == [("b", 5), ("d", 5), ("e", 3), ("g", 2), ("c", 1)]
+
+
+def test_text_from_a_model_stays_text():
+    files = {"l.txt": "[bold]:smile:[/x]\n\x1b]0;title\x07\u202e"}
+    arguments = answering([[1.0, 0.0]], outputs=[tensor(labels="l.txt")], files=files)
+    text, data = run(*arguments, "--output", "result.png").output, run(*arguments, "--json").stdout
+    assert "[bold]:smile:[/x]" in text and all(output.replace("\n", "").isprintable() for output in (text, data))
+
+
+@pytest.mark.parametrize(
+    ("fit", "box"), [("stretch", [400, 150, 600, 250]), ("crop", [400, 150, 500, 250]), ("pad", [400, 100, 600, 300])]
+)
+def test_everything_is_mapped_back_through_the_fit(fit, box):
+    left, top, right, bottom = box
+    mask = np.zeros((1, 16, 16), np.int32)
+    mask[0, 6:10, 8:12] = 1
+    picture = drawn(*answering(mask), "--fit", fit)
+    rows, columns = np.nonzero((picture[90:, 300:] != GREY).any(axis=2))
+    assert (
+        picture.shape == (400, 800, 3)
+        and [columns.min() + 300, rows.min() + 90, columns.max() + 300, rows.max() + 90] == box
+    )
+
+    arguments = answering([[[0.375, 0.5, 0.625, 0.75]]], [[2.0]], [[0.9]], [1.0])
+    assert as_json(*arguments, "--fit", fit)["detections"][0]["box"] == box
+    assert tuple(drawn(*arguments, "--fit", fit)[bottom, right]) == colour(2)
+
+    arguments = answering(np.tile([0.375, 0.5, 0.9], (1, 1, 17, 1)))
+    nose = as_json(*arguments, "--fit", fit)["poses"][0]["keypoints"][0]
+    assert (nose["label"], nose["x"], nose["y"]) == ("nose", left, top)
+    assert tuple(drawn(*arguments, "--fit", fit)[top, left]) != GREY
+
+
+def test_padding_does_not_count_towards_a_segment():
+    scores = np.zeros((1, 2, 16, 16))
+    scores[0, 1, 4:12] = 1
+    segments = as_json(*answering(scores, shape=(1, 3, 16, 16)), "--fit", "pad")["segments"]
+    assert segments == [{"index": 1, "label": "", "pixels": 128, "share": 1}]
+
+
+def test_detections_are_counted_thresholded_and_clipped():
+    boxes = [[[0, 0, 0.5, 0.5], [0.5, 0.5, 1.2, 1.1], [0, 0, 1, 1], [np.nan] * 4, [0, 0, 1, 1]]]
+    arguments = answering([[0.5, 0.75, 0.125, 0.9, 0.9]], boxes, [4.0], [[0.0, 2, 1, 1, 1]])
+    found = as_json(*arguments, "--labels", "labels.txt")["detections"]
+    assert [(x["label"], x["score"], x["box"]) for x in found] == [
+        ("blue", 0.75, [400, 200, 800, 400]),
+        ("red", 0.5, [0, 0, 400, 200]),
+    ]
+    assert len(as_json(*arguments, "--threshold", 0.1)["detections"]) == 3
+    assert "No score reaches 0.8" in run(*arguments, "--threshold", 0.8, "--output", "result.jpg").stdout
+    Path("few.txt").write_text("a\nb")
+    assert "class 2" in run(*arguments, "--labels", "few.txt", status=2).stderr
+
+
+def test_metadata_says_how_to_read_boxes():
+    outputs = [
+        tensor("location", boxes=([0, 1, 2, 3], 3, 1)),
+        tensor("score", threshold=1),
+        tensor("category", labels="l.txt", kind=VALUE_LABELS),
+    ]
+    arguments = answering([[[8.0, 8, 4, 8]] * 2], [[1.0, 0]], [[0.0, 1]], outputs=outputs, files={"l.txt": "cat\ndog"})
+    assert as_json(*arguments)["detections"] == [{"index": 0, "label": "cat", "score": 1, "box": [300, 100, 500, 300]}]
+
+
+def test_the_legend_has_each_colour_and_moves_beside_a_small_picture():
+    for source, width in (ROOT / "models/balloons.jpg", 440), ("green.png", 40):
+        picture, segments = drawn(BALLOONS, source), as_json(BALLOONS, source)["segments"]
+        assert (picture.shape[1] > width) == (width == 40)
+        assert all((picture == colour(item["index"])).all(axis=2).sum() > 100 for item in segments if item["index"])
+    assert "4 classes" in run(BALLOONS, "green.png", "--labels", "labels.txt", status=2).stderr
+
+
+def test_an_output_picture_needs_an_input_and_never_replaces_it():
+    assert "needs a picture" in run(DEMO, "--output", "result.png", status=2).stderr
+    assert "replace the input" in run(COLOURS, "green.png", "--output", "green.png", status=2).stderr
+
+
+def test_the_public_models_give_their_known_answers(public):
+    def answer(model, picture, *options):
+        return as_json(next(public.glob(f"benchmark/{model}*")), public / "inputs" / picture, *options)
+
+    best = answer("mobilenet", "grace_hopper.bmp")["outputs"][0]["top"][0]
+    assert (best["label"], best["raw"]) == ("military uniform", 239)
+    bird = answer("deeplab", "bird_segmentation.bmp", "--labels", public / "inputs/pascal_voc_segmentation_labels.txt")
+    assert (bird["segments"][1]["label"], bird["segments"][1]["pixels"]) == ("bird", 55_977)
+    person = answer("selfie", "grace_hopper.bmp")["segments"][0]
+    assert (person["label"], round(person["share"], 2)) == ("selfie", 0.58)
+    assert answer("traffic", "traffic_0001.bmp")["detections"]
+    points = answer("movenet", "squat.bmp")["poses"][0]["keypoints"]
+    published = csv.DictReader(next(public.glob("inputs/movenet*.csv")).read_text().splitlines())
+    expected = [[float(row["keypoint_x"]), float(row["keypoint_y"])] for row in published]
+    assert np.allclose([[point["x"] / 500, point["y"] / 610] for point in points], expected, atol=0.05)

@@ -1,0 +1,267 @@
+"""`tflrun batch` and `Predictor`."""
+
+import json
+import os
+import pickle
+import re
+import signal
+import subprocess
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tflrun
+from cases import CASES
+from commands import BALLOONS, COLOURS, ROOT, as_json, echo, in_scratch_folder, python, run  # noqa: F401
+from tflrun.bulk.ledger import Ledger
+from tools.builder import Builder, Tensor, const
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+OUTPUT = Path("results.jsonl")
+
+
+def photos(count):
+    Path("photos").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (count, 2, 3, 3), np.uint8)):
+        Image.fromarray(pixels).resize((30 + number % 7, 20)).save(f"photos/{number:04}.jpg")
+
+
+def arrays(*feeds):
+    Path("photos").mkdir()
+    for number, feed in enumerate(feeds):
+        np.savez(f"photos/{number}.npz", *feed)
+
+
+def batch(model, *options, status=0):
+    return run("batch", model, "photos", "--output", OUTPUT, *options, status=status)
+
+
+def lines():
+    return [json.loads(line) for line in OUTPUT.read_text().splitlines()]
+
+
+def assert_as_single_runs(model, *options):
+    for line in lines():
+        single = as_json(model, Path("photos", line.pop("input")), *options)
+        assert {key: single[key] for key in single.keys() - {"model", "device", "notes"}} | {
+            "settings": line["settings"]
+        } == line
+
+
+def test_batches_give_the_answers_of_single_runs(backend):
+    photos(7)
+    batch(
+        COLOURS,
+        "--batch-size",
+        3,
+        "--labels",
+        "labels.txt",
+        "--fit",
+        "pad",
+        "--device",
+        getattr(backend, "name", backend),
+    )
+    assert [line["input"] for line in lines()] == sorted(os.listdir("photos"))
+    assert_as_single_runs(COLOURS, "--labels", "labels.txt", "--fit", "pad")
+
+
+def test_the_pool_changes_no_answer_and_bad_files_get_a_line():
+    photos(150)
+    Path("photos/in").mkdir(), Path("photos/in/empty.jpg").touch(), Path("photos/.DS_Store").touch()
+    os.mkfifo("photos/pipe"), os.symlink("nowhere", "photos/link"), os.symlink(".", "photos/loop")
+    Path("photos/0003.jpg").write_bytes(Path("photos/0003.jpg").read_bytes()[:-60])
+    os.rename("photos/0004.jpg", b"photos/caf\xe9\n.jpg")
+    assert batch(COLOURS, "--workers", 1).stdout.endswith("5 failed\n")
+    alone = lines()
+    assert {line["input"] for line in alone if "error" in line} == {"0003.jpg", "in/empty.jpg", "link", "loop", "pipe"}
+    summary = as_json("batch", COLOURS, "photos", "--output", OUTPUT, "--overwrite", "--workers", 2, "--batch-size", 21)
+    assert lines() == alone and (summary["inputs"], summary["failed"]) == (154, 5)
+
+
+def test_masks_in_batches():
+    photos(3)
+    batch(BALLOONS, "--batch-size", 2)
+    assert_as_single_runs(BALLOONS)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "variables-int32",
+        "IF-then-float32",
+        "size-from-arithmetic-float32",
+        "TFLite_Detection_PostProcess-fast-few-uint8",
+    ],
+)
+def test_state_branches_and_shapes_from_data_do_not_mix_inputs(name):
+    case = CASES[name]
+    Path("model.tflite").write_bytes(case.content)
+    arrays(case.feed, [x * 2 for x in case.feed], [-x for x in case.feed], case.feed)
+    batch("model.tflite", "--batch-size", 2)
+    good = [json.dumps(line) for line in lines() if "error" not in line]
+    assert len(good) >= 3
+    OUTPUT.write_text("\n".join(good))
+    assert_as_single_runs("model.tflite")
+
+
+def test_a_recurrent_layer_starts_anew_for_each_input():
+    b, one = Builder(), const([[1]], "float32")
+    inputs = [b.input(Tensor(shape=(1, 1))), one, one, const([0], "float32"), Tensor(shape=(1, 1), variable=True)]
+    Path("model.tflite").write_bytes(b.finish(b.op("RNN", inputs)))
+    model = tflrun.load("model.tflite")
+    assert [model([2]).item(), model([2]).item(), model.reset(), model([2]).item()] == [2, 4, None, 2]
+    arrays([[1.0]], [[2.0]], [[3.0]])
+    batch("model.tflite", "--batch-size", 2)
+    assert [line["outputs"][0]["values"] for line in lines()] == [[1], [2], [3]]
+
+
+def test_an_input_that_fails_in_the_model_spares_its_batch():
+    b = Builder()
+    Path("model.tflite").write_bytes(
+        b.finish(b.op("GATHER", [const([5, 6]), b.input(Tensor("int32", (1,), signature=(-1,)))]))
+    )
+    arrays([[0]], [[9]], [[1]], [[1, 0]])
+    batch("model.tflite", "--batch-size", 3, "--workers", 2)
+    assert ["error" in line or line["outputs"][0]["values"] for line in lines()] == [[5], True, [6], [6, 5]]
+
+
+def test_resuming_after_a_cut_at_any_byte():
+    photos(2), Path("photos/bad").touch()
+    batch(COLOURS)
+    whole, results = OUTPUT.read_bytes(), {line.pop("input"): line for line in lines()}
+    for cut in range(len(whole) + 1):
+        OUTPUT.write_bytes(whole[:cut])
+        with Ledger(Path("photos"), OUTPUT, results["bad"]["settings"], resume=True) as ledger:
+            for name in ledger.pending():
+                ledger.add(name, results[name])
+        assert OUTPUT.read_bytes() == whole and (ledger.done, ledger.failed) == (3, 1)
+
+
+@pytest.mark.parametrize("kind", [signal.SIGKILL, signal.SIGINT])
+def test_resuming_after_an_interruption(kind):
+    photos(200)
+    script = """
+import time, tflrun.bulk.ledger as module
+from tflrun.cli import main
+
+def add(ledger, *line, add=module.Ledger.add):
+    add(ledger, *line)
+    if ledger.done == 30:
+        print("halfway", flush=True)
+        time.sleep(600)
+
+module.Ledger.add = add
+main()
+"""
+    command = python("-c", script, "batch", COLOURS, "photos", "--output", OUTPUT, "--workers", 2)
+    with subprocess.Popen(**command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as child:
+        try:
+            assert child.stdout.readline() == "halfway\n"
+            assert "another run" in batch(COLOURS, "--resume", status=2).stderr
+            (os.killpg if kind == signal.SIGINT else os.kill)(child.pid, kind)
+            assert "Traceback" not in child.communicate(timeout=60)[1]  # the pipes close when the last worker ends
+        finally:
+            child.kill()
+    assert child.returncode == (130 if kind == signal.SIGINT else -kind) and len(lines()) == 30
+    assert "30 from earlier" in batch(COLOURS, "--resume", "--workers", 1).stdout
+    assert [line["input"] for line in lines()] == sorted(os.listdir("photos"))
+
+
+@pytest.mark.parametrize(
+    ("options", "earlier", "reason"),
+    [
+        ([], None, "--resume"),
+        (["--resume", "--fit", "crop"], None, "other options"),
+        (["--resume"], "my notes", "line 1"),
+        (["--resume"], '{"input": "elsewhere.jpg"}\n', "none of the inputs"),
+        (["--overwrite", "--task", "detect"], None, "needs boxes"),
+        (["--overwrite", "--device", "no such card"], None, "no such card"),
+    ],
+)
+def test_a_refused_run_leaves_the_output_whole(options, earlier, reason):
+    photos(2), batch(COLOURS)
+    OUTPUT.write_text(earlier := earlier or OUTPUT.read_text())
+    assert reason in batch(COLOURS, *options, status=3 if "--device" in options else 2).stderr
+    assert OUTPUT.read_text() == earlier
+
+
+def test_a_folder_must_be_there_and_hold_files():
+    assert "No such file" in batch(COLOURS, status=2).stderr
+    photos(0)
+    assert "no files" in batch(COLOURS, status=2).stderr and not OUTPUT.exists()
+
+
+def test_memory_does_not_grow_with_the_number_of_files():
+    model, peaks = echo(Tensor(shape=(1, 3))), []
+    np.save("x.npy", np.zeros(3)), photos(0)
+    for count in 100, 200, 900:
+        for number in range(len(os.listdir("photos")), count):
+            os.link("x.npy", f"photos/{number:0200}")
+        tracemalloc.start()
+        batch(model, "--overwrite", "--workers", 2, "--batch-size", 8)
+        peaks.append(tracemalloc.get_traced_memory()[1]), tracemalloc.stop()
+    assert len(lines()) == 900 and peaks[2] - peaks[1] < 700 * 200
+
+
+def test_a_predictor_travels_with_its_model_and_takes_columns():
+    Path("own.tflite").write_bytes(COLOURS.read_bytes())
+    first = tflrun.Predictor("own.tflite", labels=["red", "green", "blue"], batch_size=2)
+    by_path = first({"path": ["green.png", "nowhere.png"]})
+    os.remove("own.tflite")
+    predictor = pickle.loads(pickle.dumps(first))
+    by_bytes = predictor({"bytes": [Path("green.png").read_bytes()], "id": [7]})
+    assert by_bytes["id"] == [7] and by_bytes["result"][0] == by_path["result"][0]
+    assert [json.loads(result).keys() for result in by_path["result"]] == [{"task", "outputs"}, {"error"}]
+    rows = np.broadcast_to(np.eye(3, dtype=int)[:, None, None] * 255 - 128, (3, 16, 16, 3))
+    assert predictor({"data": rows})["scores"].argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def on_ray(script, *arguments):
+    """In a process of its own, and with a home of its own for what Ray writes there."""
+    command = python("-c", script, *arguments, HOME=os.getcwd())
+    done = subprocess.run(**command, capture_output=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_ray_finishes_although_one_of_two_workers_is_killed():
+    photos(40), Path("photos/bad").touch(), Path("workers").mkdir()
+    script = """
+import os, signal, tflrun
+from tflrun.bulk import cluster
+from tflrun.cli import main
+
+HERE = os.getcwd()
+
+class Mortal(tflrun.Predictor):
+    def __call__(self, batch):
+        open(f"{HERE}/workers/{os.getpid()}", "w").close()
+        results = super().__call__(batch)
+        if f"{HERE}/photos/0020.jpg" in batch["path"] and not os.path.exists(f"{HERE}/killed"):
+            open(f"{HERE}/killed", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return results
+
+def results(predictor, *rest, results=cluster.results):
+    predictor.__class__ = Mortal
+    return results(predictor, *rest)
+
+cluster.results = results
+main()
+"""
+    arguments = "batch", COLOURS, Path("photos").resolve(), "--output", OUTPUT
+    assert json.loads(on_ray(script, *arguments, "--ray", "local", "--workers", 2, "--json"))["failed"] == 1
+    assert Path("killed").exists() and len(os.listdir("workers")) >= 2
+    from_ray = sorted(lines(), key=lambda line: line["input"])
+    run(*arguments, "--overwrite")
+    assert from_ray == lines()
+
+
+def test_the_ray_example_in_the_docs_runs():
+    Path("models").symlink_to(ROOT / "models"), photos(3)
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/load.md").read_text(), re.DOTALL)
+    script = "import sys\nfrom tflrun.bulk.cluster import connected\nwith connected('local', 3): exec(sys.argv[1])"
+    assert on_ray(script, example).count("background") == 3
