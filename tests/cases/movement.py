@@ -1,4 +1,5 @@
-from cases.base import MOVABLE, NUMBERS, case, variants
+from cases.any_type import case
+from cases.base import MOVABLE, NUMBERS, variants
 from tflrun.ops.movement import ANY_TYPE
 from tools.builder import Tensor, const
 

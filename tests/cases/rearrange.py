@@ -1,4 +1,4 @@
-from cases.base import each_type
+from cases.any_type import each_type
 from tools.builder import Tensor, const
 
 
@@ -45,8 +45,8 @@ def _(r, dtype, name):
 def _(r, dtype, name):
     spec, paddings = r.spec(dtype, (2, 3, 4)), const([[1, 0], [0, 2], [4, 4]])
     return [
-        r.op(name, [r.given(spec), paddings, fill])
-        for fill in (r.constant(spec.like()), r.given(spec.like(shape=(1,))))
+        r.op(name, [r.given(spec), paddings, *fill])
+        for fill in ([r.constant(spec.like())], [r.given(spec.like(shape=(1,)))], [])
     ]
 
 

@@ -13,7 +13,7 @@ from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.gather import windows
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Value, apply, constant
+from tflrun.kernels.values import Value, apply, constant, data_of
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
     INDICES,
@@ -28,7 +28,7 @@ from tflrun.ops.registry import (
     single,
 )
 
-ANY_TYPE = (*MOVABLE, "float64", "uint16", "uint32", "uint64")
+ANY_TYPE = (*MOVABLE, "float64", "uint16", "uint32", "uint64", "complex64")
 
 
 def vector(op: Operator, position: int, what: str, length: int | None = None) -> list[int]:
@@ -213,19 +213,32 @@ def padded_shape(op: Operator) -> Shape:
     return tuple(n + sum(pair) for n, pair in zip(op.inputs[0].shape, paddings_of(op)))
 
 
-def _pad_value(op: Operator) -> int:
+def _infer_pad(op: Operator) -> Shape:
+    if fill := op.optional(2):
+        check_scalar(fill, op.inputs[0], "padding value")
+    return padded_shape(op)
+
+
+def _zero(op: Operator) -> int:
     return op.output.zero_point if op.output.dtype.name in ("uint8", "int8", "int16") else 0
 
 
-define(
-    "PAD",
-    MOVABLE,
-    padded_shape,
-    lambda op, x, _: np.pad(x, paddings_of(op), constant_values=_pad_value(op)) if x.ndim else x,
-    lambda op, ctx, x, _: pad(x, paddings_of(op), _pad_value(op)),
-    inputs=(2, 2),
-    host_inputs=(1,),
-)
+def _pad(op: Operator, x: np.ndarray, _: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
+    return np.pad(x, paddings_of(op), constant_values=_zero(op) if fill is None else fill.item()) if x.ndim else x
+
+
+def _lower_pad(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value | None = None) -> Value:
+    if fill is None:
+        return pad(x, paddings_of(op), _zero(op))
+    if (known := data_of(fill)) is not None:
+        return pad(x, paddings_of(op), known.item())
+    inside = pad(constant(True).broadcast(x.shape), paddings_of(op))
+    return apply("x0 ? x1 : x2", x.dtype, inside, pad(x, paddings_of(op)), fill.reshape(()))
+
+
+# `merge_padding` takes every PAD to fill with zeros.
+for _name, _most in (("PAD", 2), ("PADV2", 3)):
+    define(_name, MOVABLE, _infer_pad, _pad, _lower_pad, inputs=(2, _most), host_inputs=(1,))
 
 
 def _join_axis(op: Operator) -> int:

@@ -9,8 +9,8 @@ from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.gather import windows
 from tflrun.kernels.pad import pad
-from tflrun.kernels.values import Position, Value, apply, constant, data_of
-from tflrun.ops.movement import ANY_TYPE, assuming, check_scalar, lengths, padded_shape, paddings_of, vector
+from tflrun.kernels.values import Position, Value, apply, constant
+from tflrun.ops.movement import ANY_TYPE, assuming, lengths, padded_shape, paddings_of, vector
 from tflrun.ops.registry import (
     BYTES,
     FLOAT,
@@ -158,29 +158,6 @@ for _name, _infer, _main in (("BROADCAST_TO", _infer_broadcast, 0), ("FILL", _in
         main=_main,
         host_inputs=(1 - _main,),
     )
-
-
-def _infer_padv2(op: Operator) -> Shape:
-    check_scalar(op.inputs[2], op.inputs[0], "padding value")
-    return padded_shape(op)
-
-
-def _lower_padv2(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value) -> Value:
-    if (known := data_of(fill)) is not None:
-        return pad(x, paddings_of(op), known.item())
-    inside = pad(constant(True).broadcast(x.shape), paddings_of(op))
-    return apply("x0 ? x1 : x2", x.dtype, inside, pad(x, paddings_of(op)), fill.reshape(()))
-
-
-define(
-    "PADV2",
-    MOVABLE,
-    _infer_padv2,
-    lambda op, x, _, fill: np.pad(x, paddings_of(op), constant_values=fill.item()),
-    _lower_padv2,
-    inputs=(3, 3),
-    host_inputs=(1,),
-)
 
 
 def _skips_edge(op: Operator) -> int:
