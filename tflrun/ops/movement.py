@@ -172,8 +172,9 @@ def _deciding_slices(op: Operator) -> tuple[int, ...]:
             return True
         return step == 1 and not marked("begin") if marked("shrink_axis") else marked("begin") and marked("end")
 
-    shapeless = strides is not None and strides.size <= 32 and all(map(fixed, range(strides.size), strides.flat))
-    return (3,) if shapeless and not op.options.get("offset") else (1, 2, 3)
+    if strides is None or len({x.shape for x in op.inputs[1:]}) > 1 or op.options.get("offset"):
+        return 1, 2, 3
+    return (3,) if all(map(fixed, range(strides.size), strides.flat)) else (1, 2, 3)
 
 
 def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_: Value) -> Value:
