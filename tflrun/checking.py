@@ -39,7 +39,7 @@ class Report:
         return self.passed
 
 
-class _Run(NamedTuple):
+class Record(NamedTuple):
     label: str  # what tells it from the others
     call: child.Call
     graph: Graph
@@ -70,7 +70,7 @@ def check(
             label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
             feed = random_arrays([tensors.details(session, i) for i in session.graph.inputs], seed + turn)
             feed = feed if inputs is None or index else [np.asarray(x) for x in inputs]
-            runs.append(_run(session, entries[index] if index else None, feed, ", ".join(label)))
+            runs.append(record(session, entries[index] if index else None, feed, ", ".join(label)))
 
     report = Report(interpreter.device_name, _REFERENCE, passed=True)
     for run, theirs in zip(runs, _oracle(stored, [run.call for run in runs], report)):
@@ -87,7 +87,8 @@ def check(
     return report
 
 
-def _run(session: Session, signature: str | None, feed: Sequence[np.ndarray], label: str) -> _Run:
+def record(session: Session, signature: str | None, feed: Sequence[np.ndarray], label: str) -> Record:
+    """Invoke a session, and keep what it takes to judge that."""
     graph = session.graph
     if len(feed) != len(graph.inputs):
         raise InputError(f"the model takes {len(graph.inputs)} inputs, not {len(feed)}")
@@ -103,7 +104,7 @@ def _run(session: Session, signature: str | None, feed: Sequence[np.ndarray], la
     ran = traced(session.ran)
     wanted = dict.fromkeys([*graph.outputs, *(index for index in ran.producers() if index in graph.operands)])
     given = {index: x for index, x in inputs.items() if not graph.operands[index].is_variable} | states
-    return _Run(label, child.Call(signature, graph.index, inputs, list(wanted)), ran, given, outputs)
+    return Record(label, child.Call(signature, graph.index, inputs, list(wanted)), ran, given, outputs)
 
 
 def _oracle(model: Model, calls: Sequence[child.Call], report: Report) -> Sequence[Mapping[int, np.ndarray]]:

@@ -59,10 +59,10 @@ def tensors(content: bytes | memoryview, calls: Sequence[Call], resolver: str) -
     """The wanted tensors that LiteRT's resolver of that name has after each of these calls on one interpreter."""
     inputs = {f"{turn}_{index}": x for turn, call in enumerate(calls) for index, x in call.inputs.items()}
     request = {"resolver": resolver, "calls": [call._replace(inputs={}) for call in calls]}
-    return _by_turn(_call(request, content, inputs), len(calls))
+    return by_turn(_call(request, content, inputs), len(calls))
 
 
-def _by_turn(arrays: Mapping[str, np.ndarray], turns: int) -> list[dict[int, np.ndarray]]:
+def by_turn(arrays: Mapping[str, np.ndarray], turns: int) -> list[dict[int, np.ndarray]]:
     found: list[dict[int, np.ndarray]] = [{} for _ in range(turns)]
     for key, array in arrays.items():
         turn, index = map(int, key.split("_"))
@@ -97,7 +97,7 @@ def _with_outputs(path: str, wanted: Sequence[int]) -> None:
     Path(path).write_bytes(builder.Output())
 
 
-def _serve_tensors(path: str, calls: Sequence[Call], resolver: str) -> dict[str, np.ndarray]:
+def serve_tensors(path: str, calls: Sequence[Call], resolver: str) -> dict[str, np.ndarray]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     delegated, results = resolver == "AUTO", {}
@@ -165,12 +165,12 @@ def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: in
 def _serve(folder: Path) -> None:
     path, request = str(folder / "model.tflite"), json.loads((folder / "request.json").read_text())
     with np.load(folder / "inputs.npz") as stored:
-        feeds = _by_turn(stored, request.get("turns") or len(request["calls"]))
+        feeds = by_turn(stored, request.get("turns") or len(request["calls"]))
     if "mode" in request:
         results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
     else:
         calls = [Call(*call)._replace(inputs=feed) for call, feed in zip(request["calls"], feeds)]
-        results = _serve_tensors(path, calls, request["resolver"])
+        results = serve_tensors(path, calls, request["resolver"])
     np.savez(folder / "results.npz", allow_pickle=False, **results)
 
 

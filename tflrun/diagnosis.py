@@ -33,6 +33,7 @@ class Difference:
 class Verdict:
     passed: bool = False
     drift: bool = False
+    amplified: bool = False  # it failed only because the model amplifies the rounding of floats
     comparisons: list[Comparison] = field(default_factory=list)
     first_difference: Difference | None = None
     notes: list[str] = field(default_factory=list)
@@ -71,13 +72,15 @@ def judge(graph: Graph, backend: Backend, given: Tensors, ours: Tensors, theirs:
             return verdict
     unfused = _all_results(backend, graph, given)
     origin = next((x for i, x in unfused.items() if i in standard and compare(x, standard[i], 0).worst), None)
-    if outputs_hold(DRIFT_TOLERANCE, integers_too=origin is not None and origin.dtype.kind == "f"):
+    from_floats = origin is not None and origin.dtype.kind in "fc"
+    if outputs_hold(DRIFT_TOLERANCE, integers_too=from_floats):
         verdict.drift = True
         verdict.notes.append(
             f"drift: each operator holds, so what follows from floats may differ by {DRIFT_TOLERANCE:g}"
         )
     else:
         verdict.first_difference = _first_difference(graph, unfused, standard, MODEL_TOLERANCE)
+        verdict.amplified = from_floats and verdict.first_difference is not None
         cause = "the model amplifies rounding" if verdict.first_difference else "the fault is in a fused kernel"
         verdict.notes.append(f"each operator holds on LiteRT's inputs for it, so {cause}")
     return verdict
