@@ -14,7 +14,7 @@ IN_CI = bool(os.environ.get("CI"))
 
 def pytest_addoption(parser):
     parser.addoption("--device", default=os.environ.get("TFLRUN_DEVICE") or "auto", help="the OpenCL device to test")
-    parser.addoption("--everything", action="store_true", help="also run every case as planned for other devices")
+    parser.addoption("--everything", action="store_true", help="run every case on OpenCL, with every kind of kernel")
 
 
 def missing(what):

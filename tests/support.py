@@ -9,7 +9,7 @@ from ai_edge_litert import interpreter as litert
 from tflrun import Interpreter, loader
 from tflrun.compare import OPERATOR_TOLERANCE, compare
 from tflrun.kernels.target import Capabilities, Target
-from tflrun.passes.link import link
+from tflrun.passes.link import link, with_variables
 from tflrun.passes.specialize import specialize
 from tflrun.samples import caller
 from tflrun.schedule import plan_graph
@@ -54,7 +54,7 @@ def allocated(content, device, **options):
     return interpreter
 
 
-def _invoked(call, content, feed):
+def invoked(call, content, feed):
     """The outputs of one invocation, or of three in a row if the model keeps state."""
     graphs = loader.load_bytes(content).graphs
     stateful = any(x.is_variable or x.unsupported == "resource" for graph in graphs for x in graph.operands.values())
@@ -62,7 +62,7 @@ def _invoked(call, content, feed):
 
 
 def ours(content, feed, device, **options):
-    return _invoked(caller(allocated(content, device, **options)), content, feed)
+    return invoked(caller(allocated(content, device, **options)), content, feed)
 
 
 def litert_interpreter(content, resolver=None, **options):
@@ -89,7 +89,7 @@ def oracle(content, feed, resolver=None):
             for d in interpreter.get_output_details()
         ]
 
-    return _invoked(call, content, feed)
+    return invoked(call, content, feed)
 
 
 def assert_matches(results, expected, tolerance=OPERATOR_TOLERANCE):
@@ -101,7 +101,7 @@ def assert_matches(results, expected, tolerance=OPERATOR_TOLERANCE):
 
 def graph_of(content):
     """As much of the model as can be planned without data."""
-    graph = link(loader.load_bytes(content).graphs[0]).graph
+    graph = link(with_variables(loader.load_bytes(content).graphs[0])).graph
     found = specialize(graph, {index: graph.operands[index].shape for index in graph.inputs}, {})
     return (
         replace(found.graph, outputs=tuple(found.graph.producers())) if found.blocking or found.pending else found.graph

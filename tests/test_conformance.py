@@ -1,12 +1,14 @@
-"""Every generated case against LiteRT's reference kernels."""
+"""Every generated case against LiteRT's reference kernels: all on NumPy, and on OpenCL a selection or all."""
 
 from cases import CASES
+from cases.base import selection
 from support import assert_matches, ours, portable_gpu
 
 
 def pytest_generate_tests(metafunc):
-    everything = metafunc.config.getoption("--everything") or metafunc.function is test_case
-    metafunc.parametrize("name", [name for name, case in CASES.items() if everything or case.core])
+    core = [name for name, case in CASES.items() if case.core]
+    usual = {test_case_on_numpy: CASES, test_case_on_opencl: selection()}.get(metafunc.function, core)
+    metafunc.parametrize("name", CASES if metafunc.config.getoption("--everything") else usual)
 
 
 def conforms(name, device, **options):
@@ -14,8 +16,12 @@ def conforms(name, device, **options):
     assert_matches(ours(case.content, case.feed, device, **options), case.expected)
 
 
-def test_case(name, backend):
-    conforms(name, backend)
+def test_case_on_numpy(name):
+    conforms(name, "numpy")
+
+
+def test_case_on_opencl(name, device):
+    conforms(name, device)
 
 
 def test_case_with_portable_gpu_kernels(name, device):

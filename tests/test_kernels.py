@@ -1,19 +1,24 @@
 """Variants and tilings that the rules would not pick, on ragged sizes and in memory that holds junk."""
 
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cases import CASES
-from support import CPU, HOPPER, allocated, assert_matches, oracle, ours, plan_of, portable_gpu
+from cases.base import selection
+from support import CPU, HOPPER, allocated, assert_matches, invoked, oracle, ours, plan_of, portable_gpu
 from tflrun import device as driver
+from tflrun import memory, schedule, staging
 from tflrun.kernels import entry, select
 from tflrun.kernels.target import Capabilities
+from tflrun.kernels.values import Value
 from tflrun.samples import caller
 from tflrun.schedule import ARENA
 
+GUARD = 1024
 FORCED = [
     "CONV_2D-ragged-uint8",
     "CONV_2D-deep-float32",
@@ -46,10 +51,47 @@ def force(monkeypatch, rank):
 
 
 def run_poisoned(case, device, **options):
-    interpreter = allocated(case.content, device, **options)
+    """With junk in the arena, and a guard of junk behind each tensor in it that must stay as it is."""
+    align, junk = memory.align, 0xFF
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            schedule.memory, "plan", lambda blocks: [*accumulate((b.size + GUARD for b in blocks), initial=GUARD)][:-1]
+        )
+        patch.setattr(schedule.memory, "extent", lambda blocks, offsets: sum(b.size + GUARD for b in blocks) + GUARD)
+        interpreter = allocated(case.content, device, **options)
     executor = interpreter._session.first.runner
-    driver.copy(executor.queue, executor.buffers[ARENA], np.full(executor.buffers[ARENA].size, 0xFF, np.uint8))
-    return caller(interpreter)(case.feed)
+    arena = np.full(executor.buffers[ARENA].size, junk, np.uint8)
+    driver.copy(executor.queue, executor.buffers[ARENA], arena)
+    results = invoked(caller(interpreter), case.content, case.feed)
+    driver.copy(executor.queue, arena, executor.buffers[ARENA])
+    for storage, (buffer, offset) in executor.plan.places.items():
+        if buffer == ARENA:
+            kept = storage in executor.plan.program.kept
+            arena[offset : offset + (align(storage.nbytes, schedule.ALIGNMENT) if kept else storage.nbytes)] = junk
+    assert (arena == junk).all()
+    return results
+
+
+def with_outputs_in_the_arena(monkeypatch):
+    """As on a GPU that works on host memory, where a last step copies them out."""
+    fuse = schedule.fuse
+    monkeypatch.setattr(staging, "_SCATTERED_BYTES", 0)
+    monkeypatch.setattr(schedule, "fuse", lambda program, target: staging.stage(fuse(program, target)))
+
+
+def pytest_generate_tests(metafunc):
+    if "guarded" in metafunc.fixturenames:
+        everything = metafunc.config.getoption("--everything")
+        metafunc.parametrize("guarded", selection() if everything else FORCED[::2])
+
+
+def test_nothing_is_written_outside_a_tensor_on_opencl(guarded, device, monkeypatch):
+    with_outputs_in_the_arena(monkeypatch)
+    case = CASES[guarded]
+    if allocated(case.content, "numpy")._session.first.rest is None:
+        assert_matches(run_poisoned(case, device), case.expected)
+    else:
+        assert_matches(ours(case.content, case.feed, device), case.expected)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 17, 43])
@@ -94,6 +136,19 @@ def test_a_small_device_without_doubles_or_exact_division(name, device):
     assert_matches(ours(case.content, case.feed, small), oracle(case.content, case.feed))
 
 
-def test_the_core_cases_reach_every_kernel():
-    plans = (plan_of(case.content, caps) for case in CASES.values() if case.core for caps in (HOPPER, CPU))
+def test_the_usual_cases_reach_every_kernel_and_value():
+    def planned(names, caps):
+        return [plan_of(CASES[name].content, caps) for name in names]
+
+    core = [name for name, case in CASES.items() if case.core]
+    plans = planned(selection(), CPU) + planned(core, HOPPER)
     assert {type(kernel) for plan in plans for kernel in plan.kernels} >= set(select.KERNELS)
+    values = {type(node) for plan in plans for step in plan.program.steps for node in step.value.nodes()}
+    kinds = [Value]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    assert {kind.__name__ for kind in kinds if not kind.__subclasses__() and kind not in values} <= {
+        "Produced",
+        "Custom",
+        "Area",
+    }

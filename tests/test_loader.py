@@ -58,6 +58,7 @@ DAMAGE = {
     "needs 16 bytes": lambda model: setattr(model.subgraphs[0].tensors[1], "shape", [4]),
     r"shape \[-2\]": lambda model: setattr(model.subgraphs[0].tensors[0], "shape", [-2]),
     "nothing has written": lambda model: model.subgraphs[0].operators.reverse(),
+    "reads tensor 3": lambda model: setattr(model.subgraphs[0].operators[1], "inputs", [3]),
     "already written": lambda model: setattr(model.subgraphs[0].operators[1], "outputs", [2]),
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cases.base import Recipe
-from cases.recurrent import basic_lstm, basic_specs, lstm, rnn, sequences, svdf
+from cases.recurrent import basic_specs, lstm, rnn, sequences, svdf
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of
 from tflrun.errors import OperatorError, UnsupportedError
 from tools.builder import const, pack
@@ -100,11 +100,3 @@ def test_a_malformed_layer_is_refused(layer, kind, change, message):
     change(model.subgraphs[0])
     with pytest.raises(OperatorError, match=message):
         allocated(pack(model), "numpy")
-
-
-def test_the_basic_kernel_refuses_variables():
-    r = Recipe(0)
-    x, *states = basic_specs("float32")
-    outputs = basic_lstm(r, "float32", r.given(x), *(r.tensor(replace(spec, variable=True)) for spec in states))
-    with pytest.raises(UnsupportedError, match="variables as its states"):
-        allocated(r.finish(outputs), "numpy")

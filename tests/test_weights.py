@@ -10,12 +10,10 @@ from cases import CASES
 from cases.base import Recipe
 from cases.weights import activations, blockwise, layer, product, weights_of
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
-from tflrun import passes
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
-from tflrun.passes.rounding import round_products
 from tools.builder import Tensor, const
 
 F = "float32"
@@ -62,14 +60,13 @@ def test_hybrid_layers_on_opencl_without_doubles_or_exact_division(device):
     assert_matches(ours(content, feed, device.assuming(Capabilities())), oracle(content, feed))
 
 
-def test_a_chain_of_hybrid_and_depthwise_layers_keeps_every_bit(backend, monkeypatch):
+def test_a_chain_of_hybrid_and_depthwise_layers_keeps_every_bit(backend):
     def chain(r):
         x = activations(r, F, (2, 9, 9, 8))
         for per_channel in (False, True):
             x = layer(r, "CONV_2D", r.depthwise(x, 8), (8, 1, 1, 8), per_channel=per_channel)
         return layer(r, "FULLY_CONNECTED", layer(r, "DEPTHWISE_CONV_2D", x, (1, 3, 3, 8)), (10, 72))
 
-    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, round_products))
     content, feed = built(chain)
     for device in [backend] if backend == "numpy" else [backend, portable_gpu(backend)]:
         np.testing.assert_array_equal(ours(content, feed, device), oracle(content, feed))

@@ -44,6 +44,8 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_t
         return Comparison(expected.size, expected.size, 0, np.inf, mismatch=mismatch)
     if not expected.size:
         return Comparison(0, 0, 0, 0)
+    if expected.dtype.kind == "c":
+        ours, expected = (np.stack([x.real, x.imag], axis=-1) for x in (ours, expected))
     with np.errstate(invalid="ignore"):
         distance, limit = np.abs(ours.astype(np.float64) - expected), 0.0
     if expected.dtype.kind == "f":

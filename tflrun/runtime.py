@@ -12,6 +12,7 @@ import numpy as np
 from tflrun import device as driver
 from tflrun.errors import DeviceError, Error, InputError, StateError
 from tflrun.ir import Graph, Model
+from tflrun.passes.link import with_variables
 from tflrun.runners import Backend
 from tflrun.session import Session, State
 
@@ -57,7 +58,7 @@ class Runtime:
         if index not in self.sessions:
             if index not in range(len(self.model.graphs)):
                 raise InputError(f"there is no subgraph {index!r}: the model has {len(self.model.graphs)}")
-            graph = self.model.graphs[index]
+            graph = with_variables(self.model.graphs[index])
             self.sessions.setdefault(index, Session(_with_all_outputs(graph) if self._preserve else graph, self.state))
         return self.sessions[index]
 

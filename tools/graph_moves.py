@@ -132,7 +132,7 @@ def choose(r, x):
     if r.pick([0, 1]):
         return r.op(r.some(x, "MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR", "BITWISE_XOR"), [x, other])
     mask = r.op(r.some(x, "LESS", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"), [x, r.broadcasting(x)], Tensor("bool"))
-    return [mask, r.op("SELECT_V2", [mask, x, other], r.specs[x].like())]
+    return [mask, r.op("SELECT_V2", [mask, x, other], r.specs[x].like(shape=r.shapes[x]))]
 
 
 @move

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Recipe(Builder):
         return Tensor(dtype, tuple(shape), scale * self.random.uniform(0.8, 1.25), zero)
 
     def data(self, dtype, shape):
+        if dtype == "complex64":
+            return self.data("float32", (*shape, 2)).view(dtype)[..., 0]
         if dtype.startswith("float"):
             return np.asarray(self.random.normal(0, 2.5, shape)).astype(dtype)
         low, high = (0, 1) if dtype == "bool" else (max(np.iinfo(dtype).min, -40000), min(np.iinfo(dtype).max, 40000))
@@ -130,12 +132,29 @@ class Case:
         return self._built[1].feed
 
     @property
+    def operators(self):
+        return set(self._built[1]._codes)
+
+    @property
     def expected(self):
         recipe = self._built[1]
         return recipe.expected or oracle(self.content, self.feed, recipe.resolver)
 
 
 CASES = {}
+
+
+@cache
+def selection():
+    """The core cases, and enough others to reach every operator; those with the types of most models come first."""
+    chosen, reached = [], set()
+    for name in sorted(
+        CASES, key=lambda name: (not CASES[name].core, not name.endswith(NUMBERS), zlib.crc32(name.encode()))
+    ):
+        if CASES[name].core or CASES[name].operators - reached:
+            chosen.append(name)
+            reached |= CASES[name].operators
+    return chosen
 
 
 def case(name, dtypes, core=()):

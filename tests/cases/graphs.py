@@ -134,3 +134,9 @@ def size_from_data(r, dtype):
     x = r.x(dtype, (1, 8, 8, 3))
     peak = r.op("ARG_MAX", [r.op("RESHAPE", [x, const([2, 96])]), const(1)], Tensor("int32"), output_type="int32")
     return r.op("RESIZE_NEAREST_NEIGHBOR", [x, r.op("ADD", [peak, const(1)])])
+
+
+@case("PAD-with-a-value-then-CONV_2D", ("float32",))
+def _(r, dtype):
+    padded = r.op("PAD", [r.x(dtype, (1, 4, 4, 3)), const([[0, 0], [1, 1], [2, 0], [0, 0]]), const(7, dtype)])
+    return r.conv(padded, 4, 3, 3, padding="VALID")

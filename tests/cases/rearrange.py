@@ -1,4 +1,4 @@
-from cases.any_type import each_type
+from cases.base import each_type
 from tools.builder import Tensor, const
 
 

@@ -173,11 +173,11 @@ def _(r, kind):
     return [lstm(r, kind, x, 8), rnn(r, kind, x, 5)]
 
 
-def basic_lstm(r, dtype, x, hidden, cell):
+def basic_lstm(r, dtype, x, hidden, cell, scale=0.015):
     (_, depth), cells = r.specs[x].shape, r.specs[cell].shape[1]
     weights, offsets = matrix(r, "float32", 4 * cells, depth + cells), bias(r, "float32", 4 * cells)
     if dtype == "uint8":
-        weights = r.constant(r.spec(dtype, weights.shape, 0.015))
+        weights = r.constant(r.spec(dtype, weights.shape, scale))
         offsets = replace(bias(r, "int8", 4 * cells), scale=weights.scale / 128)
     outputs = [r.specs[index].like() for index in (hidden, cell)] * 2
     return r.op("LSTM", [x, hidden, weights, offsets, cell], outputs, kernel_type=1, fused_activation_function="TANH")
@@ -191,7 +191,15 @@ def basic_specs(dtype, batch=3, depth=10, cells=21):
 
 @case("lstm-basic", ("float32", "uint8"))
 def _(r, dtype):
-    return basic_lstm(r, dtype, *map(r.given, basic_specs(dtype)))
+    """Each layer overwrites the states, although they are plain inputs."""
+    inputs = [*map(r.given, basic_specs(dtype))]
+    return [y for scale in (0.04, 0.01, 0.001) for y in basic_lstm(r, dtype, *inputs, scale)]
+
+
+@case("lstm-basic-variables", ("float32", "uint8"))
+def _(r, dtype):
+    x, *states = basic_specs(dtype)
+    return basic_lstm(r, dtype, r.given(x), *(r.tensor(replace(spec, variable=True)) for spec in states))
 
 
 def rnn_inputs(r, kind, batch, depth, units):

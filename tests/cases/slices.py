@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.any_type import case, each_type
+from cases.base import case, each_type
 from tools.builder import Tensor, const
 
 

@@ -1,5 +1,4 @@
-from cases.any_type import case
-from cases.base import BYTES, NUMBERS, variants
+from cases.base import BYTES, NUMBERS, case, variants
 from tflrun.ops.movement import ANY_TYPE
 from tools.builder import Tensor, const
 

@@ -16,6 +16,8 @@ from tflrun.ops.registry import Lowering
 
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `x` as whole numbers with their zero point removed, and a column of their scales."""
+    low: np.ndarray
+    high: np.ndarray
     low, high = (extreme.reduce(x, axis=1, keepdims=True, initial=0) for extreme in (np.fmin, np.fmax))
     zero: np.ndarray
     scale: np.ndarray

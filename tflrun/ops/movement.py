@@ -237,9 +237,8 @@ def _lower_pad(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value | No
     return apply("x0 ? x1 : x2", x.dtype, inside, pad(x, paddings_of(op)), fill.reshape(()))
 
 
-# `merge_padding` takes every PAD to fill with zeros.
-for _name, _most in (("PAD", 2), ("PADV2", 3)):
-    define(_name, MOVABLE, _infer_pad, _pad, _lower_pad, inputs=(2, _most), host_inputs=(1,))
+for _name in ("PAD", "PADV2"):
+    define(_name, MOVABLE, _infer_pad, _pad, _lower_pad, inputs=(2, 3), host_inputs=(1,))
 
 
 def _join_axis(op: Operator) -> int:

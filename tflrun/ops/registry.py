@@ -65,7 +65,7 @@ class Definition:
     gap: Callable[..., Gap | None] = lambda op, inputs, results: None  # given LiteRT's arrays
     builtin: bool = True
     shape_only: bool = False  # the result follows from the inputs' shapes
-    state: tuple[int, ...] = ()  # positions of the variable inputs that it updates
+    state: Positions | Callable[[Operator], Positions] = ()  # the variable inputs that it updates
     counted: tuple[int, ...] = ()  # outputs with room for the most rows, of which only the first `count` are the result
     own_state: np.ndarray | None = None  # the start of a state that the file lacks: a last input and a last output
     on_device: bool = True  # if not, `reference` runs on the host, and its results have whatever shapes it gives them
@@ -74,6 +74,9 @@ class Definition:
 
     def deciding(self, op: Operator) -> Positions:
         return self.host_inputs(op) if callable(self.host_inputs) else self.host_inputs
+
+    def updating(self, op: Operator) -> Positions:
+        return self.state(op) if callable(self.state) else self.state
 
 
 REGISTRY: dict[str, Definition] = {}

@@ -6,8 +6,9 @@ from tflrun.ir import Graph
 from tflrun.passes.dilate import dilate
 from tflrun.passes.padding import merge_padding
 from tflrun.passes.prune import prune, verify
+from tflrun.passes.rounding import round_products
 
-PASSES = (dilate, merge_padding)
+PASSES = (dilate, merge_padding, round_products)
 
 
 def optimize(graph: Graph, untouched: Collection[str] = ()) -> Graph:

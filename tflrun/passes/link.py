@@ -55,6 +55,17 @@ class Linked:
         return replace(graph, operands=operands, inputs=inputs, outputs=outputs)
 
 
+def with_variables(graph: Graph) -> Graph:
+    """An input that an operator overwrites with its new state is a variable, even if the file does not say so."""
+    known = (op for op in graph.operators if op.name in REGISTRY)
+    states = {x.index for op in known for x in map(op.optional, REGISTRY[op.name].updating(op)) if x}
+    marked = {i: replace(graph.operands[i], is_variable=True) for i in states & set(graph.inputs)}
+    operators = (
+        replace(op, operands=tuple(x and marked.get(x.index, x) for x in op.operands)) for op in graph.operators
+    )
+    return replace(graph, operands={**graph.operands, **marked}, operators=tuple(operators)) if marked else graph
+
+
 def link(graph: Graph) -> Linked:
     """An input that is a variable is no input of the result, but a state like the others."""
     inputs = tuple(index for index in graph.inputs if not graph.operands[index].is_variable)
@@ -153,9 +164,9 @@ class _Linker:
         definition = REGISTRY[op.name]
         operands = [x and self.read(x) for x in op.operands]
         outputs = [self.write(x) for x in op.outputs]
-        for variable in filter(None, map(op.optional, definition.state)):
-            require(variable.is_variable, f"its state '{variable.name}' must be a variable")
-            outputs.append(self.write(variable))
+        for state in filter(None, map(op.optional, definition.updating(op))):
+            require(state.data is None, f"its state '{state.name}' must be a variable")
+            outputs.append(self.write(state) if state.is_variable else self.fresh(state))
         if definition.own_state is not None:
             key = "operator", self.graph.index, op.index
             operands.append(self.state(key, definition.own_state))

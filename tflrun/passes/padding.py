@@ -27,7 +27,7 @@ def merge_padding(graph: Graph, untouched: Collection[str]) -> Graph:
         if op.name not in CONVOLUTIONS or pad is None or pad.name != "PAD" or {op.name, pad.name} & {*untouched}:
             return op
         paddings = np.array(paddings_of(pad))
-        if paddings[[0, 3]].any() or not pad.inputs[0].size or not op.output.size:
+        if paddings[[0, 3]].any() or len(pad.inputs) > 2 or not pad.inputs[0].size or not op.output.size:
             return op
         return reading(op, pad.inputs[0], paddings[1:3] + margins_of(conv_window(op)))
 

@@ -17,7 +17,12 @@ def prune(graph: Graph) -> Graph:
 
 def verify(graph: Graph) -> None:
     """Every tensor must be written once, before it is read."""
-    given = (x for x in graph.operands.values() if x.data is not None or x.is_variable or not x.size)
+    produced = graph.producers()
+    given = (
+        x
+        for x in graph.operands.values()
+        if x.is_variable or (x.index not in produced and (x.data is not None or not x.size))
+    )
     ready, written = {operand.index for operand in given} | set(graph.inputs), set(graph.inputs)
     if len(written) < len(graph.inputs):
         raise ModelError("a tensor is listed twice among the inputs")

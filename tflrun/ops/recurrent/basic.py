@@ -1,5 +1,7 @@
 """LSTM's basic kernel: one step with one matrix. Its outputs are the two new states, the joined input and the gates."""
 
+from typing import Any
+
 import numpy as np
 
 from tflrun import quant
@@ -16,13 +18,17 @@ _ZERO = 128  # of all uint8 activations, whatever the file says
 
 
 def refuses(op: Operator) -> str | None:
-    if any(operand.is_variable for operand in op.inputs):
-        return "the basic kernel with variables as its states"
     return "the basic kernel in int8" if op.inputs[0].dtype == np.int8 else None
 
 
-def _multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
-    return fixed.multiplier(4096 * op.inputs[3].scale)
+def _with_states(results: list[Any]) -> list[Any]:
+    return results + results[:2]
+
+
+def _multiplier(op: Operator) -> tuple[int, int, int]:
+    """As for `quant.rescale`, but with the shift to the right apart: here that rounds ties upwards."""
+    m, e = map(int, fixed.multiplier(4096 * op.inputs[3].scale))
+    return m, max(e, 0), max(-e, 0)
 
 
 def infer(op: Operator) -> list[Shape]:
@@ -36,12 +42,12 @@ def infer(op: Operator) -> list[Shape]:
     expect(bias, np.int32 if integer else np.float32, 4 * cells)
     expect(cell, wide, batch, cells)
     dtypes = [x.dtype, cell.dtype] * 2
-    require([y.dtype for y in op.outputs] == dtypes, f"its outputs must be {', '.join(map(str, dtypes))}")
+    require([y.dtype for y in op.outputs] == _with_states(dtypes), f"its outputs must be {', '.join(map(str, dtypes))}")
     if integer:
         q.check_scales(weights, bias)
         require(fixed.fraction_bits(op.outputs[1]) == 11, "the cell state's scale must be 2**-11")
         _multiplier(op)
-    return [hidden.shape, cell.shape, (batch, depth + cells), (batch, 4 * cells)]
+    return _with_states([hidden.shape, cell.shape, (batch, depth + cells), (batch, 4 * cells)])
 
 
 def reference(
@@ -52,14 +58,15 @@ def reference(
         gates = (both.astype(np.float64) @ weights.T + bias).astype(np.float32)
         admitted, _, forget, output = np.split(sigmoids.logistic(gates), 4, axis=1)
         cell = admitted * np.tanh(np.split(gates, 4, axis=1)[1]) + forget * cell
-        return [output * np.tanh(cell), cell, both, gates]
+        return _with_states([output * np.tanh(cell), cell, both, gates])
     sums = (both.astype(np.int64) - _ZERO) @ q.centred(weights, op.inputs[2]).T + bias
-    gates, tanh = quant.saturate(quant.rescale(sums, *_multiplier(op)), np.int16), sigmoids.tanh_table(12)
+    (m, left, right), tanh = _multiplier(op), sigmoids.tanh_table(12)
+    gates = quant.saturate((quant.rescale(sums, m, left) + (1 << right >> 1)) >> right, np.int16)
     admitted, _, forget, output = np.split(look_up(sigmoids.logistic_table(), gates), 4, axis=1)
     added = quant.shift_round(quant.high_mul(admitted, look_up(tanh, np.split(gates, 4, axis=1)[1]), 15), 4)
     cell = quant.saturate(added + quant.high_mul(forget, cell, 15), np.int16)
     emitted = quant.high_mul(output, look_up(tanh, quant.saturate(2 * cell.astype(np.int64), np.int16)), 15)
-    return [quant.saturate(quant.shift_round(emitted, 8) + _ZERO, np.uint8), cell, both, gates]
+    return _with_states([quant.saturate(quant.shift_round(emitted, 8) + _ZERO, np.uint8), cell, both, gates])
 
 
 def _gated(gate: str, x: str) -> str:
@@ -75,10 +82,13 @@ def lower(
         update, emit = "tanh(x1) / (1 + exp(-x0)) + x3 / (1 + exp(-x2))", "tanh(x1) / (1 + exp(-x0))"
     else:
         sums = dense.sums(both, weights, bias, _ZERO, op.inputs[2].zero_point)
-        gates = ctx.store(fixed.shortened(sums, *_multiplier(op)))
+        m, left, right = map(np.int32, _multiplier(op))
+        scaled = "convert_short_sat((rescale(x0, m, left) + (1l << right >> 1)) >> right)"
+        gates = ctx.store(apply(scaled, np.int16, sums, cost=10, m=m, left=left, right=right))
         tables = {"sigmoid": sigmoids.logistic_table(), "squash": sigmoids.tanh_table(12)}
         update = f"convert_short_sat(shift_round({_gated('x0', 'squash[(ushort)x1]')}, 4) + {_gated('x2', 'x3')})"
         emit = f"convert_uchar_sat(shift_round({_gated('x0', 'squash[(ushort)add_sat(x1, x1)]')}, 8) + {_ZERO})"
     admitted, candidate, forget, output = (gates.slice(1, i * cells, cells) for i in range(4))
     cell = ctx.store(apply(update, cell.dtype, admitted, candidate, forget, cell, cost=40, on_vectors=False, **tables))
-    return [apply(emit, x.dtype, output, cell, cost=30, on_vectors=False, **tables), cell, both, gates]
+    hidden = ctx.store(apply(emit, x.dtype, output, cell, cost=30, on_vectors=False, **tables))
+    return _with_states([hidden, cell, both, gates])

@@ -164,8 +164,8 @@ define(
     _either(basic.reference, _reference),
     _either(basic.lower, _lower),
     inputs=(1, 24),
-    state=(18, 19),
+    state=_either(lambda op: (1, 4), lambda op: (18, 19)),
     result_type=declared_types,
     refuses=_either(basic.refuses, _refuses_full),
-    remark="The basic kernel (float32, uint8) takes its states as plain inputs. int8 is for the full kernel.",
+    remark="uint8 is for the basic kernel, and int8 for the full one",
 )
