@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from commands import BALLOONS, COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, run  # noqa: F401
+from tflrun import InputError, labels, load
+from tflrun.tasks.answers import Reader
 from tflrun.tasks.drawing import colour
 from tools.builder import Builder, Tensor, const, pack
 from tools.metadata_writer import VALUE_LABELS, described, tensor
@@ -153,6 +155,9 @@ def test_the_public_models_give_their_known_answers(public):
     best = answer("mobilenet", "grace_hopper.bmp")["outputs"][0]["top"][0]
     assert (best["label"], best["raw"]) == ("military uniform", 239)
     bird = answer("deeplab", "bird_segmentation.bmp", "--labels", public / "inputs/pascal_voc_segmentation_labels.txt")
+    deeplab, wrong = next(public.glob("benchmark/deeplab*")), labels.read(public / "inputs/imagenet_labels.txt")
+    with pytest.raises(InputError, match="21 classes"):
+        Reader(load(deeplab), labels=wrong)([np.zeros((1, 513, 513), np.int64)])
     assert (bird["segments"][1]["label"], bird["segments"][1]["pixels"]) == ("bird", 55_977)
     person = answer("selfie", "grace_hopper.bmp")["segments"][0]
     assert (person["label"], round(person["share"], 2)) == ("selfie", 0.58)

@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import signal
+import socket
 import subprocess
 import tracemalloc
 from pathlib import Path
@@ -15,7 +16,7 @@ from PIL import Image
 
 import tflrun
 from cases import CASES
-from commands import BALLOONS, COLOURS, ROOT, as_json, echo, in_scratch_folder, python, run  # noqa: F401
+from commands import BALLOONS, COLOURS, ROOT, as_json, echo, in_scratch_folder, process, python, run  # noqa: F401
 from tflrun.bulk.ledger import Ledger
 from tools.builder import Builder, Tensor, const
 
@@ -191,7 +192,9 @@ def test_a_refused_run_leaves_the_output_whole(options, earlier, reason):
 def test_a_folder_must_be_there_and_hold_files():
     assert "No such file" in batch(COLOURS, status=2).stderr
     photos(0)
-    assert "no files" in batch(COLOURS, status=2).stderr and not OUTPUT.exists()
+    assert "no files" in batch(COLOURS, status=2).stderr
+    os.rename("green.png", "photos/green.png")
+    assert "needs boxes" in batch(COLOURS, "--task", "detect", status=2).stderr and not OUTPUT.exists()
 
 
 def test_memory_does_not_grow_with_the_number_of_files():
@@ -258,6 +261,15 @@ main()
     from_ray = sorted(lines(), key=lambda line: line["input"])
     run(*arguments, "--overwrite")
     assert from_ray == lines()
+
+
+def test_a_ray_address_where_nothing_listens_is_refused():
+    photos(1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        done = process("batch", COLOURS, "photos", "--output", OUTPUT, "--ray", address, HOME=os.getcwd())
+    assert done.returncode == 2 and f"cannot reach Ray at {address}" in done.stderr
 
 
 def test_the_ray_example_in_the_docs_runs():

@@ -46,11 +46,11 @@ def balloons():
     x = b.op(
         "CONV_2D", [x, weights, const([0, -0.7, -0.5, -3.2], "float32")], Tensor(shape=(1, 192, 256, 4)), **options
     )
-    x = b.op("RESIZE_BILINEAR", [x, const([384, 512])], Tensor(shape=(1, 384, 512, 4)), half_pixel_centers=True)
-    x = b.op("ARG_MAX", [x, const(3)], Tensor("int32", (1, 384, 512), name="classes"), output_type="int32")
+    scores = Tensor(shape=(1, 384, 512, 4), name="scores")
+    x = b.op("RESIZE_BILINEAR", [x, const([384, 512])], scores, half_pixel_centers=True)
     files = {"labels.txt": "background\nballoon\nhill\ncloud\n"}
     return described(
-        b.model(x), [tensor("picture", 127.5, 127.5)], [tensor("classes", labels="labels.txt")], files, "Balloons"
+        b.model(x), [tensor("picture", 127.5, 127.5)], [tensor("scores", labels="labels.txt")], files, "Balloons"
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import socket
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -10,11 +11,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
+
+import numpy as np
 
 from tflrun.errors import DeviceError, Error, InputError
 from tflrun.predictor import Predictor
 
 _ROWS = 256  # in a block, which is the work that a dying actor loses
+_CONNECT_SECONDS = 10
 _WINDOW = 1 << 17  # names that Ray holds at once
 
 
@@ -22,6 +27,7 @@ _WINDOW = 1 << 17  # names that Ray holds at once
 def connected(address: str, cpus: int | None = None) -> Iterator[Any]:
     """The module `ray`, joined to a cluster. "local" starts one that listens on loopback and contacts nothing."""
     local = address == "local"
+    os.environ.setdefault("RAY_COLOR_PREFIX", str(int(sys.stderr.isatty())))
     if local:
         os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     try:
@@ -35,8 +41,11 @@ def connected(address: str, cpus: int | None = None) -> Iterator[Any]:
             with mock.patch("ray._private.services.start_api_server", return_value=("", None)):
                 ray.init("local", num_cpus=cpus, include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
         else:
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if place.port:  # Ray would keep trying for minutes
+                socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
             ray.init(address, **quiet)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot reach Ray at {address}: {error}") from None
     try:
         yield ray
@@ -51,10 +60,14 @@ class _Actor:
         self._predictor, self._folder = predictor, folder
 
     def __call__(self, batch: Any) -> dict[str, Any]:
-        if not os.path.isdir(self._folder):
-            raise InputError(f"a node of the cluster does not see the folder {self._folder}")
         paths = [os.path.join(self._folder, os.fsdecode(name)) for name in batch["item"]]
-        return {"item": batch["item"], "result": self._predictor({"path": paths})["result"]}
+        try:
+            if not os.path.isdir(self._folder):
+                raise InputError(f"a node of the cluster does not see the folder {self._folder}")
+            return {"item": batch["item"], "result": self._predictor({"path": paths})["result"]}
+        except Error as error:  # it ends the run; raised here, it would arrive buried in Ray's tracebacks
+            fatal = json.dumps({"fatal": str(error), "device": isinstance(error, DeviceError)})
+            return {"item": batch["item"], "result": np.full(len(paths), fatal, object)}
 
 
 def results(
@@ -80,11 +93,9 @@ def results(
                     num_gpus=min(gpus, 1),
                 )
                 for batch in dataset.iter_batches(batch_size=None):
-                    yield from zip(map(os.fsdecode, batch["item"]), map(json.loads, batch["result"]))
+                    for name, result in zip(batch["item"], map(json.loads, batch["result"])):
+                        if "fatal" in result:
+                            raise (DeviceError if result["device"] else InputError)(result["fatal"])
+                        yield os.fsdecode(name), result
         except ray.exceptions.RayError as error:
-            cause: Any = error
-            while inner := getattr(cause, "cause", None) or cause.__cause__:
-                cause = inner
-                if isinstance(cause, Error):
-                    raise cause from None
             raise DeviceError(f"Ray failed: {error}") from None

@@ -46,6 +46,7 @@ class Ledger:
                 self.total = self._names.executemany("insert or ignore into pending values (?)", names).rowcount
             if not self.total:
                 raise InputError(f"the folder {folder} holds no files")
+            self._new = not os.path.lexists(output)
             self._file = stack.enter_context(self._opened())
             if not (resume or overwrite) and self._file.seek(0, os.SEEK_END):
                 raise InputError(f"{output} exists: --resume adds to it, and --overwrite replaces it")
@@ -59,6 +60,8 @@ class Ledger:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+        if self._new and not self.done:
+            self._output.unlink(missing_ok=True)
 
     def pending(self) -> Iterator[str]:
         return (os.fsdecode(name) for (name,) in self._names.execute("select name from pending order by name"))

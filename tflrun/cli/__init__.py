@@ -38,9 +38,9 @@ def _watch_for_interrupt() -> None:
 
 class _Group(click.Group):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        """Only the program itself comes through here, and owns its process."""
-        _watch_for_interrupt()
-        warnings.filterwarnings("ignore", module="PIL")
+        if not args and not keywords:  # the program itself, which owns its process
+            _watch_for_interrupt()
+            warnings.filterwarnings("ignore", module="PIL")
         return super().__call__(*args, **keywords)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
