@@ -9,7 +9,6 @@ from ai_edge_litert import interpreter as litert
 from tflrun import Interpreter, loader
 from tflrun.compare import OPERATOR_TOLERANCE, compare
 from tflrun.kernels.target import Capabilities, Target
-from tflrun.passes.link import link, with_variables
 from tflrun.passes.specialize import specialize
 from tflrun.samples import caller
 from tflrun.schedule import plan_graph
@@ -101,8 +100,10 @@ def assert_matches(results, expected, tolerance=OPERATOR_TOLERANCE):
 
 def graph_of(content):
     """As much of the model as can be planned without data."""
-    graph = link(with_variables(loader.load_bytes(content).graphs[0])).graph
-    found = specialize(graph, {index: graph.operands[index].shape for index in graph.inputs}, {})
+    flow, kinds = Interpreter(model_content=content, device="numpy")._session.prepare()
+    found = specialize(
+        flow.graph, {i: kind[0] for i, kind in kinds.items()}, {}, {i: kind[1] for i, kind in kinds.items()}
+    )
     return (
         replace(found.graph, outputs=tuple(found.graph.producers())) if found.blocking or found.pending else found.graph
     )

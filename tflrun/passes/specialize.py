@@ -13,7 +13,7 @@ from tflrun.ir import Graph, Operand, Operator, Shape
 from tflrun.kernels.values import MAX_ELEMENTS
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import BRANCHES, CALL, TRIM, chosen
-from tflrun.passes.support import check_support, lack, refusal  # noqa: F401
+from tflrun.passes.support import lack, refusal
 
 _SMALL = 4096  # elements of a result that is always folded
 _FOLDED_BYTES = 256 << 20  # what folding may make, on top of `_FOLDED_GROWTH` times the constants that it starts from
