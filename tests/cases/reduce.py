@@ -29,6 +29,16 @@ def _(r, dtype, name):
     return [r.op(name, [r.x(dtype, shape, r.data(dtype, shape) + offset)], **options) for shape, options in POOLS]
 
 
+@case("windows-far-beyond-the-input", ("float32", "int8"))
+def _(r, dtype):
+    x, far = r.x(dtype, (1, 5, 7, 2)), {"dilation_h_factor": 30_000, "dilation_w_factor": 30_000}
+    return [
+        r.op("AVERAGE_POOL_2D", [x], filter_height=60_000, filter_width=10, stride_h=2, stride_w=3),
+        r.op("MAX_POOL_2D", [x], filter_height=4, filter_width=60_001, stride_h=1, stride_w=70_000),
+        r.conv(x, 3, 3, 2, **far),
+    ]
+
+
 @each_type("L2_POOL_2D")
 def _(r, dtype, name):
     return [r.op(name, [r.x(dtype, shape)], **options) for shape, options in POOLS]

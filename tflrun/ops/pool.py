@@ -12,13 +12,13 @@ from tflrun.ops import quantized as q
 from tflrun.ops.convert import converted
 from tflrun.ops.reduce import around, fold
 from tflrun.ops.registry import BYTES, FLOAT, Lowering, define, long_sums
-from tflrun.ops.windows import taps, window_of
+from tflrun.ops.windows import taps, trimmed, window_of
 
 _DTYPES = (*FLOAT, *BYTES, "int16")
 
 
 def _window(op: Operator) -> Window:
-    return window_of(op, (op.options.get("filter_height", 0), op.options.get("filter_width", 0)))
+    return trimmed(window_of(op, (op.options.get("filter_height", 0), op.options.get("filter_width", 0))))
 
 
 def _infer(op: Operator) -> Shape:

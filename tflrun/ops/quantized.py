@@ -73,6 +73,7 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
         return max(low, -_LARGEST), min(high, _LARGEST)
     least, most = quant.limits(output.dtype)
     scale, zero = (output.scale or 1, output.zero_point) if output.dtype.itemsize <= 2 else (1, 0)
+    require(activation not in RANGES or 0 < scale < math.inf, f"tensor '{output.name}' has the scale {scale}")
 
     def stored(real: float) -> int:
         return zero + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))

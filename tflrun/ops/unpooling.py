@@ -19,6 +19,7 @@ from tflrun.ops.registry import FLOAT, Gap, Lowering, define
 from tflrun.ops.windows import taps, window_of
 
 _LOWEST = np.finfo(np.float32).min
+_MOST_PLACES = 1 << 16
 _OUTSIDE = "a place is outside its window"
 _OPTIONS = struct.Struct("<6i")
 _PADDINGS = {1: "SAME", 2: "VALID"}
@@ -31,6 +32,7 @@ def _decoded(op: Operator) -> tuple[Operator, Window]:
     padding, across, down, width, height, activation = _OPTIONS.unpack_from(op.custom_options)
     require(padding in _PADDINGS, f"the padding {padding} is neither 1 (same) nor 2 (valid)")
     require(activation in _ACTIVATIONS, f"the activation {activation} is not one from 0 to 3")
+    require(height * width <= _MOST_PLACES, f"the window {[height, width]} has more than {_MOST_PLACES} places")
     named = {"padding": _PADDINGS[padding], "fused_activation_function": _ACTIVATIONS[activation]}
     op = replace(op, options={**named, "stride_h": down, "stride_w": across})
     return op, window_of(op, (height, width))

@@ -1,6 +1,7 @@
 """The windows of convolutions and pools, from their options."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from tflrun.errors import require
 from tflrun.ir import Operator
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.window import Pair, Window
+
+_FARTHEST = 2**15 - 1  # LiteRT's kernels hold a padding in 16 bits
 
 
 def margins_of(window: Window) -> list[Pair]:
@@ -37,13 +40,31 @@ def window_of(op: Operator, size: Pair) -> Window:
             margins = (0, 0) if padding == "VALID" else padding[axis]
             output.append(max((length + sum(margins) - reach) // stride[axis] + 1, 0))
             before.append(margins[0])
+    require(padding != "SAME" or max(before) <= _FARTHEST, f"the window needs the paddings {before}, over {_FARTHEST}")
     return Window((x.shape[1], x.shape[2]), (output[0], output[1]), size, stride, dilation, (before[0], before[1]))
 
 
+def trimmed(window: Window) -> Window:
+    """An undilated window without the positions that lie outside the input for every output pixel."""
+    top, left = (min(window.before[i], max(window.output[i] - 1, 0) * window.stride[i]) for i in range(2))
+    height, width = (
+        max(min(window.size[i] - window.before[i], window.input[i]) + before, 1) for i, before in enumerate((top, left))
+    )
+    return replace(window, size=(height, width), before=(top, left))
+
+
+def _overlap(window: Window, axis: int, tap: int) -> tuple[slice, slice]:
+    """The output pixels for which this position is inside the input, and the input pixels that they have there."""
+    start, stride = tap * window.dilation[axis] - window.before[axis], window.stride[axis]
+    first = max(ceil_div(-start, stride), 0)
+    end = max(min(ceil_div(window.input[axis] - start, stride), window.output[axis]), first)
+    return slice(first, end), slice(start + first * stride, start + end * stride, stride)
+
+
 def taps(x: np.ndarray, window: Window, fill: float = 0) -> Iterator[np.ndarray]:
-    """For each position in the window, the input pixel that each output pixel has there."""
-    padded = np.pad(x, [(0, 0), *borders_of(window), (0, 0)], constant_values=fill)
-    padded = padded[:, max(-window.before[0], 0) :, max(-window.before[1], 0) :]
-    (height, width), (down, across) = window.output, window.stride
+    """For each position in the window, the input pixel that each output pixel has there, or else `fill`."""
     for y, z in np.ndindex(window.size):
-        yield padded[:, y * window.dilation[0] :: down, z * window.dilation[1] :: across][:, :height, :width]
+        (rows, down), (columns, across) = _overlap(window, 0, y), _overlap(window, 1, z)
+        tap = np.full((len(x), *window.output, x.shape[3]), fill, x.dtype)
+        tap[:, rows, columns] = x[:, down, across]
+        yield tap
