@@ -199,6 +199,7 @@ def test_memory_stays_flat_on_opencl(name, device, buffers):
         for _ in range(150):
             call(CASES[name].feed)
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4,096 names of attributes alive, by their addresses
         sizes.append((len(buffers), tracemalloc.get_traced_memory()[0]))
     tracemalloc.stop()
     assert sizes[2][0] == sizes[1][0] and sizes[2][1] - sizes[1][1] < 2000

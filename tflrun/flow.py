@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from tflrun import limits
-from tflrun.errors import InputError, require
+from tflrun.errors import InputError, Invalid, require
 from tflrun.ir import Graph, Operand, Operator, Shape
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
@@ -186,9 +186,8 @@ class Flow:
         flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
         for turns in count(1):
             answer = _agreed(decision, "condition")
-            require(
-                answer.size == 1 and answer.dtype == np.bool_, f"its condition is {answer.dtype}{list(answer.shape)}"
-            )
+            if answer.size != 1 or answer.dtype != np.bool_:
+                raise Invalid(f"its condition is {answer.dtype}{list(answer.shape)}")
             if not answer.item():
                 break
             if turns > most:
