@@ -8,7 +8,9 @@ from ai_edge_litert import interpreter as litert
 
 from tflrun import Interpreter, loader
 from tflrun.compare import OPERATOR_TOLERANCE, compare
+from tflrun.kernels.base import Kernel
 from tflrun.kernels.target import Capabilities, Target
+from tflrun.kernels.values import Value
 from tflrun.passes.specialize import specialize
 from tflrun.samples import caller
 from tflrun.schedule import plan_graph
@@ -111,6 +113,20 @@ def graph_of(content):
 
 def plan_of(content, caps=HOPPER, kernels=None):
     return plan_graph(graph_of(content), Target(caps), Settings.parse(kernels))
+
+
+def every_kind():
+    """The names of all kernels and values."""
+    kinds = [Kernel, Value]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return {kind.__name__ for kind in kinds} - {"Kernel", "Value", "Strided", "Filtered"}
+
+
+def kinds_in(kernel, target):
+    """The names of a kernel and of the values in its code, which include those that it adds itself."""
+    trees = [kernel.value, kernel.epilogue(target), *(load.value for load in kernel.body(target).code.loads.values())]
+    return {type(item).__name__ for item in (kernel, *(node for tree in trees for node in tree.nodes()))}
 
 
 def operators_by_step(plan):

@@ -9,12 +9,23 @@ import pytest
 
 from cases import CASES
 from cases.base import selection
-from support import CPU, HOPPER, allocated, assert_matches, invoked, oracle, ours, plan_of, portable_gpu
+from support import (
+    CPU,
+    HOPPER,
+    allocated,
+    assert_matches,
+    every_kind,
+    invoked,
+    kinds_in,
+    oracle,
+    ours,
+    plan_of,
+    portable_gpu,
+)
 from tflrun import device as driver
 from tflrun import memory, schedule, staging
 from tflrun.kernels import entry, select
 from tflrun.kernels.target import Capabilities
-from tflrun.kernels.values import Value
 from tflrun.samples import caller
 from tflrun.schedule import ARENA
 
@@ -142,13 +153,5 @@ def test_the_usual_cases_reach_every_kernel_and_value():
 
     core = [name for name, case in CASES.items() if case.core]
     plans = planned(selection(), CPU) + planned(core, HOPPER)
-    assert {type(kernel) for plan in plans for kernel in plan.kernels} >= set(select.KERNELS)
-    values = {type(node) for plan in plans for step in plan.program.steps for node in step.value.nodes()}
-    kinds = [Value]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    assert {kind.__name__ for kind in kinds if not kind.__subclasses__() and kind not in values} <= {
-        "Produced",
-        "Custom",
-        "Area",
-    }
+    reached = {kind for plan in plans for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
+    assert every_kind() - reached == {"Area", "DynamicShuffle", "Custom"}  # of no builtin operator; tested on their own

@@ -135,6 +135,11 @@ def _(r, dtype):
     return r.op("BATCH_TO_SPACE_ND", [layer(r, "CONV_2D", phases, (4, 3, 3, 4)), block, margins])
 
 
+@case("hybrid-after-depthwise", ("float32",), core=("float32",))
+def _(r, dtype):
+    return layer(r, "CONV_2D", r.depthwise(r.x(dtype, (1, 9, 7, 8)), 8), (4, 1, 1, 8))
+
+
 @case("int8-weights-after-pad", ("float32", "int16"))
 def _(r, dtype):
     padded = r.op("PAD", [r.x(dtype, (2, 6, 7, 4)), const([[0, 0], [2, 1], [0, 3], [0, 0]])])
