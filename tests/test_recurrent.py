@@ -7,8 +7,8 @@ import pytest
 
 from cases.base import Recipe
 from cases.recurrent import basic_specs, lstm, rnn, sequences, svdf
-from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of
-from tflrun.errors import OperatorError, UnsupportedError
+from support import allocated, assert_matches, oracle, ours, plan_of, portable_gpu
+from tflrun.errors import OperatorError
 from tools.builder import const, pack
 
 
@@ -23,10 +23,13 @@ def test_a_longer_sequence_takes_no_more_steps(kind):
     assert len(long.launches) <= len(short.launches)
 
 
-def test_a_state_that_does_not_fit_local_memory_is_refused():
-    content = pack(built(lstm, "float32", (1, 2, 4), 400))
-    with pytest.raises(UnsupportedError, match=r"its 400 cells need \d+ bytes of local memory"):
-        plan_of(content, replace(HOPPER, local_bytes=8192))
+@pytest.mark.parametrize(("kind", "as_gpu"), [("float32", True), ("hybrid", True), ("int8", True), ("float32", False)])
+def test_a_state_beyond_local_memory_runs_on_opencl(kind, as_gpu, device):
+    r = Recipe(0)
+    content = r.finish(lstm(r, kind, sequences(r, kind, (2, 3, 4)), 400, {"peepholes": True, "outputs": 12}, True))
+    small = device.assuming(replace((portable_gpu(device) if as_gpu else device).caps, local_bytes=8192))
+    assert any("#define SPILLED 1" in launch.source for launch in plan_of(content, small.caps).launches)
+    assert_matches(ours(content, r.feed, small), oracle(content, r.feed))
 
 
 def test_every_gate_value_gives_litert_s_integers():

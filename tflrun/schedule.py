@@ -118,8 +118,9 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
             sizes[buffer] += size(storage)
 
     users: dict[Storage, list[int]] = defaultdict(list)
-    for index, step in enumerate(steps):
-        for storage in (step.output.storage, *sources(step)):
+    for index, (step, launch) in enumerate(zip(steps, launches)):
+        own = (view.storage for view in launch.pointers)  # a kernel may also have room to work in
+        for storage in dict.fromkeys((step.output.storage, *sources(step), *own)):
             if storage not in places:
                 users[storage].append(index)
     blocks = [memory.Block(size(storage), indices[0], indices[-1]) for storage, indices in users.items()]

@@ -8,7 +8,7 @@ INLINE int $short(int x) { return MAX(MIN(x, SHRT_MAX), SHRT_MIN); }
 INLINE int $char(int x) { return MAX(MIN(x, CHAR_MAX), CHAR_MIN); }
 INLINE int $clip(int x, int limit) { return limit > 0 ? MAX(MIN(x, limit), -limit) : x; }
 
-INLINE $Staged $stage(CELL_PARAMETERS, const local int* x, int count, bool projecting, local char* operand,
+INLINE $Staged $stage(CELL_PARAMETERS, const ROOM int* x, int count, bool projecting, ROOM char* operand,
                       local uint4* scratch) {
     EACH(i, CEIL_DIV(count, CHUNK) * CHUNK) operand[i] = i < count ? x[i] : 0;
     return ($Staged){1, projecting ? EMITTED_ZERO : HIDDEN_ZERO};
@@ -38,7 +38,7 @@ INLINE int2 $inverse_root(int x) {
     return (int2)(high_mul(root, 1518500250) << MAX(pairs - 11, 0), MIN(pairs - 11, 0));
 }
 
-INLINE int4 $moments(CELL_PARAMETERS, int g, const local int* gate) {
+INLINE int4 $moments(CELL_PARAMETERS, int g, const ROOM int* gate) {
     long sum = 0, squares = 0;
     for (int c = 0; c < CELLS; c++) sum += gate[c], squares += gate[c] * gate[c];
     const long mean = sum * 1024 / CELLS;

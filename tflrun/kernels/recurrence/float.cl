@@ -3,7 +3,7 @@
 //   numbers: RECURRENT_SCALE(gate), PROJECTION_SCALE, CELL_CLIP and PROJECTION_CLIP (0 for none)
 //   options: ACTIVATION (an expression of x0), LINEAR (whether that is x0 itself) and ASYMMETRIC
 
-INLINE $Staged $stage(CELL_PARAMETERS, const local float* x, int count, bool projecting, local $Element* operand,
+INLINE $Staged $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool projecting, ROOM $Element* operand,
                       local uint4* scratch) {
     $Staged staged = {1, 0};
 #if BYTES
@@ -36,7 +36,7 @@ INLINE float $accumulate(CELL_PARAMETERS, int g, float share, float product, flo
 
 INLINE float $peep(CELL_PARAMETERS, int g, float gate, float weight, float cell) { return gate + weight * cell; }
 
-INLINE float4 $moments(CELL_PARAMETERS, int g, const local float* gate) {
+INLINE float4 $moments(CELL_PARAMETERS, int g, const ROOM float* gate) {
     float sum = 0, squares = 0;
     for (int c = 0; c < CELLS; c++) sum += gate[c];
     const float mean = divide(sum, CELLS);

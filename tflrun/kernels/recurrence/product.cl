@@ -1,4 +1,5 @@
-// Products of a packed matrix with an operand in local memory, which is padded with zeros to chunks of 16 bytes.
+// Products of a packed matrix with an operand that is padded with zeros to chunks of 16 bytes.
+// ROOM is the address space of a sequence's arrays: local, or global if they do not fit there.
 #if BYTES
 typedef char $Element;
 #define SUM int
@@ -54,8 +55,8 @@ INLINE CAT(float, LANES) $add_products(float x, CAT(float, LANES) w, CAT(float, 
 
 INLINE SUM $total(CAT(SUM, 4) sums) { return (sums.s0 + sums.s1) + (sums.s2 + sums.s3); }
 
-INLINE CAT(SUM, 4) $add_products(const local $Element* operand, int chunk, uint4 w, CAT(SUM, 4) sums) {
-    const uint4 x = ((const local uint4*)operand)[chunk];
+INLINE CAT(SUM, 4) $add_products(const ROOM $Element* operand, int chunk, uint4 w, CAT(SUM, 4) sums) {
+    const uint4 x = ((const ROOM uint4*)operand)[chunk];
 #if BYTES
 #define DOT(i) dot_char(x.i, w.i, sums.i)
 #else

@@ -6,6 +6,14 @@
 #define GATE(g) gates[(g) * CELLS + c]
 enum { OUTPUT, FORGET, CANDIDATE, INPUT };
 
+#if SPILLED
+global uint4* const room = (global uint4*)spill + tile * AT_END;
+#define MEET() barrier(CLK_GLOBAL_MEM_FENCE)
+#else
+local uint4* const room = scratch;
+#define MEET() SYNC()
+#endif
+
 #if WITH_PEEPHOLES
 #define PEEP(g) GATE(g) = $peep(CELL, g, GATE(g), peepholes(tile, (g) * CELLS + c), cell[c])
 #else
@@ -13,11 +21,11 @@ enum { OUTPUT, FORGET, CANDIDATE, INPUT };
 #endif
 
 #if WITH_NORMS
-local CAT(N, 4)* const moments = (local CAT(N, 4)*)(scratch + AT_MOMENTS);
+ROOM CAT(N, 4)* const moments = (ROOM CAT(N, 4)*)(room + AT_MOMENTS);
 #define MEASURE(first, end)                                                                              \
-    SYNC();                                                                                              \
+    MEET();                                                                                              \
     EACH_GATE(first, end) if (LID == MOD(32 * g, WG)) moments[g] = $moments(CELL, g, gates + g * CELLS); \
-    SYNC()
+    MEET()
 #define READY(g) $normalize(CELL, g, GATE(g), moments[g], norms(g, c), biases(g, c))
 #else
 #define MEASURE(first, end)
@@ -25,10 +33,10 @@ local CAT(N, 4)* const moments = (local CAT(N, 4)*)(scratch + AT_MOMENTS);
 #endif
 
 const N numbers[] = {NUMBERS};
-local N* const gates = (local N*)(scratch + AT_GATES);
-local N* const hidden = (local N*)(scratch + AT_HIDDEN);
-local N* const cell = (local N*)(scratch + AT_CELL);
-local $Element* const operand = (local $Element*)(scratch + AT_OPERAND);
+ROOM N* const gates = (ROOM N*)(room + AT_GATES);
+ROOM N* const hidden = (ROOM N*)(room + AT_HIDDEN);
+ROOM N* const cell = (ROOM N*)(room + AT_CELL);
+ROOM $Element* const operand = (ROOM $Element*)(room + AT_OPERAND);
 
 #if HELD
 uint4 held[CEIL_DIV(GATES * CELLS, WG)][CEIL_DIV(OUTPUTS, CHUNK)];
@@ -48,7 +56,7 @@ EACH(c, CELLS) cell[c] = first_cell(tile, c);
 ROLLED for (int step = 0; step < STEPS; step++) {
 #if WITH_RECURRENT
     const $Staged staged = $stage(CELL, hidden, OUTPUTS, false, operand, scratch);
-    SYNC();
+    MEET();
 #if HELD
     EACH_TURN {
         const int row = turn * WG + LID;
@@ -61,7 +69,7 @@ ROLLED for (int step = 0; step < STEPS; step++) {
 #else
     MULTIPLY(recurrent, GATES * CELLS, OUTPUTS, staged.zero, gates)
 #endif
-    SYNC();
+    MEET();
 #else
     const $Staged staged = {1, 0};
     EACH(c, CELLS) EACH_GATE(0, GATES) GATE(g) = diagonal(g, c) * hidden[c];
@@ -86,15 +94,15 @@ ROLLED for (int step = 0; step < STEPS; step++) {
         PEEP(OUTPUT);
     }
     MEASURE(OUTPUT, FORGET);
-    local N* const emitted = WITH_PROJECTION ? gates : hidden;
+    ROOM N* const emitted = WITH_PROJECTION ? gates : hidden;
     EACH(c, CELLS) emitted[c] = $emit(CELL, $logistic(CELL, READY(OUTPUT)), cell[c], GATE(CANDIDATE));
 #endif
 
 #if WITH_PROJECTION
     const $Staged mixed = $stage(CELL, emitted, CELLS, true, operand, scratch);
-    SYNC();
+    MEET();
     MULTIPLY(projection, OUTPUTS, CELLS, mixed.zero, hidden)
-    SYNC();
+    MEET();
     EACH(i, OUTPUTS) hidden[i] = $project(CELL, hidden[i], projection_bias(0, i), mixed.scale);
 #endif
     EACH(i, OUTPUTS) STORE(0, ROW(step) * OUTPUTS + i, (T)hidden[i]);
@@ -111,6 +119,7 @@ EACH(c, CELLS) STORE(0, SEQUENCES * STEPS * OUTPUTS + tile * CELLS + c, (T)cell[
 #undef GATE
 #undef PEEP
 #undef MEASURE
+#undef MEET
 #undef READY
 #undef SUM
 #undef CENTRED

@@ -125,7 +125,7 @@ class Sequential(Kernel):
         return float(cost.gpu_time(target, sizes.sequences, 3 * sizes.steps * work, cost.TRIP_CYCLES))
 
     def _layout(self, target: Target) -> dict[str, int]:
-        """Where each array starts in local memory, in units of 16 bytes. Sums across the group use what precedes."""
+        """Where each array of a sequence starts, in units of 16 bytes. Sums across the group use what precedes."""
         sizes, lanes = self.core.sizes, _lanes(target)
         lengths = {
             "GATES": 4 * lanes * ceil_div(sizes.gates * sizes.cells, lanes),
@@ -137,13 +137,6 @@ class Sequential(Kernel):
         }
         starts = np.cumsum([ceil_div(n, 16) for n in (8 * target.caps.group_size, *lengths.values())])
         return {f"AT_{name}": int(start) for name, start in zip(lengths, starts)}
-
-    def validate(self, target: Target) -> str | None:
-        needed = 16 * self._layout(target)["AT_END"] + 128  # the launch needs a little too
-        if needed > target.caps.local_bytes:
-            cells, limit = self.core.sizes.cells, target.caps.local_bytes
-            return f"its {cells} cells need {needed} bytes of local memory, and the device has {limit}"
-        return super().validate(target)
 
     def _held(self, target: Target) -> bool:
         matrix = self.core.parts.get("recurrent")
@@ -173,6 +166,10 @@ class Sequential(Kernel):
             scalars |= {f"n{first + i}": number.type(x) for i, x in enumerate(np.ravel(values))}
         defines["NUMBERS"] = ", ".join(scalars)
 
+        spilled = 16 * layout["AT_END"] + 128 > target.caps.local_bytes  # the launch needs a little too
+        defines |= {"SPILLED": spilled, "ROOM": "global" if spilled else "local"}
+        pointers = {"spill": View.empty((core.sizes.sequences, 4 * layout["AT_END"]), np.uint32)} if spilled else {}
+
         helpers = source("recurrence/product") + source("recurrence/fixed" if fixed else "recurrence/float")
-        code = Code(source("recurrence/sequence"), defines, loads, scalars=scalars, helpers=helpers)
-        return Body(code, core.sizes.sequences, 1, core.size, 16 * layout["AT_END"])
+        code = Code(source("recurrence/sequence"), defines, loads, pointers=pointers, scalars=scalars, helpers=helpers)
+        return Body(code, core.sizes.sequences, 1, core.size, 16 * layout["AT_GATES" if spilled else "AT_END"])
