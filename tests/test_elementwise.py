@@ -104,3 +104,20 @@ def test_operators_without_a_seed_draw_different_numbers(backend):
     r = Recipe(0)
     call = caller(allocated(r.finish([r.op("RANDOM_UNIFORM", [const([8])], Tensor()) for _ in range(2)]), backend))
     assert len({x.tobytes() for x in call([]) + call([])}) == 4
+
+
+def test_nan_never_wins_an_arg_max_and_check_says_where_litert_differs(backend):
+    r = Recipe(0)
+    x = r.x("float32", (2, 4), [[np.nan, np.nan, 0, 0], [1, 3, 2, 0]])
+    content = r.finish(r.op("ARG_MAX", [x, const(1)], Tensor("int32"), output_type="int32"))
+    assert ours(content, r.feed, backend)[0].tolist() == [2, 1]
+    report = tflrun.check(content, r.feed, device=backend)
+    assert report.passed and "NaN" in str(report.notes)
+
+
+@pytest.mark.parametrize("name", ["lstm-plain-asymmetric", "svdf-asymmetric", "CONV_2D-int8-weights-stem-float32"])
+def test_check_names_activations_that_have_no_range(name):
+    feed = [x.copy() for x in CASES[name].feed]
+    feed[0].flat[1::7] = np.nan
+    report = tflrun.check(CASES[name].content, feed, device="numpy")
+    assert report.passed and "a NaN or an infinity" in str(report.notes)

@@ -90,9 +90,12 @@ def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors,
     """LiteRT's tensors, with our formula's values where its own are no standard, and whether those flow further."""
     standard, tainted, consumers = dict(theirs), False, graph.consumers()
     for op in graph.operators:
-        if op.name not in REGISTRY or any(x.data is None and x.index not in theirs for x in op.inputs + op.outputs):
+        if op.name not in REGISTRY or any(x.data is None and x.index not in theirs for x in op.inputs):
             continue
-        results = [theirs[x.index] for x in op.outputs]
+        states = sum(op.optional(i) is not None for i in REGISTRY[op.name].updating(op))
+        if any(x.index not in theirs for x in op.outputs[: len(op.outputs) - states]):
+            continue
+        results = [theirs[x.index] if x.index in theirs else np.zeros(x.shape, x.dtype) for x in op.outputs]
         if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
             continue
         given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]

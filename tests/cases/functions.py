@@ -156,3 +156,12 @@ def _(r, dtype):
     ]
     products = [r.op("BATCH_MATMUL", [r.x(dtype, a), r.x(dtype, b)], adj_x=x, adj_y=y) for a, b, x, y in table]
     return [*products, r.op("BATCH_MATMUL", [r.x(dtype, (2, 5, 12)), r.constant(Tensor(dtype, (12, 16)))])]
+
+
+@case("overflows", ("float32",), core=("float32",))
+def _(r, dtype):
+    """Some operators stop at the largest float."""
+    x = r.x(dtype, (len(SPECIALS),), SPECIALS)
+    powers = [r.op("POW", [x, const(n, dtype)]) for n in (1, 2, 3, 5, 2.000002, 2.5, 0, -2)]
+    results = [*powers, r.op("ADD_N", [x, x, r.op("NEG", [x])])]
+    return [r.op("TANH", [r.op("MUL", [y, const(scale, dtype)])]) for y in results for scale in (2e-39, 0.01)] + results

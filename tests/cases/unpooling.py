@@ -42,3 +42,11 @@ def _(r, dtype):
     maxima, places = [6, 6, 3, 0, 0, 0], [2.1, 0.1, 1.1, 0.1, 2.1, 0.1]
     r.expected = [np.float32(numbers).reshape(1, 2, 3, 1) for numbers in (maxima, places)]
     return pool(r, x, (1, 2, 3, 1), SAME, (2, 3), (2, 2), 3)
+
+
+@case("MediaPipe-infinities", ("float32",))
+def _(r, dtype):
+    x = r.x(dtype, (1, 2, 4, 1), [np.inf, 1, 2, 3, 4, 5, 6, -np.inf])
+    inputs = [r.given(r.specs[x], r.feed[0]), *(r.constant(Tensor(dtype, s)) for s in ((3, 2, 2, 1), (3,)))]
+    spread = r.op("Convolution2DTransposeBias", inputs, Tensor(dtype, (1, 4, 8, 3)), struct.pack("<3i", SAME, 2, 2))
+    return [spread, unpool(r, pool(r, x, (1, 1, 2, 1), VALID, (2, 2), (2, 2)), (1, 2, 4, 1), (2, 2))]

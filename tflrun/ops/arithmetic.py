@@ -130,13 +130,18 @@ _define_sum("ADD", "+", np.add, (*NUMBERS, "float16"))
 _define_sum("SUB", "-", np.subtract, NUMBERS)
 
 
+def _add_n(op: Operator, *xs: np.ndarray) -> np.ndarray:
+    return reduce(lambda a, b: q.activate(op, a + b), xs)
+
+
 def _lower_add_n(op: Operator, ctx: Lowering, total: Value, *others: Value) -> Value:
     for count, x in enumerate(others, 1):
         total = apply(wrapping("+", x.dtype), x.dtype, total if count % _SUMMANDS else ctx.store(total), x, cost=1)
+        total = q.activated(op, total) if x.dtype.kind == "f" else total
     return total
 
 
-define("ADD_N", (*FLOAT, "int32"), equal_shapes, lambda op, *xs: reduce(np.add, xs), _lower_add_n, inputs=(2, MANY))
+define("ADD_N", (*FLOAT, "int32"), equal_shapes, _add_n, _lower_add_n, inputs=(2, MANY))
 
 
 def _square_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:

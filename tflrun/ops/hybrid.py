@@ -9,9 +9,19 @@ from typing import Self
 import numpy as np
 
 from tflrun import quant
+from tflrun.ir import Operator
 from tflrun.kernels.values import Value, apply
 from tflrun.ops.reduce import fold
-from tflrun.ops.registry import Lowering
+from tflrun.ops.registry import Gap, Lowering
+
+
+def no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    """The gap of a layer that quantises float activations of which some are not finite."""
+    kinds = {x.dtype.kind for x in op.inputs}
+    if kinds == {"f"} or all(np.isfinite(x).all() for x in inputs if x is not None):
+        return None
+    reason = "how LiteRT quantises activations with a NaN or an infinity depends on where that is"
+    return Gap([np.ones(result.shape, bool) for result in results], reason)
 
 
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:

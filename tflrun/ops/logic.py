@@ -86,8 +86,18 @@ _binary(
 )
 
 
+def _one_exponent(op: Operator) -> bool:
+    """Then LiteRT multiplies if it is all but a whole number above 0, and each product stops at the largest float."""
+    base, exponent = op.inputs
+    return exponent.size == 1 and exponent.shape != base.shape
+
+
 def _power(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind == "f":
+        whole = np.round(b)
+        if _one_exponent(op) and whole >= 1 and np.abs(b - whole) < np.float32(1e-5):
+            power = np.power(a, whole, dtype=np.float64)
+            return q.activate(op, power) if whole > 1 else power
         return np.power(a, b, dtype=np.float64)
     require((b >= 0).all(), _NEGATIVE_POWER)
     return np.power(a, b)
@@ -95,7 +105,7 @@ def _power(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _lower_power(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
-        return apply("pow(x0, x1)", a.dtype, a, b, cost=60)
+        return apply(source("maps/float_power") if _one_exponent(op) else "pow(x0, x1)", a.dtype, a, b, cost=60)
     return apply(source("maps/power"), a.dtype, a, b, cost=30, fault=ctx.fault(_NEGATIVE_POWER))
 
 

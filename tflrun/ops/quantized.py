@@ -11,6 +11,7 @@ from tflrun.ir import Operand, Operator
 from tflrun.kernels.values import Value, apply, constant
 
 RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+UNBOUNDED = "UNBOUNDED"  # an activation that keeps infinities, which NONE turns into the largest floats
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -70,7 +71,7 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
     """The smallest and largest stored value that a result with this activation can have."""
     low, high = RANGES.get(activation, (-math.inf, math.inf))
     if output.dtype.kind == "f":
-        return max(low, -_LARGEST), min(high, _LARGEST)
+        return (low, high) if activation == UNBOUNDED else (max(low, -_LARGEST), min(high, _LARGEST))
     least, most = quant.limits(output.dtype)
     scale, zero = (output.scale or 1, output.zero_point) if output.dtype.itemsize <= 2 else (1, 0)
     require(activation not in RANGES or 0 < scale < math.inf, f"tensor '{output.name}' has the scale {scale}")

@@ -19,6 +19,7 @@ from tflrun.ops.registry import (
     FLOAT,
     INDICES,
     NUMBERS,
+    Gap,
     Lowering,
     define,
     integers,
@@ -258,6 +259,14 @@ def _lower_arg_max(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     return apply("-x0 & ((1 << 22) - 1)", op.output.dtype, fold(ctx, narrow_keys, LARGER, -(2**31)))
 
 
+def _rows_with_nan(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    x, axis = inputs[0], _axis(op)
+    rows = np.isnan(x).any(axis)
+    if x.shape[axis] < 4 or math.prod(x.shape[axis + 1 :]) > 1 or not rows.any():
+        return None
+    return Gap([rows], "in a row with a NaN, LiteRT's vector code can miss the extreme")
+
+
 for _name in ("ARG_MAX", "ARG_MIN"):
     define(
         _name,
@@ -268,4 +277,5 @@ for _name in ("ARG_MAX", "ARG_MIN"):
         inputs=(2, 2),
         host_inputs=(1,),
         result_type=_index_type,
+        gap=_rows_with_nan,
     )

@@ -16,6 +16,7 @@ from tflrun.kernels.values import MAX_ELEMENTS, Value
 from tflrun.kernels.window import Window
 from tflrun.ops import weighted
 from tflrun.ops.conv import conv_window
+from tflrun.ops.quantized import UNBOUNDED
 from tflrun.ops.registry import FLOAT, Lowering, define, integers
 from tflrun.ops.sums import Product, arranged, bordered
 from tflrun.ops.weighted import check_channels, refuses_types
@@ -48,9 +49,8 @@ def _from_custom(op: Operator) -> Operator:
     _check_operands(op)
     pairs = zip(op.inputs[0].shape[1:3], op.inputs[1].shape[1:3], (down, across))
     size = [n * stride if padding == 1 else (n - 1) * stride + reach for n, reach, stride in pairs]
-    return replace(
-        op, options={"padding": "SAME" if padding == 1 else "VALID", "stride_h": down, "stride_w": across, "size": size}
-    )
+    named = {"padding": "SAME" if padding == 1 else "VALID", "fused_activation_function": UNBOUNDED}
+    return replace(op, options={**named, "stride_h": down, "stride_w": across, "size": size})
 
 
 def _forward(op: Operator) -> Window:

@@ -23,7 +23,7 @@ _MOST_PLACES = 1 << 16
 _OUTSIDE = "a place is outside its window"
 _OPTIONS = struct.Struct("<6i")
 _PADDINGS = {1: "SAME", 2: "VALID"}
-_ACTIVATIONS = dict(enumerate(["NONE", "RELU", "RELU_N1_TO_1", "RELU6"]))
+_ACTIVATIONS = dict(enumerate([q.UNBOUNDED, "RELU", "RELU_N1_TO_1", "RELU6"]))
 
 
 def _decoded(op: Operator) -> tuple[Operator, Window]:

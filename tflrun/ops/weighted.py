@@ -249,9 +249,9 @@ def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Ga
     """`inputs` start with the activations and the weights."""
     x, weights = inputs[:2]
     in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
-    if is_hybrid(op) and np.isnan(x).any():
-        reason = "the range that LiteRT finds for activations with a NaN depends on where the NaN is"
-    elif is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
+    if is_hybrid(op) and (lost := hybrid.no_range(op, inputs, results)):
+        return lost
+    if is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
         reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
     elif op.name == "DEPTHWISE_CONV_2D" and op.inputs[1].packed and x.dtype != np.int8:
         reason = "LiteRT reads these packed weights as bytes, beyond their end"

@@ -9,6 +9,7 @@ from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.recurrence.sequence import Recurrence
 from tflrun.kernels.values import Value, View, apply
+from tflrun.ops.hybrid import no_range
 from tflrun.ops.recurrent import basic, fixed, floats
 from tflrun.ops.recurrent.dense import Values
 from tflrun.ops.recurrent.layer import Gate, Layer, expect, needed
@@ -137,7 +138,7 @@ def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> G
         wrong, reason = True, "LiteRT ignores the second input"
     else:
         wrong = (quantized or layer.time_major) and layer.aux and layer.aux.shape != layer.x.shape
-    return Gap([np.ones(result.shape, bool) for result in results], reason) if wrong else None
+    return Gap([np.ones(result.shape, bool) for result in results], reason) if wrong else no_range(op, inputs, results)
 
 
 def _either(of_basic: Callable[..., Any], of_full: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,8 +149,8 @@ def _refuses_full(op: Operator) -> str | None:
     return "uint8" if op.inputs[0].dtype == np.uint8 else _refuses(op)
 
 
-def _define(name: str, dtypes: Sequence[str], **details: Any) -> None:
-    define(name, dtypes, _infer, _reference, _lower, result_type=declared_types, **details)
+def _define(name: str, dtypes: Sequence[str], gap: Callable[..., Gap | None] = no_range, **details: Any) -> None:
+    define(name, dtypes, _infer, _reference, _lower, result_type=declared_types, gap=gap, **details)
 
 
 _define("RNN", FLOAT, inputs=(5, 5), state=(4,))
@@ -167,5 +168,6 @@ define(
     state=_either(lambda op: (1, 4), lambda op: (18, 19)),
     result_type=declared_types,
     refuses=_either(basic.refuses, _refuses_full),
-    remark="uint8 is for the basic kernel, and int8 for the full one",
+    gap=no_range,
+    remark="uint8 is for the basic kernel, and int8 for the full one.",
 )

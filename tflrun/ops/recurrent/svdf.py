@@ -6,6 +6,7 @@ from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.values import Value, apply, constant
+from tflrun.ops import hybrid
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, fixed
 from tflrun.ops.recurrent.floats import ACTIVATIONS
@@ -99,4 +100,5 @@ define(
     state=(4,),
     result_type=declared_types,
     refuses=_refuses,
+    gap=hybrid.no_range,
 )
