@@ -51,6 +51,9 @@ MISTAKES = {
     "wrong rank": lambda kind: ready(kind).set_tensor(0, PICTURE[0]),
     "wrong index": lambda kind: ready(kind).set_tensor(99, PICTURE),
     "negative index": lambda kind: ready(kind).get_tensor(-1),
+    "name for index": lambda kind: ready(kind).set_tensor("picture", PICTURE),
+    "open length": lambda kind: ready(kind).resize_tensor_input(0, [None, 8, 8, 3]),
+    "text for bytes": lambda kind: kind(model_content=str(COLOURS)),
     "strict resize": lambda kind: ready(kind).resize_tensor_input(0, [1, 8, 8, 3], strict=True),
 }
 
@@ -58,7 +61,7 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
 def test_errors_are_ours_and_of_litert_s_type(mistake, monkeypatch):
     monkeypatch.setenv("TFLRUN_DEVICE", "numpy")
-    with pytest.raises((ValueError, RuntimeError)) as theirs:
+    with pytest.raises((ValueError, RuntimeError, TypeError)) as theirs:
         mistake(LiteRT)
     with pytest.raises(theirs.type) as mine:
         mistake(Interpreter)

@@ -8,6 +8,7 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from tflrun import interpreter as ours
+from tflrun.samples import caller, random_inputs
 from tools.builder import Tensor, const
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -88,6 +89,8 @@ def construction(module):
     yield result(ready(module, num_threads=3, experimental_delegates=[], experimental_disable_delegate_clustering=True))
     yield attempt(lambda: made(module, num_threads=1.5)), attempt(lambda: made(module, experimental_op_resolver_type=9))
     positional = module.Interpreter(None, MODELS["doubling"], None, 2, module.OpResolverType.AUTO, False, *[False] * 5)
+    yield module.InterpreterWithCustomOps([], model_content=MODELS["doubling"])._get_op_details(1)
+    yield attempt(lambda: module.Interpreter(MODELS["doubling"]))
     yield positional.get_signature_list(), positional.experimental_compress_quantization_zero_points
 
 
@@ -105,6 +108,7 @@ def setting_and_getting(module):
     )
     preserving = ready(module, experimental_preserve_all_tensors=True)
     yield result(preserving), preserving.get_tensor(2)
+    yield made(module).get_tensor(1), interpreter.set_tensor(3, X), interpreter.get_tensor(3), result(interpreter)
 
 
 def views(module):
@@ -142,6 +146,33 @@ def resizing(module):
     interpreter.resize_tensor_input(0, [3, 2, 1])
     interpreter.allocate_tensors()
     yield shapes(), result(interpreter, X.reshape(3, 2, 1))
+
+
+def resizing_loosely(module):
+    interpreter = ready(module)
+    for rows in (4, 7):
+        interpreter.resize_tensor_input(0, [rows, 3])
+        yield interpreter.get_tensor_details(), interpreter.get_tensor(3).shape
+        interpreter.resize_tensor_input(3, [rows, 3])  # the output
+        interpreter.allocate_tensors()
+        yield result(interpreter, np.ones((rows, 3), np.float32))
+    for index, shape in ((1, [4]), (99, [4]), (-1, [4]), (0, [-1, 3]), (0, [[4, 3]]), (0, 4)):
+        yield attempt(lambda: interpreter.resize_tensor_input(index, shape))  # noqa: B023
+    interpreter.resize_tensor_input(0, [0, 3])
+    interpreter.allocate_tensors()
+    yield result(interpreter, X[:0])
+
+
+def resizing_one_input_of_two(module):
+    interpreter = ready(module, "signatures")
+    interpreter.set_tensor(0, X)
+    interpreter.resize_tensor_input(1, [1, 3])
+    yield interpreter.get_tensor(0), attempt(lambda: interpreter.set_tensor(1, X[:1]))
+    yield [attempt(lambda: interpreter.resize_tensor_input(1, [rows, 3], strict=True)) for rows in (1, 2)]  # noqa: B023
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(1, X[:1])
+    interpreter.invoke()
+    yield interpreter.get_tensor(2)
 
 
 def shapes_from_data(module):
@@ -207,6 +238,8 @@ def plain(item):
         setting_and_getting,
         views,
         resizing,
+        resizing_loosely,
+        resizing_one_input_of_two,
         shapes_from_data,
         signatures,
         state,
@@ -221,7 +254,23 @@ def test_a_script_sees_no_difference(script, backend, monkeypatch):
 
 def test_the_names_of_tf_lite():
     assert tflrun.experimental.load_delegate is tflrun.load_delegate is tflrun.interpreter.load_delegate
-    assert tflrun.experimental.OpResolverType is tflrun.OpResolverType
+    assert tflrun.lite.experimental.OpResolverType is tflrun.OpResolverType
+    assert tflrun.lite.Interpreter is tflrun.Interpreter
+
+
+@pytest.mark.filterwarnings("ignore:.*preserve_all_tensors")
+@pytest.mark.parametrize("name", ["keras_lstm_mnist_ptq", "multi_signature_model", "split_concat"])
+def test_every_tensor_of_a_public_model_is_litert_s(name, public):
+    """LiteRT lists its kernels' scratch tensors after those of the file."""
+    options = {"experimental_op_resolver_type": litert.OpResolverType.BUILTIN_REF}
+    options |= {"model_path": public / f"coverage/{name}.tflite", "experimental_preserve_all_tensors": True}
+    mine, theirs = ours.Interpreter(**options, device="numpy"), litert.Interpreter(**options)
+    for interpreter in (mine, theirs):
+        interpreter.allocate_tensors()
+        caller(interpreter)(random_inputs(interpreter))
+    for detail, expected in zip(mine.get_tensor_details(), theirs.get_tensor_details()):
+        assert plain(detail) == plain(expected)
+        assert plain(mine.get_tensor(detail["index"])) == plain(theirs.get_tensor(detail["index"]))
 
 
 def test_an_error_gives_both_shapes_and_no_earlier_text():

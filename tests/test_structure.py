@@ -30,7 +30,7 @@ LAYERS = [
     "runtime tensors",
     "interpreter functional search",
     "checking model experimental",
-    "tasks",
+    "tasks lite",
     "predictor",
     "bulk",
     "cli",

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tflrun.errors import (
+    ArgumentTypeError,
     DeviceError,
     Error,
     InputError,
@@ -17,7 +18,7 @@ from tflrun.errors import (
 from tflrun.version import __version__
 
 if TYPE_CHECKING:
-    from tflrun import experimental, functional
+    from tflrun import experimental, functional, lite
     from tflrun.checking import check
     from tflrun.custom import register_operator
     from tflrun.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from tflrun.predictor import Predictor
 
 __all__ = [
+    "ArgumentTypeError",
     "DeviceError",
     "Error",
     "InputError",
@@ -42,6 +44,7 @@ __all__ = [
     "check",
     "experimental",
     "functional",
+    "lite",
     "load",
     "load_delegate",
     "register_operator",
@@ -61,7 +64,7 @@ _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "loa
 
 def __getattr__(name: str) -> Any:
     """The heavy modules load on first use, so that the command line starts quickly."""
-    if name in ("experimental", "functional", "interpreter"):
+    if name in ("experimental", "functional", "interpreter", "lite"):
         return import_module(f"tflrun.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tflrun.{_HOMES[name]}"), name)

@@ -13,8 +13,12 @@ class InputError(Error, ValueError):
     """An argument, option or input tensor is wrong."""
 
 
+class ArgumentTypeError(Error, TypeError):
+    """An argument is of the wrong type, such as a name in place of a tensor's index."""
+
+
 class StateError(Error, RuntimeError):
-    """A call came at the wrong time, such as `invoke` before `allocate_tensors`."""
+    """A call came at the wrong time, such as `invoke` before `allocate_tensors`, or a resize is impossible."""
 
 
 class OperatorError(Error, RuntimeError):

@@ -22,6 +22,7 @@ KEPT_PLANS = 16
 _KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
 _SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
 Kind = tuple[Shape, np.dtype]
+_Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
 
 
 @dataclass(eq=False)
@@ -46,10 +47,10 @@ class Stage:
             for stage in loop.ran:
                 yield from stage.with_loops()
 
-    def slot(self, index: int) -> Slot:
+    def slot(self, index: int, backend: Backend) -> Slot:
         x, is_input = self.front.operands[index], index in self.front.inputs
         position = (self.front.inputs if is_input else self.front.outputs).index(index)
-        return Slot(self.runner, position, is_input, (1, *x.shape), x.dtype)
+        return Slot(self.runner, position, is_input, (1, *x.shape), x.dtype, backend.outer(x.shape))
 
 
 class Flow:
@@ -60,7 +61,7 @@ class Flow:
     ) -> None:
         self.graph, self.backend, self.crossing, self.capacity = graph, backend, frozenset(crossing), capacity
         self.ran: list[Stage] = []  # in the last run
-        self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._stages: OrderedDict[_Key, Stage] = OrderedDict()
         self._depth = 1
 
     def first(self, kinds: Mapping[int, Kind]) -> Stage:
@@ -69,12 +70,11 @@ class Flow:
 
     def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
         tensors, known, ran = dict(inputs), dict[int, np.ndarray](), []
-        key: Hashable = ()
+        key: _Key = ()
         graph: Graph | None = self.graph
         while graph is not None:
-            key, stage = self._stage(
-                key, graph, {i: (tensors[i].shape[1:], tensors[i].dtype) for i in graph.inputs}, known
-            )
+            kinds = {index: (tensors[index].shape[1:], tensors[index].dtype) for index in graph.inputs}
+            key, stage = self._stage(key, graph, kinds, known)
             ran.append(stage)
             self._depth = max(self._depth, len(ran) + 1)
             self._launch(stage, tensors)
@@ -87,15 +87,12 @@ class Flow:
         return [tensors[i] if i in tensors else self.backend.batched(table[i].value) for i in self.graph.outputs]
 
     def _stage(
-        self, parent: Hashable, graph: Graph, kinds: Mapping[int, Kind], known: Mapping[int, np.ndarray]
-    ) -> tuple[Hashable, Stage]:
-        key = (
-            *(parent if isinstance(parent, tuple) else ()),
-            (*kinds.values(), *(x.tobytes() for x in known.values())),
-        )
+        self, parent: _Key, graph: Graph, kinds: Mapping[int, Kind], known: Mapping[int, np.ndarray]
+    ) -> tuple[_Key, Stage]:
+        key = *parent, (*kinds.values(), *(x.tobytes() for x in known.values()))
         if key not in self._stages:
-            shapes, dtypes = ({index: kind[part] for index, kind in kinds.items()} for part in (0, 1))
-            found = specialize(graph, shapes, known, dtypes)  # type: ignore[arg-type]
+            shapes, dtypes = {i: kind[0] for i, kind in kinds.items()}, {i: kind[1] for i, kind in kinds.items()}
+            found = specialize(graph, shapes, known, dtypes)
             self._stages[key] = (
                 self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
             )
@@ -149,7 +146,9 @@ class Flow:
                 stage.runner.put(position, tensor.held() if isinstance(tensor, Slot) else on_host(tensor))
         if stage.front.operators:
             results = iter(list[Tensor](stage.runner.exchange(given)))
-            tensors |= {i: next(results) if i in stage.kept else stage.slot(i) for i in stage.front.outputs}
+            tensors |= {
+                i: next(results) if i in stage.kept else stage.slot(i, self.backend) for i in stage.front.outputs
+            }
 
     def _drive(self, stage: Stage, op: Operator, known: Mapping[int, Tensor]) -> Sequence[Tensor]:
         def fixed(x: Operand) -> Resident | np.ndarray:

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import mmap
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 
 from tflrun import loader, tensors
 from tflrun.device import Device
-from tflrun.errors import InputError, StateError
+from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.runners import Backend
 from tflrun.runtime import Runtime
 from tflrun.session import choose_device
@@ -57,13 +58,11 @@ class SignatureRunner:
         arrays = {inputs[name]: tensors.as_array(value) for name, value in kwargs.items()}
         with self._runtime.lock:
             for index, array in arrays.items():
-                now = session.operand(index).shape
-                if array.shape != tensors.batched(session, now):
+                if (slot := session.inputs.get(index)) is None:
+                    tensors.fit(session, index, array.shape)
+                elif slot.outer != array.shape:
                     self._runtime.refuse_views("a resize")
-                    batched = session.backend.settings.batch > 1
-                    tensors.resize(
-                        session, index, (1,) * (now[:1] == (1,)) + array.shape[1:] if batched else array.shape
-                    )
+                    tensors.fit(session, index, array.shape)
             session.allocate()
             for index, array in arrays.items():
                 tensors.put(session, index, array)
@@ -112,6 +111,10 @@ class Interpreter:
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
             raise InputError(f"{experimental_op_resolver_type!r} is not an OpResolverType")
         settings = Settings.parse(kernels, precision, batch_size)
+        if not isinstance(model_path, str | bytes | os.PathLike | None):
+            raise ArgumentTypeError(f"model_path must be a path, not {type(model_path).__name__}")
+        if not isinstance(model_content, bytes | bytearray | memoryview | mmap.mmap | None):
+            raise ArgumentTypeError(f"model_content must be bytes, not {type(model_content).__name__}")
         if model_path and model_content:
             raise InputError("give either model_path or model_content, not both")
         if model_path:
@@ -170,6 +173,11 @@ class Interpreter:
         session = self._runtime.session(subgraph_index)
         return tensors.details(session, tensors.declared(session, tensor_index).index)
 
+    def _get_op_details(self, op_index: int) -> dict[str, Any]:
+        if op_index not in range(len(self._graph.operators)):
+            raise InputError(f"there is no operator {op_index!r}: the graph has {len(self._graph.operators)}")
+        return tensors.operator_details(self._graph.operators[op_index])
+
     def _get_ops_details(self) -> list[dict[str, Any]]:
         return [tensors.operator_details(op) for op in self._graph.operators]
 
@@ -198,13 +206,14 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy an input or a variable from anything that NumPy can view, or from a `pyopencl.array.Array`."""
-        value = tensors.as_array(value)
+        if type(value) is not np.ndarray:
+            value = tensors.as_array(value)
         with self._runtime.lock:
             tensors.put(self._session, tensor_index, value)
 
     def invoke(self) -> None:
         with self._runtime.lock:
-            if self._session.first is None:
+            if not self._session.allocated:
                 raise StateError("call allocate_tensors before invoke")
             if self._runtime.views:
                 self._runtime.refuse_views("invoke")
@@ -213,7 +222,7 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an output, an input, a variable or a constant."""
         with self._runtime.lock:
-            return tensors.get(self._runtime.session(subgraph_index), tensor_index)
+            return tensors.get(self._runtime.session(subgraph_index) if subgraph_index else self._session, tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""
@@ -228,3 +237,10 @@ class Interpreter:
         """Start the states of recurrent layers anew. Resource variables keep their values, as in LiteRT."""
         with self._runtime.lock:
             self._runtime.state.reset()
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """LiteRT's registerers are C++, so they have no effect: define the operators with `tflrun.register_operator`."""
+
+    def __init__(self, custom_op_registerers: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)

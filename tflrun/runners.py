@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -63,14 +63,16 @@ class HostRunner:
 Runner = HostRunner | Executor
 
 
-class Slot(NamedTuple):
-    """An input or output that is still with its runner."""
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """An input or output that is still with its runner. `outer` is its shape as users see it."""
 
     runner: Runner
     position: int
     is_input: bool
     shape: Shape
     dtype: np.dtype
+    outer: Shape
 
     def get(self) -> np.ndarray:
         return self.runner.input(self.position) if self.is_input else self.runner.output(self.position)
@@ -96,6 +98,10 @@ class Backend:
 
     def batched(self, data: np.ndarray) -> np.ndarray:
         return np.broadcast_to(data, (self.settings.batch, *data.shape))
+
+    def outer(self, shape: Shape) -> Shape:
+        """The shape of a whole batch, from a sample's: a leading axis of 1 grows, or else a new one comes first."""
+        return shape if self.settings.batch == 1 else (self.settings.batch, *shape[shape[:1] == (1,) :])
 
     def plan(self, graph: Graph, kept: Collection[int] = ()) -> Plan:
         assert self.device is not None

@@ -4,7 +4,6 @@ import logging
 import os
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
@@ -79,10 +78,13 @@ class State:
 
 
 class Session:
+    """After a resize, all but the resized input stays as it was until the next allocation, as in LiteRT."""
+
     def __init__(self, graph: Graph, state: State) -> None:
         self.graph, self.state, self.backend = graph, state, state.backend
         self.shapes: dict[int, Shape] = {index: graph.operands[index].shape for index in graph.inputs}
-        self.first: Stage | None = None  # None until allocated
+        self.allocated = False  # for these shapes
+        self.first: Stage | None = None
         self.inputs: dict[int, Slot] = {}
         self.outputs: dict[int, Tensor] = {}  # empty while their shapes are unknown
         self._flow: Flow | None = None
@@ -115,11 +117,13 @@ class Session:
     def resize(self, index: int, shape: Shape) -> None:
         if shape != self.shapes.get(index, self.graph.operands[index].shape):
             self.shapes[index] = shape
-            self.first, self._direct, self.inputs, self.outputs = None, None, {}, {}
+            self.allocated = False
+            self.inputs.pop(index, None)
             self.state.reset(self.graph)
 
     def release(self) -> None:
-        self.first, self._direct, self._flow, self.inputs, self.outputs = None, None, None, {}, {}
+        self.allocated, self.inputs, self.outputs = False, {}, {}
+        self.first = self._direct = self._flow = None
 
     def prepare(self, fold: bool = True) -> tuple[Flow, dict[int, Kind]]:
         """The flow and its inputs. With `fold`, resource variables that no invocation can change become constants."""
@@ -129,7 +133,7 @@ class Session:
         return flow, kinds | {index: (x.shape[1:], x.dtype) for index, x in self.states(flow).items()}
 
     def allocate(self, fold: bool = True) -> None:
-        if self.first is not None:
+        if self.allocated:
             return
         flow, kinds = self.prepare(fold)
         given = [index for index in kinds if index in flow.crossing]
@@ -137,17 +141,17 @@ class Session:
             first = holder = flow.first(kinds)
         except OperatorError as error:
             raise type(error)(f"{error}{self._batch_advice()}") from None
-        flow.ran = []
         if first.rest is not None:
             held = replace(first.graph, operators=(), inputs=tuple(given), outputs=())
             holder = Stage(held, held, self.backend.runner(held, on_device=False), ())
-        self.inputs = {index: holder.slot(index) for index in given}
-        if first.rest is None:
-            self.outputs = {
-                index: self._unrun(first, inner) for index, inner in zip(self.graph.outputs, flow.graph.outputs)
-            }
-            self._direct = None if self.linked.starts else first.runner
-        self.first = first
+        inputs = {index: holder.slot(index, self.backend) for index in given}
+        for index, old in self.inputs.items():
+            if old.runner is not holder.runner:
+                holder.runner.put(inputs[index].position, old.held())
+        pairs = zip(self.graph.outputs, flow.graph.outputs) if first.rest is None else ()
+        self.inputs, self.outputs = inputs, {index: self._unrun(first, inner) for index, inner in pairs}
+        self._direct = None if first.rest or self.linked.starts else first.runner
+        self.first, flow.ran, self.allocated = first, [], True
 
     def _batch_advice(self) -> str:
         for index, shape in self.shapes.items():
@@ -158,7 +162,7 @@ class Session:
     def _unrun(self, stage: Stage, index: int) -> Tensor:
         x = stage.graph.operands[index]
         if index in stage.front.inputs + stage.front.outputs and index not in stage.kept:
-            return stage.slot(index)
+            return stage.slot(index, self.backend)
         return self.backend.batched(np.broadcast_to(np.zeros((), x.dtype), x.shape) if x.data is None else x.data)
 
     def _new_flow(self, fold: bool) -> Flow:
@@ -194,8 +198,9 @@ class Session:
         self.outputs = dict(zip(self.graph.outputs, results))
         for key, value in zip(self.linked.writes, results[len(self.graph.outputs) :]):
             assert not isinstance(value, Slot)
-            lifted = self.device and isinstance(value, np.ndarray) and value.size and key in self.state.changing
-            self.state.values[key] = Resident.upload(self.device, value) if lifted else value  # type: ignore[arg-type]
+            if self.device and isinstance(value, np.ndarray) and value.size and key in self.state.changing:
+                value = Resident.upload(self.device, value)
+            self.state.values[key] = value
         return None
 
     def operand(self, index: int) -> Operand:
@@ -203,8 +208,8 @@ class Session:
         x = self.graph.operands[index]
         if index in self.shapes or x.is_variable or x.unsupported:
             return replace(x, shape=self.shapes.get(index, x.shape))
-        if index in self.outputs:
-            return replace(x, shape=self.outputs[index].shape[1:], dtype=self.outputs[index].dtype)
+        if (output := self.outputs.get(index)) is not None:
+            return replace(x, shape=output.shape[1:], dtype=output.dtype)
         tables = (stage.graph.operands for stage in reversed(self.ran))
         return next((table[index] for table in tables if index in table), x)
 
@@ -213,10 +218,3 @@ class Session:
         key = variable_key(self.graph, index)
         self.state.values[key] = array = np.array(on_host(self._state(key)))
         return array
-
-    def put(self, index: int, array: Any) -> None:
-        if (slot := self.inputs.get(index)) is not None:
-            slot.runner.put(slot.position, array)
-        else:
-            memory = self.variable(index)
-            memory[...] = on_host(array).reshape(memory.shape)

@@ -1,5 +1,6 @@
 """Describing, setting and getting a session's tensors, with the checks and the forms that LiteRT's users know."""
 
+import operator
 from copy import deepcopy
 from typing import Any
 
@@ -7,40 +8,29 @@ import numpy as np
 
 from tflrun import device as driver
 from tflrun import limits
-from tflrun.errors import InputError, StateError
+from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.executor import Executor
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.resident import Resident, place
-from tflrun.runners import Slot, on_host
+from tflrun.runners import Slot, Tensor, on_host
 from tflrun.session import Session
 
 
-def batched(session: Session, shape: Shape) -> Shape:
-    batch = session.backend.settings.batch
-    return shape if batch == 1 else (batch, *shape[shape[:1] == (1,) :])
-
-
 def declared(session: Session, index: int) -> Operand:
-    if not hasattr(index, "__index__") or (x := session.graph.operands.get(index.__index__())) is None:
+    try:
+        x = session.graph.operands.get(operator.index(index))
+    except TypeError:
+        raise ArgumentTypeError(f"a tensor's index must be a whole number, not {type(index).__name__}") from None
+    if x is None:
         raise InputError(f"there is no tensor {index!r}: the graph has {len(session.graph.operands)}")
-    return x
-
-
-def _settable(session: Session, index: int) -> Operand:
-    x = declared(session, index)
-    if x.index not in session.graph.inputs and not x.is_variable:
-        raise InputError(
-            f"tensor {index} is neither an input nor a variable; the inputs are {list(session.graph.inputs)}"
-        )
     return x
 
 
 def details(session: Session, index: int) -> dict[str, Any]:
     x = session.operand(index)
     q, shape, signature = x.quantization, x.shape, x.shape_signature or x.shape
-    if session.graph.operands[index].data is None and (grown := batched(session, shape)) != shape:
+    if session.graph.operands[index].data is None and (grown := session.backend.outer(shape)) != shape:
         shape, signature = grown, (grown[0], *signature[shape[:1] == (1,) :])
-    block = q.block_size if q else 0
     return {
         "name": x.name,
         "index": index,
@@ -52,7 +42,7 @@ def details(session: Session, index: int) -> dict[str, Any]:
             "scales": np.array(q.scales if q else [], np.float32),
             "zero_points": np.array(q.zero_points if q else [], np.int32),
             "quantized_dimension": q.axis if q else 0,
-            "block_size": block,
+            "block_size": q.block_size if q else 0,
         },
         "sparsity_parameters": deepcopy(x.sparsity) or {},
     }
@@ -70,24 +60,38 @@ def operator_details(op: Operator) -> dict[str, Any]:
 
 
 def resize(session: Session, index: int, tensor_size: Any, strict: bool = False) -> None:
-    x = _settable(session, index)
+    """Many scripts resize outputs too. That has no effect, since their shapes follow from those of the inputs."""
     try:
         size = np.array(tensor_size, np.int32)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError:
+        raise ArgumentTypeError(f"a shape must be a list of lengths, not {tensor_size!r}") from None
+    except (ValueError, OverflowError):
         size = np.array(-1)
-    if size.ndim != 1 or size.size > limits.MOST_AXES or size.min(initial=0) < 0:
+    if size.ndim != 1:
         raise InputError(f"a shape must be a list of lengths, not {tensor_size!r}")
-    shape, signature = tuple(size.tolist()), x.shape_signature or x.shape
+    try:
+        x, shape = declared(session, index), tuple(size.tolist())
+    except InputError as error:
+        raise StateError(str(error)) from None
+    if len(shape) > limits.MOST_AXES or min(shape, default=0) < 0:
+        raise StateError(f"'{x.name}' cannot take the shape {list(shape)}")
+    signature = x.shape_signature or (session.operand(x.index) if strict else x).shape
     if strict and (len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape))):
         raise StateError(
             f"a strict resize of '{x.name}' to {list(shape)} must keep the fixed axes of {list(signature)}"
         )
-    session.resize(x.index, shape)
+    if x.index in session.shapes or x.is_variable:
+        session.resize(x.index, shape)
+    elif x.data is not None and shape != x.shape:
+        raise StateError(f"tensor {index} ('{x.name}') is a constant, which cannot be resized")
 
 
-def _require_allocation(session: Session, call: str) -> None:
-    if session.first is None:
-        raise InputError(f"call allocate_tensors before {call}")
+def fit(session: Session, index: int, shape: Shape) -> None:
+    """Resize an input for an array that holds a whole batch."""
+    if session.backend.settings.batch > 1:
+        own = session.operand(index).shape
+        shape = own if shape == session.backend.outer(own) else (1,) * (own[:1] == (1,)) + shape[1:]
+    resize(session, index, shape)
 
 
 def as_array(value: Any) -> Any:
@@ -104,54 +108,75 @@ def as_array(value: Any) -> Any:
 
 
 def put(session: Session, index: int, value: Any) -> None:
-    x: Slot | Operand | None = session.inputs.get(index) if type(index) is int else None
-    if isinstance(x, Slot):
-        shape = batched(session, x.shape[1:])
-    else:
-        index = _settable(session, index).index
-        _require_allocation(session, "set_tensor")
-        x = session.operand(index)
-        shape = batched(session, x.shape)
-    if value.dtype != x.dtype or value.shape != shape:
+    if type(index) is int and (slot := session.inputs.get(index)):
+        _require_form(session, index, value, slot.dtype, slot.outer)
+        return slot.runner.put(slot.position, value)
+    x = declared(session, index)
+    if x.index in session.inputs:
+        return put(session, x.index, value)
+    if x.index not in session.shapes and not x.is_variable and not isinstance(session.outputs.get(x.index), Slot):
+        raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
+    sink = memory(session, x.index, "set_tensor")
+    _require_form(session, x.index, value, sink.dtype, sink.shape)
+    sink[...] = on_host(value)
+    return None
+
+
+def _require_form(session: Session, index: int, value: Any, dtype: np.dtype, shape: Shape) -> None:
+    if value.shape != shape or value.dtype != dtype:
         raise InputError(
-            f"input {index} ('{session.graph.operands[index].name}') must be {x.dtype.name}{list(shape)}, "
-            f"not {value.dtype.name}{list(value.shape)}"
+            f"input {index} ('{session.graph.operands[index].name}') must be {dtype}{list(shape)}, "
+            f"not {value.dtype}{list(value.shape)}"
         )
-    session.put(index, value)
 
 
 def memory(session: Session, index: int, call: str) -> np.ndarray:
     """A tensor's bytes on the host. Those of an input or a variable are what the next invocation reads."""
-    if type(index) is not int or (tensor := session.outputs.get(index)) is None or index in session.shapes:
-        x = declared(session, index)
-        if not session.graph.index or x.data is None:
-            _require_allocation(session, call)
-        if x.data is not None and x.index not in session.inputs:
-            return x.data
-        tensor = (
-            session.variable(x.index) if x.is_variable else session.inputs.get(x.index, session.outputs.get(x.index))
-        )
-        if tensor is None and x.index in session.graph.outputs:
-            raise InputError(f"the shape of tensor {index} depends on the inputs: call invoke first")
-        if tensor is None:
-            raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
-    array = on_host(tensor)
-    return array.reshape(batched(session, array.shape[1:]))
+    if type(index) is int and (slot := session.inputs.get(index)):
+        return slot.get().reshape(slot.outer)
+    x = declared(session, index)
+    if x.is_variable:
+        tensor: Tensor | None = session.variable(x.index) if session.allocated else None
+    elif x.index in session.shapes:
+        tensor = session.inputs.get(x.index)
+    elif x.data is not None:
+        return x.data
+    else:
+        tensor = session.outputs.get(x.index)
+    if tensor is not None:
+        return on_host(tensor).reshape(session.backend.outer(tensor.shape[1:]))
+    if not session.allocated and session.graph.index:
+        raise InputError(f"subgraph {session.graph.index} has no tensors until a signature runner has run it")
+    if not session.allocated:
+        raise InputError(f"call allocate_tensors before {call}")
+    if x.index in session.graph.outputs:
+        raise InputError(f"the shape of tensor {index} depends on the inputs: call invoke first")
+    if x.unsupported:
+        raise InputError(f"tensor {index} is of type {x.unsupported}, which cannot be read")
+    if x.index in session.graph.producers():
+        raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
+    if x.size:
+        raise InputError(f"tensor {index} has no value: no operator writes it")
+    return np.empty(x.shape, x.dtype)
 
 
 def get(session: Session, index: int) -> Any:
     """A copy. As in LiteRT, that of a tensor without axes is a NumPy scalar."""
-    array = memory(session, index, "get_tensor")
+    if type(index) is int and type(slot := session.outputs.get(index)) is Slot and not slot.is_input:
+        array = slot.runner.output(slot.position).reshape(slot.outer)
+    else:
+        array = memory(session, index, "get_tensor")
     return array.copy() if array.ndim else array[()]
 
 
 def on_device(session: Session, index: int) -> Any:
     """A copy of an output as a `pyopencl.array.Array`."""
-    _require_allocation(session, "get_device_tensor")
+    if not session.allocated:
+        raise InputError("call allocate_tensors before get_device_tensor")
     tensor, device = session.outputs.get(declared(session, index).index), session.device
     if tensor is None or device is None:
         raise InputError(f"tensor {index!r} is not an output that is on an OpenCL device")
-    shape = batched(session, tensor.shape[1:])
+    shape = session.backend.outer(tensor.shape[1:])
     if isinstance(tensor, Slot) and isinstance(tensor.runner, Executor) and not tensor.is_input:
         return tensor.runner.device_output(tensor.position, shape)
     source = tensor if isinstance(tensor, Resident) else Resident.upload(device, on_host(tensor))

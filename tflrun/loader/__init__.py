@@ -30,6 +30,8 @@ def load_file(path: str | os.PathLike[str]) -> Model:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if sized else b""
     except OSError as error:
         raise ModelError(f"cannot open the model {os.fspath(path)}: {error.strerror}") from None
+    except ValueError:
+        raise ModelError("the model's path has a null byte; a model's own bytes go in model_content") from None
     return load_bytes(content, os.fspath(path))
 
 

@@ -112,6 +112,6 @@ def sparsity(table: Any) -> dict[str, Any]:
     order = np.array(ints(table.TraversalOrderAsNumpy()), np.int32)
     require(table.DimMetadataLength() == len(order) <= 64, "a sparse tensor's levels do not match its order")
     found: dict[str, Any] = {"traversal_order": order}
-    if table.BlockMapLength():
-        found["block_map"] = np.array(table.BlockMapAsNumpy(), np.int32)
+    if not table.BlockMapIsNone():
+        found["block_map"] = np.array(ints(table.BlockMapAsNumpy()), np.int32)
     return found | {"dim_metadata": [level(table.DimMetadata(i)) for i in range(len(order))]}
