@@ -65,9 +65,26 @@ def test_an_unknown_custom_operator_is_named(public):
         interpreter.allocate_tensors()
 
 
-@pytest.mark.parametrize(
-    "name", ["nmp", "pretrainedResnet", "simple_add_dynamic_shape", "split_concat", "torchaudio_conformer"]
-)
+FURTHER = [
+    "conv0",
+    "dtln_noise_suppression",
+    "face_detection_full_range_sparse",
+    "keras_lstm_mnist_ptq",
+    "keyword_scrambled",
+    "kws_ref_model_float32",
+    "l2_norm_composite",
+    "multi_signature_model",
+    "nmp",
+    "pretrainedResnet",
+    "simple_add_dynamic_shape",
+    "split_concat",
+    "static_w8_a16_quantized_q_einsum",
+    "torchaudio_conformer",
+    "trained_lstm",
+]
+
+
+@pytest.mark.parametrize("name", FURTHER)
 def test_further_models_match_litert(name, backend, public):
     report = tflrun.check(public / "coverage" / f"{name}.tflite", device=backend)
-    assert report.passed, report
+    assert report.passed and not report.drift, report

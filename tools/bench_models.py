@@ -1,6 +1,6 @@
 """Latency of the ten benchmark models, host array in to host array out, beside LiteRT's best in the same run.
 
-python -m tools.bench_models FOLDER --device gpu --start-up --batches --chart docs/latency.png
+python -m tools.bench_models FOLDER --device gpu --start-up --batches --coverage FOLDER --chart docs/latency.png
 """
 
 import json
@@ -17,7 +17,7 @@ import click
 import numpy as np
 import pyopencl.array as cla
 
-from tflrun import Error, Interpreter, child, profiling, roofline
+from tflrun import Error, Interpreter, UnsupportedError, child, profiling, roofline
 from tflrun import device as driver
 from tflrun.samples import caller, median_latency, random_inputs
 
@@ -65,6 +65,22 @@ def measure(path, device, ceilings):
             float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(fast(feeds[0]), exact(feeds[0]))
         )
     return row
+
+
+def further(folder, device):
+    """Latency alone, since these models may have state, several stages or shapes that depend on data."""
+    click.echo("\n| Model | tflrun µs | LiteRT's best µs | Speed-up |\n|---|---|---|---|")
+    for path in sorted(folder.glob("*.tflite")):
+        try:
+            interpreter = allocated(path, device)
+        except UnsupportedError as error:
+            click.echo(f"{path.name}: {error}", err=True)
+            continue
+        feeds = [random_inputs(interpreter, seed) for seed in range(4)]
+        ours, theirs = median_latency(caller(interpreter), feeds, RUNS), peers(path, feeds, device.kind == "gpu")
+        mode = min(theirs, key=theirs.get)
+        click.echo(f"| {path.stem} | {ours:.0f} | {theirs[mode]:.0f} ({mode}) | {theirs[mode] / ours:.2f} |")
+        yield {"model": path.stem, "latency_us": ours, "litert": theirs}
 
 
 def start_up(path, device):
@@ -161,9 +177,10 @@ def draw(figures, path):
 @click.option("--device", default="gpu")
 @click.option("--start-up", "with_start_up", is_flag=True, help="Also time new processes.")
 @click.option("--batches", "with_batches", is_flag=True, help="Also time MobileNetV2 at batch 64, beside PyTorch.")
+@click.option("--coverage", type=Path, help="A folder of further models, for a second table.")
 @click.option("--output", type=Path, help="Write all figures as JSON.")
 @click.option("--chart", type=Path, help="Draw the latencies in this PNG file.")
-def main(folder, device, with_start_up, with_batches, output, chart):
+def main(folder, device, with_start_up, with_batches, coverage, output, chart):
     found, paths = driver.find(device), sorted(folder.glob("*.tflite"))
     figures, ceilings = {"device": found.name, "models": []}, roofline.measure(found)
     click.echo(f"{found.name}, {ceilings}\n")
@@ -184,6 +201,8 @@ def main(folder, device, with_start_up, with_batches, output, chart):
     figures["speedup"] = geometric_mean(row["speedup"] for row in figures["models"])
     click.echo(f"\nGeometric mean of the speed-ups: {figures['speedup']:.2f}")
     try:
+        if coverage:
+            figures["coverage"] = list(further(coverage, found))
         if with_batches:
             figures["batches"] = batches(next(path for path in paths if path.name.startswith("mobilenet_v2")), found)
             click.echo(", ".join(f"{name} {value:.0f}" for name, value in figures["batches"].items()))

@@ -10,10 +10,10 @@ PAGE = Path(__file__).parent.parent / "docs/operators.md"
 
 def table():
     rows = (
-        f"| {name}{'' if entry.builtin else ' (custom)'} | {', '.join(entry.dtypes)} |\n"
+        f"| {name}{'' if entry.builtin else ' (custom)'} | {', '.join(entry.dtypes) or 'any'} | {entry.remark} |\n"
         for name, entry in sorted(REGISTRY.items())
     )
-    return "| Operator | Types of its main input |\n|---|---|\n" + "".join(rows)
+    return "| Operator | Types of its main input | Remark |\n|---|---|---|\n" + "".join(rows)
 
 
 if __name__ == "__main__":

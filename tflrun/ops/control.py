@@ -37,15 +37,15 @@ def _infer_read(op: Operator) -> Shape:
     return value.shape
 
 
-_join(CALL, (0, MANY), "runs its decomposition")
-_join("IF", (1, MANY), "the host picks the branch")
-_join("STABLEHLO_CASE", (1, MANY), "the host picks the branch")
-_join("WHILE", (0, MANY), "unrolled, or the host decides after each turn")
-_join("CALL_ONCE", (0, 0), "runs at allocation")
-_join("VAR_HANDLE", (0, 0), "folds")
+_join(CALL, (0, MANY), "It runs its decomposition.")
+_join("IF", (1, MANY), "The host picks the branch.")
+_join("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
+_join("WHILE", (0, MANY), "It is unrolled, or the host decides after each turn.")
+_join("CALL_ONCE", (0, 0), "It runs at allocation.")
+_join("VAR_HANDLE", (0, 0), "It folds away at load.")
 _join("READ_VARIABLE", (1, 1), "", _infer_read)
 _join("ASSIGN_VARIABLE", (2, 2), "")
-_join("DENSIFY", (1, 1), "folds")
+_join("DENSIFY", (1, 1), "It folds away at load.")
 
 
 def chosen(op: Operator) -> int:

@@ -14,7 +14,7 @@ from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, Lowering, declared_type, define, normal_axis, same_shape
 
-DOUBLES = "float64 needs a device with doubles"
+DOUBLES = "float64 needs a device with doubles."
 _CASTS = (*MOVABLE, "uint16", "uint32", "float64", "complex64")
 _HELD = {  # types that kernels hold as integers, and how to get from those to numbers and back
     "float16": ("half_to_float({})", "float_to_half({})"),

@@ -94,5 +94,5 @@ define(
     _local,
     _lower_local,
     gap=_short_window,
-    remark="as LiteRT's default kernel; its reference kernel leaves out the window's last channel",
+    remark="It follows LiteRT's default kernel.",
 )

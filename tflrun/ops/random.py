@@ -220,5 +220,12 @@ def _lower_multinomial(op: Operator, ctx: Lowering, logits: Value, bits: Value) 
 
 
 _sampler(
-    "MULTINOMIAL", FLOAT, INDICES, _samples_shape, _multinomial, _lower_multinomial, 2, "needs a device with doubles"
+    "MULTINOMIAL",
+    FLOAT,
+    INDICES,
+    _samples_shape,
+    _multinomial,
+    _lower_multinomial,
+    2,
+    "It needs a device with doubles.",
 )
