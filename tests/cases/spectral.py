@@ -1,3 +1,6 @@
+import numpy as np
+from flatbuffers import flexbuffers
+
 from cases.base import case, variants
 from tools.builder import Tensor, const
 
@@ -32,3 +35,31 @@ def _(r, dtype):
         *(r.op("CAST", [a], Tensor(kind)) for kind in ("float32", "int8", "bool", "float16")),
         *(part for z in widened for part in parts(r, z)),
     ]
+
+
+def spectrogram(r, x, window, stride, squared=True):
+    options = {"window_size": window, "stride": stride, "magnitude_squared": squared}
+    return r.op("AudioSpectrogram", [x], custom=flexbuffers.Dumps(options))
+
+
+def mfcc(r, x, rate, low=20, high=4000, bands=40, coefficients=13):
+    names = "lower_frequency_limit", "upper_frequency_limit", "filterbank_channel_count", "dct_coefficient_count"
+    return r.op("Mfcc", [x, rate], custom=flexbuffers.Dumps(dict(zip(names, (low, high, bands, coefficients)))))
+
+
+@case("AudioSpectrogram", ("float32",))
+def _(r, dtype):
+    table = [((100, 2), 16, 5, False), ((50, 3), 2, 7, True), ((40, 1), 33, 100, False), ((5, 2), 8, 1, True)]
+    return [spectrogram(r, r.x(dtype, shape), *framing) for shape, *framing in table]
+
+
+@case("Mfcc", ("float32",))
+def _(r, dtype):
+    x = r.x(dtype, (2, 3, 65), r.random.random((2, 3, 65)) ** 4 * np.arange(3)[:, None])
+    table = [(8000, 0, 4000, 10, 10), (22050, 300.5, 7600.5, 30, 4), (4000, 20, 4000, 8, 3), (48000, 10, 20, 2, 2)]
+    return [mfcc(r, x, const([rate]), *bands) for rate, *bands in table]
+
+
+@case("speech-front-end", ("float32",), core=("float32",))
+def _(r, dtype):
+    return mfcc(r, spectrogram(r, r.x(dtype, (4000, 1)), 480, 160), r.parameter([16000]))

@@ -6,9 +6,8 @@ Equal scores go to the lower class, then to the lower anchor.
 from dataclasses import dataclass
 
 import numpy as np
-from flatbuffers import flexbuffers
 
-from tflrun.errors import Invalid, require
+from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.gather import Gather
 from tflrun.kernels.pad import pad
@@ -17,7 +16,7 @@ from tflrun.kernels.suppress import Suppressed
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops.convert import dequantize, dequantized
 from tflrun.ops.reduce import fold
-from tflrun.ops.registry import Gap, Lowering, define
+from tflrun.ops.registry import Gap, Lowering, define, flexible_options
 
 _DTYPES = ("float32", "uint8")
 _BAD_BOX = "an anchor has a negative height or width"
@@ -40,8 +39,7 @@ class _Options:
 
 
 def _options(op: Operator) -> _Options:
-    try:
-        given = flexbuffers.Loads(op.custom_options)
+    with flexible_options(op) as given:
         detections = int(given["max_detections"])
         return _Options(
             detections,
@@ -53,10 +51,6 @@ def _options(op: Operator) -> _Options:
             np.float32(given["nms_iou_threshold"]),
             np.array([given[f"{name}_scale"] for name in "yxhw"], np.float32),
         )
-    except KeyError as error:
-        raise Invalid(f"the option {error} is missing") from None
-    except Exception as error:  # the decoder raises whatever damaged bytes run into
-        raise Invalid("its options cannot be read") from error
 
 
 def _infer(op: Operator) -> list[Shape]:

@@ -1,13 +1,15 @@
 """What tflrun knows about an operator, and the table of all that it knows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tflrun.compare import OPERATOR_TOLERANCE
-from tflrun.errors import require
+from tflrun.errors import Invalid, require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.values import Value, View
 
@@ -125,6 +127,17 @@ def integers(operand: Operand, what: str) -> Any:
     """The value of a host input, as a Python integer or nested lists of them."""
     require(operand.dtype.kind in "iu", f"the {what} must be integers, not {operand.dtype.name}")
     return operand.value.tolist()
+
+
+@contextmanager
+def flexible_options(op: Operator) -> Iterator[dict[str, Any]]:
+    """The options of a custom operator that keeps them as a FlexBuffers map. What fails in the block is their fault."""
+    try:
+        yield flexbuffers.Loads(op.custom_options)
+    except KeyError as error:
+        raise Invalid(f"the option {error} is missing") from None
+    except Exception as error:  # the decoder raises whatever damaged bytes run into
+        raise Invalid("its options cannot be read") from error
 
 
 def single(operand: Operand, what: str) -> int:

@@ -44,7 +44,7 @@ def _infer(op: Operator) -> Shape:
     return (*x.shape[:-2], height, width // 2 + 1)
 
 
-def _transformed(ctx: Lowering, x: Value, length: int, kept: int) -> Value:
+def transformed(ctx: Lowering, x: Value, length: int, kept: int) -> Value:
     """The first `kept` terms of the transform along the last of three axes, which is cut or padded to `length`."""
     x = pad(x.slice(2, 0, min(x.columns, length)), [(0, 0), (0, 0), (0, max(length - x.columns, 0))])
     return fourier(converted(x, _COMPLEX), kept, ctx.store)
@@ -53,8 +53,8 @@ def _transformed(ctx: Lowering, x: Value, length: int, kept: int) -> Value:
 def _lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     height, width = _lengths(op)
     x = x.reshape((op.output.size // (height * (width // 2 + 1)), *x.shape[-2:]))
-    rows = _transformed(ctx, x.slice(1, 0, min(x.shape[1], height)), width, width // 2 + 1)
-    return _transformed(ctx, rows.transpose((0, 2, 1)), height, height).transpose((0, 2, 1))
+    rows = transformed(ctx, x.slice(1, 0, min(x.shape[1], height)), width, width // 2 + 1)
+    return transformed(ctx, rows.transpose((0, 2, 1)), height, height).transpose((0, 2, 1))
 
 
 def _one_column(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
