@@ -10,6 +10,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -19,7 +20,7 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from support import allocated, assert_matches, oracle
-from tflrun import tuning
+from tflrun import pocl, tuning
 from tflrun.samples import caller, random_inputs
 
 DEMO = Path(__file__).parent.parent / "models/colours.tflite"
@@ -136,7 +137,11 @@ def test_a_second_process_compiles_nothing_and_only_the_opencl_driver_keeps_a_ca
     for _ in range(2):
         assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
         listings.append(
-            {path for path in (tmp_path / "driver").rglob("*") if path.is_file() and path.stat().st_size > 1000}
+            {
+                (path, path.stat().st_mtime_ns)
+                for path in (tmp_path / "driver").rglob("*")
+                if path.is_file() and path.stat().st_size > 1000
+            }
         )
     assert listings[0] == listings[1] != set() and not (tmp_path / "others").exists()
 
@@ -144,6 +149,27 @@ def test_a_second_process_compiles_nothing_and_only_the_opencl_driver_keeps_a_ca
 def test_a_cache_that_cannot_be_written_costs_only_time_on_opencl(device, tmp_path):
     (tmp_path / "file").touch()
     variables = {"XDG_CACHE_HOME": tmp_path / "file/cache", "HOME": tmp_path / "file/home"}
+    assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
+
+
+def test_a_full_cache_is_left_for_a_temporary_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
+    pocl.ensure_cache()
+    assert os.environ["POCL_CACHE_DIR"] == str(tmp_path)
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=4096))
+    pocl.ensure_cache()
+    assert os.environ["POCL_CACHE_DIR"] != str(tmp_path) and os.path.isdir(os.environ["POCL_CACHE_DIR"])
+
+
+def test_a_corrupt_cache_costs_only_time_on_opencl(device, tmp_path):
+    variables = caches(tmp_path / "cache")
+    assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
+    files = sorted((path for path in (tmp_path / "cache").rglob("*") if path.is_file()), key=lambda path: path.suffix)
+    for number, path in enumerate(files):
+        content, before = path.read_bytes(), path.stat()
+        path.write_bytes([content[:700], content[:99] + content[99:][::-1], bytes(len(content))][number % 3])
+        if number % 3 == 2:  # as after a loss of power
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
 
 

@@ -1,18 +1,14 @@
-"""Build options, the drivers' caches, and building several programs at once.
+"""Build options, and building several programs at once.
 
 NVIDIA's driver builds one program at a time in a process, but all processes share its cache.
 """
 
-import atexit
 import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from typing import TypeVar
 
 from tflrun.kernels.target import Capabilities
@@ -20,7 +16,6 @@ from tflrun.kernels.target import Capabilities
 Program = TypeVar("Program")
 
 _CACHED_SECONDS = 0.3  # a build that takes longer did not come from the driver's cache
-_CACHE_BYTES = 32 << 20
 _HELPERS = 4
 _HELPER_SECONDS = 120
 _HELPER = """
@@ -29,21 +24,6 @@ name, options, text = json.load(sys.stdin)
 device = next(d for p in cl.get_platforms() for d in p.get_devices() if d.name.strip() == name)
 cl.Program(cl.Context([device]), text).build(options, devices=[device])
 """
-
-
-def ensure_pocl_cache() -> None:
-    """PoCL lists no device, or builds nothing, unless it can write to its cache. Then it gets a temporary one."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("POCL_CACHE_DIR") or home
-    try:
-        os.makedirs(folder, exist_ok=True)
-        usable = os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > _CACHE_BYTES
-    except OSError:
-        usable = False
-    if not usable:
-        with suppress(OSError):
-            os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="tflrun-")
-            atexit.register(shutil.rmtree, temporary, ignore_errors=True)
 
 
 def options(caps: Capabilities) -> list[str]:

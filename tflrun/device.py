@@ -16,7 +16,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pyopencl as cl
 
-from tflrun import building
+from tflrun import building, pocl
 from tflrun.errors import DeviceError
 from tflrun.kernels.entry import header
 from tflrun.kernels.target import Capabilities
@@ -91,7 +91,7 @@ def _claims(device: cl.Device) -> Iterator[Capabilities]:
             yield replace(portable, ptx=True, mma=True, one_launch=True)
         if device.compute_capability_major_nv >= 7:
             yield replace(portable, ptx=True, one_launch=True)
-    elif cpu and device.platform.name == "Portable Computing Language":
+    elif cpu and device.platform.name == pocl.PLATFORM:
         yield replace(portable, one_launch=True)  # each work-group runs to its end on a thread, in coherent memory
     yield portable
 
@@ -129,6 +129,8 @@ class Device:
 
     @cached_property
     def _verdict(self) -> Capabilities | str:
+        if self.platform == pocl.PLATFORM:
+            pocl.drop_damaged_entries()
         problem = "it has no compiler"
         for caps in _claims(self.handle) if self.handle.compiler_available else ():
             try:
@@ -271,7 +273,7 @@ def microseconds(first: Event, last: Event) -> float:
 @cache
 def _devices() -> tuple[Device, ...]:
     found: list[Device] = []
-    building.ensure_pocl_cache()
+    pocl.ensure_cache()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
