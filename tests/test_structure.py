@@ -3,6 +3,7 @@
 import ast
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -16,7 +17,7 @@ LAYERS = [
     "version errors quant memory samples compare",
     "ir child limits files",
     "loader kernels",
-    "ops building metadata labels pictures sounds",
+    "ops building pocl metadata labels pictures sounds",
     "reference settings custom",
     "passes lower",
     "fuse",
@@ -76,4 +77,5 @@ def test_the_python_examples_in_the_docs_run_on_opencl(device, monkeypatch):
     ]
     assert sum(map(len, pages)) >= 4
     for examples in pages:
-        exec("\n".join(examples), {})
+        with mock.patch.dict(REGISTRY):
+            exec("\n".join(examples), {})

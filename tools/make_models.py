@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tools.builder import Builder, Tensor, const
 from tools.metadata_writer import described, tensor
@@ -54,7 +55,24 @@ def balloons():
     )
 
 
-MODELS = {"demo.tflite": demo, "colours.tflite": colours, "balloons.tflite": balloons}
+def totals():
+    """A signature that takes any number of rows, and a state that adds them up over the invocations."""
+    b, row, identity = Builder(), Tensor(shape=(1, 3)), const(np.eye(3), "float32")
+    rows = b.input(Tensor(shape=(1, 3), signature=(-1, 3), name="rows"))
+    state = b.tensor(Tensor(shape=(1, 3), variable=True, name="state"))
+    x = b.op("SUM", [rows, const([0])], row, keep_dims=True)
+    total = b.op("RNN", [x, identity, identity, const([0, 0, 0], "float32"), state], Tensor(shape=(1, 3), name="total"))
+    b.signature("add", {"rows": rows}, {"total": total})
+    return b.finish(total)
+
+
+def shrink():
+    """One custom operator, which its user has to define."""
+    b, options = Builder(), bytes(flexbuffers.Dumps({"threshold": 1.0}))
+    return b.finish(b.op("Shrink", [b.input(Tensor(shape=(4,), name="x"))], Tensor(shape=(4,), name="y"), options))
+
+
+MODELS = {f"{make.__name__}.tflite": make for make in (demo, colours, balloons, totals, shrink)}
 
 if __name__ == "__main__":
     for name, make in MODELS.items():
