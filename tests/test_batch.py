@@ -1,6 +1,7 @@
 """`tflrun batch` and `Predictor`."""
 
 import json
+import multiprocessing
 import os
 import pickle
 import re
@@ -139,6 +140,19 @@ def test_resuming_after_a_cut_at_any_byte():
             for name in ledger.pending():
                 ledger.add(name, results[name])
         assert OUTPUT.read_bytes() == whole and (ledger.done, ledger.failed) == (3, 1)
+
+
+def test_resuming_passes_over_blank_lines():
+    photos(2), batch(COLOURS)
+    OUTPUT.write_text(OUTPUT.read_text().splitlines()[0] + "\r\n\r\n")
+    assert "1 from earlier" in batch(COLOURS, "--resume").stdout and OUTPUT.read_text().count("input") == 2
+
+
+def test_decoding_starts_before_the_device_opens(monkeypatch):
+    workers = []
+    monkeypatch.setattr("tflrun.predictor.choose_device", lambda _: workers.extend(multiprocessing.active_children()))
+    photos(16), batch(COLOURS, "--workers", 2)
+    assert len(workers) == 2 and len(lines()) == 16
 
 
 @pytest.mark.parametrize("kind", [signal.SIGKILL, signal.SIGINT])

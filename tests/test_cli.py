@@ -17,12 +17,13 @@ from test_check import tamper
 
 from cases import CASES
 from cases.base import Recipe
-from commands import COLOURS, DEMO, ROOT, as_json, in_scratch_folder, process, python, run  # noqa: F401
+from commands import COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, process, python, run  # noqa: F401
 from support import allocated, oracle
 from tflrun import __version__, load, tuning
 from tflrun.kernels import select
 from tflrun.ops import REGISTRY
 from tools import fetch_models, make_models
+from tools.builder import Tensor
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -61,6 +62,11 @@ def test_arrays_in_and_out():
     assert np.allclose(saved["preview"], oracle(DEMO.read_bytes(), [x.astype(np.float32)])[3], atol=1e-6)
 
 
+def test_whole_numbers_are_printed_whole():
+    np.save("x.npy", [123456789, -7])
+    assert "int32[2] 123456789 -7\n" in run(echo(Tensor("int32", (2,))), "x.npy").stdout
+
+
 def test_without_inputs_the_data_is_seeded_and_announced():
     first, second, other = run(DEMO), run(DEMO), run(DEMO, "--seed", 1)
     assert "random data" in first.stderr and first.stdout == second.stdout != other.stdout
@@ -81,6 +87,11 @@ def test_without_inputs_the_data_is_seeded_and_announced():
         ([DEMO, "--output", "nowhere/out.npz"], "cannot write"),
         ([DEMO, "--kernels", "quick"], "quick"),
         ([DEMO, "--bogus"], "--bogus"),
+        ([DEMO, "--threshold", "nan"], "threshold"),
+        ([DEMO, "picture=green.png", "--output", "green.png"], "replace the input"),
+        (["chek", DEMO], "No such command"),
+        (["check", DEMO, "green.png", "--std", "0"], "std cannot be 0"),
+        (["bench", DEMO, "--compare", "--signature", "any"], "only the main graph"),
         (["check", "unknown.tflite"], "Mystery"),
         (["inspect", "unknown.tflite"], "Mystery"),
     ],
@@ -103,14 +114,12 @@ def test_without_a_driver_auto_says_so_and_gpu_exits_3(tmp_path):
     assert named.returncode == 3 and "driver" in named.stderr and "Traceback" not in named.stderr
 
 
-def test_labels_that_the_terminal_cannot_show_are_escaped():
+def test_running_needs_no_litert_and_escapes_what_the_terminal_cannot_show(tmp_path):
+    Path("ai_edge_litert.py").write_text("raise SystemExit('LiteRT was imported')")
     Path("labels.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
-    assert "gr\\xfcn" in process(COLOURS, "green.png", "--labels", "labels.txt", PYTHONIOENCODING="ascii").stdout
-
-
-def test_running_needs_no_litert(tmp_path):
-    (tmp_path / "ai_edge_litert.py").write_text("raise SystemExit('LiteRT was imported')")
-    assert process(DEMO, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])).returncode == 0
+    environment = {"PYTHONIOENCODING": "ascii", "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    done = process(COLOURS, "green.png", "--labels", "labels.txt", **environment)
+    assert done.returncode == 0 and "gr\\xfcn" in done.stdout
 
 
 def test_check_exits_1_on_a_difference(monkeypatch):
@@ -148,14 +157,23 @@ def test_bench_on_opencl(device):
     assert {"xnnpack-1", "xnnpack-4", "xnnpack-16"} <= figures["litert"].keys()
 
 
-def test_profile_on_opencl(device):
-    kernels = as_json("profile", COLOURS, "--device", device.name)["kernels"]
-    assert any("SOFTMAX #2" in kernel["operators"] for kernel in kernels) and all(
-        kernel["roofline_share"] > 0 for kernel in kernels
-    )
-    events = json.loads(Path("colours.trace.json").read_text())["traceEvents"]
-    assert [event["ph"] for event in events] == ["X"] * len(kernels)
+def test_profile_and_inspect_cover_every_stage_on_opencl(device):
+    case = CASES["IF-then-float32"]
+    Path("if.tflite").write_bytes(case.content), np.savez("x.npz", *case.feed)
+    arguments = "if.tflite", "x.npz", "--device", device.name
+    kernels, steps = as_json("profile", *arguments)["kernels"], as_json("inspect", *arguments)["steps"]
+    assert [(k["stage"], k["operators"]) for k in kernels] == [(step["stage"], step["operators"]) for step in steps]
+    assert {k["stage"] for k in kernels} == {0, 1} and all(k["roofline_share"] > 0 for k in kernels)
+    assert "MUL #0" in kernels[0]["operators"] and "ADD #4" in kernels[-1]["operators"]
+    events = json.loads(Path("if.trace.json").read_text())["traceEvents"]
+    assert [(event["ph"], event["args"]) for event in events] == [("X", kernel) for kernel in kernels]
     assert "OpenCL device" in run("profile", COLOURS, status=3).stderr
+
+
+def test_figures_of_a_loop_say_what_they_leave_out():
+    case = CASES["WHILE-from-data-float32"]
+    Path("loop.tflite").write_bytes(case.content), np.savez("x.npz", *case.feed)
+    assert "count once" in run("bench", "loop.tflite", "x.npz", "--runs", 1).stderr
 
 
 def test_tuned_choices_are_stored_and_used_on_opencl(device):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from commands import COLOURS, as_json, echo, in_scratch_folder, received, run  # noqa: F401
 from tflrun import labels, metadata
@@ -58,6 +58,27 @@ def test_a_picture_from_a_turned_camera_is_upright(suffix):
     Image.fromarray(pixels).save(f"turned.{suffix}", exif=exif)
     seen = received(echo(BYTES), f"turned.{suffix}")[0][0]
     assert seen[0].min() > 245 and seen[3].max() < 10
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_every_orientation_is_turned_as_pillow_turns_it(suffix):
+    pixels, exif, model = np.arange(16, dtype=np.uint8).reshape(4, 4), Image.Exif(), echo(BYTES)
+    for exif[0x0112] in range(1, 9):
+        Image.fromarray(pixels).save(f"turned.{suffix}", exif=exif)
+        with open(f"turned.{suffix}", "rb") as file:
+            expected = ImageOps.exif_transpose(Image.open(file))
+        assert np.array_equal(received(model, f"turned.{suffix}")[0][0, ..., 0], expected)
+
+
+def test_faulty_tags_do_not_cost_the_picture():
+    picture, model = Image.fromarray(np.eye(4, dtype=np.uint8)), echo(BYTES)
+    turned_and_resolution_as_text = struct.pack("<HHHIIHHI4sI", 2, 0x112, 3, 1, 6, 0x11A, 2, 3, b"72", 0)
+    for tags, expected in (
+        (b"II*\0\x08\0\0\0" + turned_and_resolution_as_text, np.eye(4)[::-1]),
+        (b"junk" * 4, np.eye(4)),
+    ):
+        picture.save("photo.png", exif=b"Exif\0\0" + tags)
+        assert np.array_equal(received(model, "photo.png")[0][0, ..., 0], expected)
 
 
 @pytest.mark.parametrize(
@@ -195,6 +216,8 @@ BAD_FILES = {
     "256,000,000 pixels": lambda: png_header(16_000, 16_000),
     "TFLRUN_MAX_PICTURE_PIXELS": lambda: png_header(100_000, 100_000),
     "no PNG": lambda: b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 4 4\n",
+    "cannot hold": lambda: saved(np.full((4, 4, 3), 1e300)),
+    "neither normalised": lambda: saved(np.zeros((4, 4, 3), np.uint8)),
     "too short": lambda: BOASTING,
     "too short for float64": lambda: zipped(BOASTING),
     "allow_pickle": lambda: zipped(saved(np.array([{}]))),

@@ -61,6 +61,10 @@ def test_a_signature_on_the_command_line(tmp_path):
     assert (
         "subtract, both" in run("m.tflite").stderr and "'both'" in run("m.tflite", "--signature", "x", status=2).stderr
     )
+    facts = as_json("inspect", "m.tflite", "--signature", "both")
+    assert [op["name"] for op in facts["operators"]] == ["NEG", "SQUARE"]
+    assert "Signature both: self -> negative, square" in run("inspect", "m.tflite").stdout
+    assert as_json("bench", "m.tflite", "self=x.npy", "--signature", "both", "--runs", 1)["latency_us"] > 0
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from PIL import Image
 
 import tflrun
 from support import CPU, HOPPER, ours, plan_of
-from tflrun.cli.feed import read_inputs
+from tflrun.cli.feed import Request
 
 PICTURES = {
     "deeplabv3_mnv2_pascal_quant": "bird_segmentation",
@@ -24,9 +24,8 @@ PICTURES = {
 
 def load(public, name, picture):
     path = public / "benchmark" / f"{name}.tflite"
-    return path.read_bytes(), read_inputs(
-        tflrun.Interpreter(path, device="numpy"), [public / "inputs" / f"{picture}.bmp"], 0
-    )
+    request = Request(path, [str(public / "inputs" / f"{picture}.bmp")], device="numpy")
+    return path.read_bytes(), request.read()[1]
 
 
 @pytest.mark.parametrize("name", PICTURES)

@@ -39,6 +39,10 @@ class Port:
     def __str__(self) -> str:
         return f"'{self.name}' is {self.dtype.name}{list(self.shape_signature)}"
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def real(self, stored: np.ndarray) -> np.ndarray:
         return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale) if self.scale else stored
 
@@ -52,9 +56,9 @@ class Port:
         """A leading axis of 1 may be missing, and the type may be another if no value changes beyond rounding."""
         signature, held = self.shape_signature, array
 
-        def check(condition: object) -> None:
+        def check(condition: object, remark: str = "") -> None:
             if not condition:
-                raise InputError(f"{what} holds {held.dtype.name}{list(held.shape)}, but the input {self}")
+                raise InputError(f"{what} holds {held.dtype.name}{list(held.shape)}, but the input {self}{remark}")
 
         if array.ndim == len(signature) - 1 and signature[0] in (1, -1):
             array = array[None]
@@ -62,9 +66,12 @@ class Port:
         check(not strict or all(wanted in (-1, length) for wanted, length in zip(signature, array.shape)))
         if array.dtype == self.dtype:
             return array
-        check(any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c")))
-        converted = array.astype(self.dtype)
-        check(self.dtype.kind in "fc" or np.array_equal(converted, array))
+        alike = any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c"))
+        check(alike, "; an array is neither normalised nor quantised")
+        with np.errstate(over="ignore"):
+            converted = array.astype(self.dtype)
+        before, after = (np.isinf(x) if self.dtype.kind in "fc" else x for x in (array, converted))
+        check(np.array_equal(before, after), ", which cannot hold those values")
         return converted
 
 

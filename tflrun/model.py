@@ -50,6 +50,7 @@ class Model:
             self._runner = interpreter.get_signature_runner(signature)
             self.graph = stored.graphs[stored.signatures[signature].graph]
             inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
+        self._session = interpreter._runtime.session(self.graph.index)
         self.inputs = self._ports(inputs, self.graph.inputs, self.metadata.get("inputs", []))
         self.outputs = self._ports(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
@@ -124,7 +125,8 @@ class Model:
         for port, array in zip(self.inputs, arrays):
             own = self.graph.operands[port.index].shape
             shape = array.shape if port.shape == own else (1,) * (own[:1] == (1,)) + array.shape[1:]
-            self.interpreter.resize_tensor_input(port.index, shape)
+            if shape != self._session.shapes[port.index]:
+                self.interpreter.resize_tensor_input(port.index, shape)
 
     def reset(self) -> None:
         """Start the states of recurrent layers anew."""

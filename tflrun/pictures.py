@@ -1,10 +1,11 @@
 """Pictures as cameras and editors save them, and their way into a model's frame and back."""
 
+import struct
 from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tflrun.errors import InputError, LimitError
 from tflrun.files import reading
@@ -12,6 +13,15 @@ from tflrun.limits import enforce, limit, variable
 
 FITS = ("stretch", "crop", "pad")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")  # not all of Pillow's: some start other programs
+_UPRIGHT = {  # by EXIF's orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ def read(file: IO[bytes], what: str) -> Image.Image:
             ) from None
         enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
         picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
+        picture = _upright(picture)
         if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
             values = np.asarray(picture)
             if picture.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
@@ -64,6 +74,15 @@ def read(file: IO[bytes], what: str) -> Image.Image:
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    """Not by `ImageOps.exif_transpose`, which writes all tags anew and fails on those that cameras mistype."""
+    try:
+        turn = _UPRIGHT.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers, too, show a picture whose tags are damaged
+        return picture
+    return picture if turn is None else picture.transpose(turn)
 
 
 def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Frame]:

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tflrun import files, loader
+from tflrun import files
 from tflrun.errors import DeviceError, Error, InputError, OperatorError
 from tflrun.ir import Operator
 from tflrun.metadata import find
 from tflrun.model import Model, load
 from tflrun.passes.support import check_support
+from tflrun.session import choose_device
 from tflrun.tasks.answers import Reader
 from tflrun.tasks.feeding import Feeder, Numbers, Sample
 
 _BATCH = 64
 _BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
-_GPU = 4  # CL_DEVICE_TYPE_GPU
 _LASTING = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")  # state that outlives a reset
 
 
@@ -73,20 +73,18 @@ class Predictor:
             raise InputError("labels must be a list of names; tflrun.labels.read gives one for a file")
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
-        stored = loader.load_bytes(model) if isinstance(model, bytes) else loader.load_file(model)
-        operators = [op for graph in stored.graphs for op in graph.operators]
-        self.content, self._serial = bytes(stored.content), any(map(_is_serial, operators))
-        self._lasting = any(op.name in _LASTING for op in operators)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
         self.choices = dict(
             labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
         )
-        with load(self.content, **self._keywords | {"device": "numpy"}) as host:
+        with load(model, **self._keywords | {"device": "numpy"}) as host:
+            self.content = bytes(host._stored.content)
             self.feeder, self._reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
             self._output_names, self._ranks = [port.name for port in host.outputs], _output_ranks(host)
-            self._largest = max(
-                [1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)]
-            )
+            operators = [op for graph in host._stored.graphs for op in graph.operators]
+            largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)])
+        self._serial, self._lasting = any(map(_is_serial, operators)), any(op.name in _LASTING for op in operators)
+        self.largest_batch = 1 if self._serial else batch_size or min(_BATCH, _BATCH_BYTES // largest or 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), batch_size=self._wanted_batch, **self.choices), (self.content,)
@@ -111,9 +109,8 @@ class Predictor:
 
     @cached_property
     def batch_size(self) -> int:
-        context = self._single.interpreter.context
-        usual = min(_BATCH, _BATCH_BYTES // self._largest or 1) if context and context.devices[0].type & _GPU else 1
-        return 1 if self._serial else self._wanted_batch or usual
+        device = choose_device(self._keywords.get("device"))
+        return self.largest_batch if self._wanted_batch or (device and device.kind == "gpu") else 1
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""

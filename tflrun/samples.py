@@ -42,9 +42,9 @@ def caller(interpreter: Any, outputs: Sequence[int] | None = None) -> Callable[[
 
 
 def median_latency(call: Callable[[Feed], Any], feeds: Sequence[Feed], runs: int) -> float:
-    """Microseconds, over `runs` calls that take turns among `feeds`, after a tenth as many to warm up."""
+    """Microseconds, over `runs` calls that take turns among `feeds`, after a warm-up that has each."""
     times = []
-    for turn in range(runs + 1 + runs // 10):
+    for turn in range(runs + len(feeds) + runs // 10):
         feed, start = feeds[turn % len(feeds)], time.perf_counter()
         call(feed)
         times.append(time.perf_counter() - start)

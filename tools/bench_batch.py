@@ -69,8 +69,9 @@ def timed(*arguments):
 
 def decoding_alone(model, folder, count):
     feeder, start = Feeder(tflrun.load(model, device="numpy").inputs), time.perf_counter()
-    for _ in pool.decoded(feeder, map(str, sorted(folder.iterdir())), count):
-        pass
+    with pool.decoding(feeder, map(str, sorted(folder.iterdir())), count) as samples:
+        for _ in samples:
+            pass
     return time.perf_counter() - start
 
 

@@ -93,12 +93,14 @@ class Ledger:
 
     def _recall(self, folder: Path) -> int:
         """Strike out what has a whole line, and give the end of the last one."""
-        end = lines = 0
+        end = lines = records = 0
         self._file.seek(0)
         for line in self._file:
             if not line.endswith(b"\n") and _START.startswith(line.rstrip(b"\0")[: len(_START)]):
                 break
             end, lines = end + len(line), lines + 1
+            if line.isspace():
+                continue
             try:
                 record = json.loads(line)
                 name = os.fsencode(record["input"])
@@ -106,10 +108,11 @@ class Ledger:
                 name = None
             if name is None or not line.endswith(b"\n"):
                 raise InputError(f"cannot resume: line {lines} of {self._output} is no result of `tflrun batch`")
+            records += 1
             if record.get("settings", self._digest) != self._digest:
                 raise InputError(f"cannot resume: {self._output} was made with another model or other options")
             if self._names.execute("delete from pending where name = ?", (name,)).rowcount:
                 self.resumed, self.failed = self.resumed + 1, self.failed + ("error" in record)
-        if lines and not self.resumed:
+        if records and not self.resumed:
             raise InputError(f"cannot resume: none of the inputs in {self._output} is in {folder}")
         return end

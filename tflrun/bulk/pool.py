@@ -10,8 +10,8 @@ import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import closing, contextmanager
-from itertools import islice, tee
+from contextlib import contextmanager
+from itertools import accumulate, islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,19 +38,23 @@ def results(
     """Each of `count` names with its result, in order."""
     ahead, behind = tee(names)
     paths = (os.path.join(folder, name) for name in ahead)
-    with closing(decoded(predictor.feeder, paths, count, workers, predictor.batch_size)) as samples:
+    with decoding(predictor.feeder, paths, count, workers, predictor.largest_batch) as samples:
         yield from zip(behind, predictor.results(samples))
 
 
-def decoded(
+@contextmanager
+def decoding(
     feeder: Feeder, paths: Iterator[str], count: int, workers: int | None = None, held: int = 1
-) -> Generator[Sample | str]:
-    """The arrays are views of shared memory: only those of the last `held` samples stay valid."""
-    size = max(sum(math.prod(port.shape) * port.dtype.itemsize for port in feeder.inputs), 1)
+) -> Iterator[Iterator[Sample | str]]:
+    """The workers start at once, so that they get going while the caller opens its device.
+
+    The arrays are views of shared memory: only those of the last `held` samples stay valid.
+    """
+    size = max(sum(port.nbytes for port in feeder.inputs), 1)
     chunk = min(_CHUNK, _CHUNK_BYTES // size or 1)
     workers = workers or min(cores(), _MOST_WORKERS, count // (_AHEAD * chunk))
     if workers <= 1:
-        yield from (feeder.sample(Path(path)) for path in paths)
+        yield (feeder.sample(Path(path)) for path in paths)
         return
     context, spare = multiprocessing.get_context("spawn"), math.ceil(held / chunk)
     slots, lent = _AHEAD * workers + spare, deque[int]()
@@ -64,15 +68,18 @@ def decoded(
             with _interrupts_blocked():
                 queue.append((slot, part, pool.submit(_decode, slot, part)))
 
-    try:
-        for slot in range(slots):
-            submit(slot)
+    def samples() -> Iterator[Sample | str]:
         while queue:
             slot, _, future = queue[0]
             yield from ring.take(slot, future.result())
             lent.append(queue.popleft()[0])
             if len(lent) > spare:
                 submit(lent.popleft())
+
+    try:
+        for slot in range(slots):
+            submit(slot)
+        yield samples()
     except BrokenExecutor:
         where = f" at or soon after {queue[0][1][0]}" if queue else ""
         raise InputError(
@@ -87,12 +94,11 @@ class _Ring:
 
     def __init__(self, feeder: Feeder, shared: Any, chunk: int, size: int) -> None:
         self._feeder, self._shared, self._chunk, self._size = feeder, shared, chunk, size
+        self._starts = list(accumulate((port.nbytes for port in feeder.inputs), initial=0))
 
     def _view(self, slot: int, row: int, position: int) -> np.ndarray:
-        inputs = self._feeder.inputs
-        before = sum(math.prod(port.shape) * port.dtype.itemsize for port in inputs[:position])
-        offset = (slot * self._chunk + row) * self._size + before
-        return np.ndarray(inputs[position].shape, inputs[position].dtype, self._shared, offset)
+        port, offset = self._feeder.inputs[position], (slot * self._chunk + row) * self._size + self._starts[position]
+        return np.ndarray(port.shape, port.dtype, self._shared, offset)
 
     def put(self, slot: int, paths: Sequence[str]) -> list[tuple[Sample | str, list[int]]]:
         packed = []

@@ -44,7 +44,8 @@ class _Group(click.Group):
         return super().__call__(*args, **keywords)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
+        known = *self.commands, "-h", "--help", "--version"
+        if args and args[0] not in known and (os.path.exists(args[0]) or not args[0].isalpha()):
             args = ["run", *args]
         return super().parse_args(ctx, args)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from tflrun.cli.common import answer_options, device_options, json_option, note, print_json, say
+from tflrun.cli.common import answer_options, device_options, json_option, note, picture_options, print_json, say
 
 
 @click.command("batch")
@@ -27,6 +27,7 @@ from tflrun.cli.common import answer_options, device_options, json_option, note,
     "--ray", "address", metavar="ADDRESS", help="Run on this Ray cluster; `local` starts one on this machine."
 )
 @device_options
+@picture_options
 @answer_options
 @json_option
 def command(
@@ -58,6 +59,8 @@ def command(
         if ledger.done < ledger.total:
             if chosen := predictor.feeder.describe():
                 note(f"Pictures are {chosen}.")
+            if len(predictor.feeder.inputs) > 1:
+                note("The model has several inputs: a .npz file can fill them all, and those left over get zeros.")
             if address:
                 results = cluster.results(predictor, folder, ledger.pending(), address, workers)
             else:

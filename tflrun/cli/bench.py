@@ -6,32 +6,32 @@ from typing import Any
 
 import click
 
-from tflrun.cli.common import batch_option, model_options, note, print_json, say
-from tflrun.errors import ModelError
+from tflrun.cli.common import note, plan_options, print_json, say
+from tflrun.errors import InputError, ModelError
 
 _FEEDS = 4
 
 
 @click.command("bench")
-@model_options
-@batch_option
+@plan_options
 @click.option("--runs", type=click.IntRange(1), default=200, show_default=True)
 @click.option("--compare", is_flag=True, help="Also time LiteRT: XNNPACK at 1, 4 and 16 threads, and its GPU path.")
-def command(
-    model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, runs: int, compare: bool, **options: Any
-) -> None:
+def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any) -> None:
     """Time the model from host arrays in to host arrays out."""
     from tflrun import profiling
-    from tflrun.cli.feed import run_once
-    from tflrun.executor import Executor
-    from tflrun.samples import caller, median_latency, random_inputs
+    from tflrun.cli.feed import Request
+    from tflrun.samples import caller, median_latency
 
+    if compare and options["signature"] is not None:
+        raise InputError("--compare times only the main graph: leave out --signature")
     start = time.perf_counter()
-    interpreter, feed = run_once(model, inputs, seed, **options)
+    request = Request(model, **options)
+    feeds, interpreter = [request.run_once()], request.model.interpreter
     compile_s = time.perf_counter() - start
-    feeds = [feed] if inputs else [random_inputs(interpreter, seed + turn) for turn in range(_FEEDS)]
-    latency = median_latency(caller(interpreter), feeds, runs)
-    executors = [stage.runner for stage in interpreter._session.stages if isinstance(stage.runner, Executor)]
+    executors = request.executors()
+    if not request.files:
+        feeds += map(request.random, range(1, _FEEDS))
+    latency = median_latency(caller(interpreter) if options["signature"] is None else request.model.run, feeds, runs)
     figures: dict[str, Any] = {
         "model": str(model),
         "device": interpreter.device_name,
@@ -41,17 +41,17 @@ def command(
         "compile_s": compile_s,
     }
     if compare:
-        peers = _peers(interpreter._model.content, feeds, runs, interpreter._session.device)
+        peers = _peers(interpreter._model.content, feeds, runs, request.session.device)
         figures |= {"litert": peers, "litert_us": min(peers.values()), "speedup": min(peers.values()) / latency}
     if as_json:
         return print_json(figures)
     say(f"{model.name} on {interpreter.device_name}")
     for key, value in figures.items():
-        for name, number in (
-            {f"{key} {mode}": us for mode, us in value.items()} if isinstance(value, dict) else {key: value}
-        ).items():
-            if not isinstance(number, str):
-                say(f"{name:20} {round(number, 2):g}")
+        if key == "litert":
+            for mode, microseconds in value.items():
+                say(f"{'litert ' + mode:20} {microseconds:,.2f}")
+        elif not isinstance(value, str):
+            say(f"{key:20} {value if key == 'launches' else format(value, ',.2f')}")
     return None
 
 

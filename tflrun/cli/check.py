@@ -12,16 +12,20 @@ from tflrun.cli.common import model_options, note, print_json, say
 
 @click.command("check")
 @model_options
-def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, **options: Any) -> None:
-    """Compare the results with LiteRT's reference kernels."""
-    from tflrun.checking import check
-    from tflrun.cli.feed import read_inputs
-    from tflrun.interpreter import Interpreter
+def command(
+    model: Path, as_json: bool, device: str | None, kernels: str | None, precision: str, **options: Any
+) -> None:
+    """Compare the results with LiteRT's reference kernels.
 
-    if not inputs:
-        note(f"No input was given: using random data with seed {seed}.")
-    feed = read_inputs(Interpreter(model, device="numpy"), inputs, seed) if inputs else None
-    report = check(model, feed, seed=seed, **options)
+    Every signature runs, and one that has state runs four times. INPUTS go to the main graph.
+    """
+    from tflrun.checking import check
+    from tflrun.cli.feed import Request
+
+    feed = Request(model, device="numpy", **options).read()[1] if options["inputs"] else None
+    report = check(model, feed, seed=options["seed"], device=device, kernels=kernels, precision=precision)
+    if feed is None:
+        note(f"No input was given: used random data with seed {options['seed']}.")
     if as_json:
         outputs = [
             {"name": name, "passed": comparison.passed, **asdict(comparison)} for name, comparison in report.outputs
@@ -29,7 +33,7 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, **o
         print_json({"model": str(model), **asdict(report), "outputs": outputs})
     else:
         for name, comparison in report.outputs:
-            say(f"{name}: {comparison}")
+            say(f"{name.strip() or 'output'}: {comparison}")
         for remark in report.notes:
             say(f"Note: {remark}.")
         if report.first_difference:

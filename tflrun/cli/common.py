@@ -1,19 +1,13 @@
 """What the commands share: options, opening a model, and printing."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tflrun.errors import DeviceError
-
-if TYPE_CHECKING:
-    from tflrun.executor import Executor
-    from tflrun.interpreter import Interpreter
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else on standard output.")
+signature_option = click.option("--signature", help="Take this signature instead of the main graph.")
 batch_option = click.option("--batch-size", type=click.IntRange(1), help="Run this many samples at once.")
 
 
@@ -38,20 +32,24 @@ device_options = _together(  # the keywords of `Interpreter`
     click.option("--kernels", help="tuned, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
     click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
 )
+picture_options = _together(  # the keywords of `Feeder`
+    click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
+    click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
+    click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
+)
 model_options = _together(
     click.argument("model", type=click.Path(path_type=Path)),
-    click.argument("inputs", nargs=-1, type=click.Path(path_type=Path)),
+    click.argument("inputs", nargs=-1, type=click.Path()),
     device_options,
+    picture_options,
     click.option(
         "--seed", type=click.IntRange(0), default=0, help="Seed of the random data that stands in for INPUTS."
     ),
     json_option,
 )
+plan_options = _together(model_options, signature_option, batch_option)
 answer_options = _together(
-    click.option("--signature", help="Run this signature instead of the main graph."),
-    click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
-    click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
-    click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
+    signature_option,
     click.option("--labels", type=click.Path(path_type=Path), help="A text file with one class name on each line."),
     click.option(
         "--task",
@@ -99,19 +97,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     if not console.is_terminal:
         console.width = 400
     console.print(table)
-
-
-def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
-    from tflrun import files
-
-    return files.replacing(path)
-
-
-def executor_of(interpreter: "Interpreter") -> "Executor":
-    """What ran the last invocation, for commands that make no sense on NumPy."""
-    from tflrun.executor import Executor
-
-    stage = interpreter._session.last
-    if stage is None or not isinstance(stage.runner, Executor):
-        raise DeviceError("this command needs an OpenCL device; `tflrun devices` lists them")
-    return stage.runner

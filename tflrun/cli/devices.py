@@ -12,7 +12,7 @@ _FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "one_launch": "one launch"}
 @click.command("devices")
 @json_option
 def command(as_json: bool) -> None:
-    """List the devices, the preferred one first, and why any is unusable."""
+    """List the devices, best first, and why any is unusable."""
     from tflrun.device import ADVICE, devices
 
     found: list[dict[str, Any]] = [

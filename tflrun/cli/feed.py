@@ -1,6 +1,5 @@
-"""From the files on the command line to a model's inputs."""
+"""From a command line to a model and its inputs."""
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,67 +8,90 @@ from typing import Any
 import numpy as np
 
 from tflrun.cli.common import note
-from tflrun.errors import InputError
-from tflrun.interpreter import Interpreter
+from tflrun.device import Device
+from tflrun.errors import DeviceError, InputError
+from tflrun.executor import Executor
 from tflrun.limits import enforce
 from tflrun.metadata import find
-from tflrun.model import Model
+from tflrun.model import load
 from tflrun.passes.support import check_support
-from tflrun.samples import caller, random_arrays
-from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.samples import random_arrays
+from tflrun.tasks.feeding import Feeder, Numbers, Sample
 
 
-def read_sample(model: Model, arguments: Sequence[Path], seed: int, **choices: Any) -> tuple[Sample, list[np.ndarray]]:
-    """What the arguments hold, each a file or `name=file`, and an array for every input."""
-    check_support(model.graph)
-    inputs = model.inputs
-    size = sum(math.prod(port.shape) * port.dtype.itemsize for port in inputs)
-    enforce("memory_bytes", size, "the model's inputs need {} bytes")
-    if len(arguments) > len(inputs):
-        counts = f"the model takes {len(inputs)} input{'s' * (len(inputs) != 1)}, but {len(arguments)} files were given"
-        raise InputError(f"{counts}; `tflrun batch` runs a folder of them")
-    feeder, sample = Feeder(inputs, **choices), Sample()
-    if not arguments:
-        note(f"No input was given: using random data with seed {seed}.")
-        return sample, random_arrays([{"dtype": port.dtype, "shape": port.shape} for port in inputs], seed)
-    for position, path in sorted((_addressed(model, x) for x in arguments), key=lambda pair: pair[0] is None):
-        if os.path.isdir(path):
-            raise InputError(f"{path} is a folder; `tflrun batch` runs a model on all that is in one")
-        before = set(sample.arrays)
-        feeder.read(sample, path, position)
-        if len(inputs) > 1 and position is None:
-            sample.notes.append(
-                f"{path.name} goes to {', '.join(repr(inputs[i].name) for i in sample.arrays if i not in before)}."
-            )
-    sample.notes += [
-        f"No file was given for the input '{port.name}': using zeros."
-        for position, port in enumerate(inputs)
-        if position not in sample.arrays
-    ]
-    for text in sample.notes:
-        note(text)
-    return sample, feeder.complete(sample)
+class Request:
+    """What `model_options` ask for. Each of `inputs` is a file or `name=file`, and the other keywords are `load`'s."""
 
+    def __init__(
+        self,
+        path: Path,
+        inputs: Sequence[str],
+        seed: int = 0,
+        mean: Numbers = None,
+        std: Numbers = None,
+        fit: str = "stretch",
+        **keywords: Any,
+    ) -> None:
+        self.model, self._seed = load(path, **keywords), seed
+        self.session = self.model._session
+        self.files = [self._addressed(argument) for argument in inputs]
+        self._feeder = Feeder(self.model.inputs, mean, std, fit)
 
-def read_inputs(interpreter: Interpreter, paths: Sequence[Path], seed: int) -> list[np.ndarray]:
-    """One array for each input. An input whose shape the file leaves open is resized to fit its array."""
-    model = Model(interpreter)
-    feed = read_sample(model, paths, seed)[1]
-    model.resize(feed)
-    return feed
+    def announce_graph(self) -> None:
+        if self.model.signature is None and len(self.model.signatures) > 1:
+            note(f"Taking the main graph; --signature chooses among {', '.join(self.model.signatures)}.")
 
+    def read(self) -> tuple[Sample, list[np.ndarray]]:
+        """What the files hold, and an array for every input."""
+        check_support(self.model.graph)
+        inputs, sample, count = self.model.inputs, Sample(), len(self.files)
+        enforce("memory_bytes", sum(port.nbytes for port in inputs), "the model's inputs need {} bytes")
+        if count > len(inputs):
+            counts = f"the model takes {len(inputs)} input{'s' * (len(inputs) != 1)}, but {count} files were given"
+            raise InputError(f"{counts}; `tflrun batch` runs a folder of them")
+        if not count:
+            note(f"No input was given: using random data with seed {self._seed}.")
+            return sample, self.random(0)
+        for position, path in sorted(self.files, key=lambda pair: pair[0] is None):
+            if os.path.isdir(path):
+                raise InputError(f"{path} is a folder; `tflrun batch` runs a model on all that is in one")
+            before = set(sample.arrays)
+            self._feeder.read(sample, path, position)
+            if len(inputs) > 1 and position is None:
+                names = ", ".join(repr(inputs[i].name) for i in sample.arrays if i not in before)
+                sample.notes.append(f"{path.name} goes to {names}.")
+        sample.notes += [
+            f"No file was given for the input '{port.name}': using zeros."
+            for position, port in enumerate(inputs)
+            if position not in sample.arrays
+        ]
+        for text in sample.notes:
+            note(text)
+        return sample, self._feeder.complete(sample)
 
-def run_once(model: Path, paths: Sequence[Path], seed: int, **options: Any) -> tuple[Interpreter, list[np.ndarray]]:
-    """An interpreter that has been invoked on the files, and its inputs."""
-    interpreter = Interpreter(model, **options)
-    feed = read_inputs(interpreter, paths, seed)
-    interpreter.allocate_tensors()
-    caller(interpreter, [])(feed)
-    return interpreter, feed
+    def random(self, turn: int) -> list[np.ndarray]:
+        return random_arrays([{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs], self._seed + turn)
 
+    def run_once(self) -> list[np.ndarray]:
+        """Invoke the model, and give its inputs."""
+        self.announce_graph()
+        self.model.run(feed := self.read()[1])
+        return feed
 
-def _addressed(model: Model, argument: Path) -> tuple[int | None, Path]:
-    name, equals, rest = argument.as_posix().partition("=")
-    if not equals or os.path.exists(argument):
-        return None, argument
-    return find(model.inputs, name), Path(os.path.expanduser(rest))
+    def require_device(self) -> Device:
+        if self.session.device is None:
+            raise DeviceError("this command needs an OpenCL device; `tflrun devices` lists them")
+        return self.session.device
+
+    def executors(self) -> list[Executor]:
+        """One for each stage of the last invocation that ran on the device."""
+        stages = self.session.stages
+        if any(stage.loops for stage in stages):
+            note("The model loops: the kernels of a loop count once, as its last turn ran them.")
+        return list(dict.fromkeys(stage.runner for stage in stages if isinstance(stage.runner, Executor)))
+
+    def _addressed(self, argument: str) -> tuple[int | None, Path]:
+        name, _, rest = argument.partition("=")
+        if not rest or os.path.exists(argument):
+            return None, Path(argument)
+        return find(self.model.inputs, name), Path(os.path.expanduser(rest))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tflrun.cli.common import batch_option, model_options, note, print_json, print_table, say
+from tflrun.cli.common import note, plan_options, print_json, print_table, say
 from tflrun.errors import InputError, OperatorError
 
 if TYPE_CHECKING:
+    from tflrun.cli.feed import Request
     from tflrun.ir import Graph, Operand
     from tflrun.schedule import Plan
     from tflrun.session import Session
@@ -19,25 +20,28 @@ _Findings = tuple[Mapping[int, "Operand"], list["Plan"], list[str]]  # tensors, 
 
 
 @click.command("inspect")
-@model_options
-@batch_option
+@plan_options
 @click.option("--source", "step", type=click.IntRange(0), help="Print only the OpenCL program of this step.")
-def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, step: int | None, **options: Any) -> None:
-    """Show the tensors, the operators and the plan. INPUTS matter only if they decide shapes."""
-    from tflrun.cli.feed import run_once
-    from tflrun.interpreter import Interpreter
+def command(model: Path, as_json: bool, step: int | None, **options: Any) -> None:
+    """Show the tensors, the operators and the plan.
+
+    INPUTS matter only if they decide shapes or branches.
+    """
+    from tflrun.cli.feed import Request
     from tflrun.kernels import entry
 
-    interpreter = run_once(model, inputs, seed, **options)[0] if inputs else Interpreter(model, **options)
-    session, refusal = interpreter._session, None
+    request = Request(model, **options)
+    interpreter, session, refusal = request.model.interpreter, request.session, None
     try:
-        tables, plans, on_host = _ran(session) if inputs else _foreseen(session)
+        tables, plans, on_host = _ran(request) if request.files else _foreseen(session)
     except OperatorError as error:
         tables, plans, on_host, refusal = {}, [], [], error
     if step is not None:
         launches = [(launch, plan) for plan in plans for launch in plan.launches]
         if step >= len(launches):
-            raise refusal or InputError(f"there is no step {step}")
+            raise refusal or InputError(
+                f"there is no step {step}: the plan on {interpreter.device_name} has {len(launches)}"
+            )
         launch, plan = launches[step]
         return click.echo(entry.separate([launch], plan.places, plan.target)[0])
 
@@ -49,16 +53,18 @@ def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, ste
         print_json(facts)
     else:
         _print(facts)
+        if not refusal:
+            say(f"Host operators: {', '.join(on_host) or 'none'}.")
     if refusal:
         raise refusal
     return None
 
 
-def _ran(session: "Session") -> _Findings:
-    from tflrun.executor import Executor
+def _ran(request: "Request") -> _Findings:
     from tflrun.flow import host_operators
 
-    plans = [stage.runner.plan for stage in session.stages if isinstance(stage.runner, Executor)]
+    request.run_once()
+    session, plans = request.session, [executor.plan for executor in request.executors()]
     return {i: session.operand(i) for i in session.graph.operands}, plans, host_operators(session.stages)
 
 
@@ -123,8 +129,14 @@ def _plans(plans: list["Plan"]) -> dict[str, Any]:
     if not plans:
         return {"steps": [], "launches": None, "memory": None}
     steps = [
-        {"kernel": launch.name, "operators": step.describe(), "shape": list(step.output.shape), "tiles": launch.tiles}
-        for plan in plans
+        {
+            "kernel": launch.name,
+            "operators": step.describe(),
+            "stage": stage,
+            "shape": list(step.output.shape),
+            "tiles": launch.tiles,
+        }
+        for stage, plan in enumerate(plans)
         for step, launch in zip(plan.program.steps, plan.launches)
     ]
     memory = {
@@ -160,4 +172,5 @@ def _print(facts: dict[str, Any]) -> None:
         say(f"Activations: {memory['activation_bytes']:,} bytes.")
         say(f"Largest set of tensors alive at once: {memory['peak_live_bytes']:,} bytes.")
         say(f"Constants: {memory['constant_bytes']:,} bytes.")
-    say(f"Host operators: {', '.join(facts['host_operators']) or 'none'}.")
+    for key, names in facts["signatures"].items():
+        say(f"Signature {key}: {', '.join(names['inputs'])} -> {', '.join(names['outputs'])}")

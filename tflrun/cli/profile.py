@@ -1,18 +1,17 @@
 """`tflrun profile`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tflrun.cli.common import batch_option, executor_of, model_options, note, print_json, print_table, replacing, say
+from tflrun.cli.common import note, plan_options, print_json, print_table, say
 
 
 @click.command("profile")
-@model_options
-@batch_option
+@plan_options
 @click.option(
     "--trace",
     "--output",
@@ -20,45 +19,46 @@ from tflrun.cli.common import batch_option, executor_of, model_options, note, pr
     type=click.Path(path_type=Path),
     help="Where to write the trace for Perfetto. [default: MODEL.trace.json, here]",
 )
-def command(
-    model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, trace: Path | None, **options: Any
-) -> None:
-    """Show each kernel's time and share of the roofline, and write a trace."""
-    from tflrun import profiling, roofline
-    from tflrun.cli.feed import run_once
+def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> None:
+    """Show each kernel's time, and write a trace."""
+    from tflrun import files, profiling, roofline
+    from tflrun.cli.feed import Request
 
-    executor = executor_of(run_once(model, inputs, seed, **options)[0])
-    plan, ceilings = executor.plan, roofline.measure(executor.device)
-    kernels: list[dict[str, Any]] = [
-        {
-            "kernel": launch.name,
-            "operators": step.describe(),
-            "start_us": span.start,
-            "time_us": span.end - span.start,
-            "roofline_share": ceilings.step(step, plan.target.batch) / max(span.end - span.start, 1e-3),
-        }
-        for step, launch, span in zip(plan.program.steps, plan.launches, profiling.spans(executor))
-    ]
-    floor, device_us = roofline.floor(plan, executor.device, ceilings), profiling.device_microseconds(executor)
+    request = Request(model, **options)
+    device = request.require_device()
+    request.run_once()
+    executors, ceilings, kernels = request.executors(), roofline.measure(device), list[dict[str, Any]]()
+    for stage, executor in enumerate(executors):
+        plan, start = executor.plan, max((k["start_us"] + k["time_us"] for k in kernels), default=0)
+        kernels += [
+            {
+                "kernel": launch.name,
+                "operators": step.describe(),
+                "stage": stage,
+                "start_us": start + span.start,
+                "time_us": span.end - span.start,
+                "roofline_share": ceilings.step(step, plan.target.batch) / max(span.end - span.start, 1e-3),
+            }
+            for step, launch, span in zip(plan.program.steps, plan.launches, profiling.spans(executor))
+        ]
+    floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
+    parts = {part.name: sum(asdict(floor)[part.name] for floor in floors) for part in fields(roofline.Floor)}
+    total, device_us = sum(floor.total for floor in floors), sum(map(profiling.device_microseconds, executors))
     trace = trace or Path(f"{model.stem}.trace.json")
-    with replacing(trace) as file:
+    with files.replacing(trace) as file:
         file.write(json.dumps({"traceEvents": _events(kernels)}).encode())
     note(f"Wrote {trace}; open it at https://ui.perfetto.dev")
     if as_json:
-        totals = {
-            "device": executor.device.name,
-            "device_us": device_us,
-            "floor_us": {**asdict(floor), "total": floor.total},
-        }
+        totals = {"device": device.name, "device_us": device_us, "floor_us": {**parts, "total": total}}
         return print_json({"model": str(model), **totals, "kernels": kernels, "trace": str(trace)})
     rows = (
         (i, f"{k['time_us']:.1f}", f"{k['roofline_share']:.1%}", ", ".join(k["operators"]), k["kernel"])
         for i, k in enumerate(kernels)
     )
-    print_table(["#", "µs", "Roofline", "Operators", "Kernel"], rows, f"{model.name} on {executor.device.name}")
-    say(f"On the device: {device_us:.1f} µs. Launches: {plan.launch_count}.")
-    parts = ", ".join(f"{name} {time:.1f}" for name, time in asdict(floor).items())
-    return say(f"Floor from host to host: {floor.total:.1f} µs ({parts}).")
+    print_table(["#", "µs", "Roofline", "Operators", "Kernel"], rows, f"{model.name} on {device.name}")
+    say(f"On the device: {device_us:.1f} µs. Launches: {sum(executor.plan.launch_count for executor in executors)}.")
+    listed = ", ".join(f"{name} {time:.1f}" for name, time in parts.items())
+    return say(f"Floor from host to host: {total:.1f} µs ({listed}).")
 
 
 def _events(kernels: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -22,8 +22,6 @@ _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".
 )
 def command(
     model: Path,
-    inputs: tuple[Path, ...],
-    seed: int,
     as_json: bool,
     labels: Path | None,
     task: str,
@@ -31,24 +29,26 @@ def command(
     output: Path | None,
     **options: Any,
 ) -> None:
-    """Run MODEL on INPUTS: pictures, WAV, .npy or .npz files, in order or as NAME=FILE."""
+    """Run MODEL on INPUTS and give its answer.
+
+    INPUTS are pictures, WAV, .npy or .npz files, in order or as NAME=FILE.
+    """
     from tflrun import files
-    from tflrun.cli.feed import read_sample
+    from tflrun.cli.feed import Request
     from tflrun.labels import read as read_labels
-    from tflrun.model import distinct, load
+    from tflrun.model import distinct
     from tflrun.tasks.answers import Reader
 
     suffix = output.suffix.lower() if output else ""
     if output and suffix != ".npz" and suffix not in _PICTURES:
         raise InputError(f"--output must name a .npz file or a picture ({', '.join(_PICTURES)}), not {output}")
-    if output and any(os.path.exists(path) and os.path.exists(output) and output.samefile(path) for path in inputs):
+    request = Request(model, **options)
+    if output and os.path.exists(output) and any(os.path.exists(x) and output.samefile(x) for _, x in request.files):
         raise InputError(f"--output would replace the input {output}")
-    choices = {key: options.pop(key) for key in ("mean", "std", "fit")}
-    loaded = load(model, **options)
+    loaded = request.model
     reader = Reader(loaded, task, read_labels(labels) if labels else None, threshold)
-    if loaded.signature is None and len(loaded.signatures) > 1:
-        note(f"Running the main graph; --signature chooses among {', '.join(loaded.signatures)}.")
-    sample, feed = read_sample(loaded, inputs, seed, **choices)
+    request.announce_graph()
+    sample, feed = request.read()
     if suffix in _PICTURES and sample.picture is None:
         raise InputError(f"--output {output} needs a picture among the inputs to draw on")
     arrays = loaded.run(feed)
@@ -78,12 +78,14 @@ def command(
 
 def _print(result: dict[str, Any]) -> None:
     for summary in result["outputs"]:
-        content = f"from {summary['min']:.6g} to {summary['max']:.6g}" if "min" in summary else ""
+        is_float = summary["dtype"].startswith("float")
+        digits = ".6g" if is_float else "d"
+        content = f"from {summary['min']:{digits}} to {summary['max']:{digits}}" if "min" in summary else ""
         if "values" in summary:
-            content = " ".join(f"{value:.6g}" for value in summary["values"])
-        say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}")
+            content = " ".join(format(value, digits) for value in summary["values"])
+        say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}".rstrip())
         if "top" in summary:
-            _table("Class", summary["top"], score=".4f", raw="g")
+            _table("Class", summary["top"], score=".4f", **{} if is_float else {"raw": "d"})
     if "segments" in result:
         _table("Class", result["segments"], pixels=",", share=".1%")
     if result.get("detections"):

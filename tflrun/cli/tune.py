@@ -1,45 +1,43 @@
 """`tflrun tune`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tflrun.cli.common import batch_option, executor_of, model_options, print_json, say
+from tflrun.cli.common import plan_options, print_json, say
 from tflrun.errors import InputError
 
 
 @click.command("tune")
-@model_options
-@batch_option
+@plan_options
 @click.option(
     "--rounds", type=click.IntRange(2, 32), default=12, show_default=True, help="Kernels to try for each step."
 )
-def command(model: Path, inputs: tuple[Path, ...], seed: int, as_json: bool, rounds: int, **options: Any) -> None:
-    """Search for faster tilings, and store them for later runs on this device."""
+def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
+    """Search for faster tilings, and store them for this device."""
     from rich.console import Console
     from rich.progress import Progress
 
     from tflrun import tuning
-    from tflrun.cli.feed import run_once
+    from tflrun.cli.feed import Request
     from tflrun.search import search
 
-    executor, console = executor_of(run_once(model, inputs, seed, **options)[0]), Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Tuning", total=rounds)
-        outcome = search(executor, rounds, lambda: progress.advance(task))
+    request, console = Request(model, **options), Console(stderr=True)
+    device = request.require_device()
+    request.run_once()
+    executors = request.executors()
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task("Tuning", total=rounds * len(executors))
+        outcomes = [search(executor, rounds, lambda: progress.advance(task)) for executor in executors]
+    choices = {key: name for outcome in outcomes for key, name in outcome.choices.items()}
+    before, after = sum(x.before_us for x in outcomes), sum(x.after_us for x in outcomes)
     try:
-        file = tuning.store(executor.device, outcome.choices)
+        file = tuning.store(device, choices)
     except OSError as error:
-        raise InputError(f"cannot store the choices in {tuning.path(executor.device)}: {error.strerror}") from None
+        raise InputError(f"cannot store the choices in {tuning.path(device)}: {error.strerror}") from None
     if as_json:
-        return print_json(
-            {
-                "before_us": outcome.before_us,
-                "after_us": outcome.after_us,
-                "choices": len(outcome.choices),
-                "file": str(file),
-            }
-        )
-    say(f"Time on {executor.device.name}: {outcome.before_us:.1f} µs before, {outcome.after_us:.1f} µs after.")
-    return say(f"Stored {len(outcome.choices)} choices in {file}")
+        return print_json({"before_us": before, "after_us": after, "choices": len(choices), "file": str(file)})
+    say(f"Time on {device.name}: {before:.1f} µs before, {after:.1f} µs after.")
+    return say(f"Stored {len(choices)} choices in {file}" if choices else "No other tiling was faster.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -63,16 +64,21 @@ class Reader:
     ) -> None:
         if task not in TASKS:
             raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
+        if threshold is not None and np.isnan(threshold):
+            raise InputError("threshold must be a number")
         self._task, self._given, self._threshold = task, labels, threshold
         producers = model.graph.producers()
         self._outputs = [(port, producers.get(port.index), labels or model.labels_of(port)) for port in model.outputs]
-        self._by_signature = model.signature is not None
+        self._headings = [
+            {"name": (model.signature is None and port.tensor_name) or port.name, "index": port.index}
+            for port in model.outputs
+        ]
         self._picture = next(((port, axes) for port in model.inputs if (axes := layout(port))), None)
 
     def __call__(self, arrays: Sequence[np.ndarray], frame: Frame | None = None) -> Answer:
         outputs = [
-            _Output(port, array, producer, labels, self._summary(port, array))
-            for (port, producer, labels), array in zip(self._outputs, arrays)
+            _Output(port, array, producer, labels, heading | _summary(array))
+            for (port, producer, labels), heading, array in zip(self._outputs, self._headings, arrays)
         ]
         usable = [output for output in outputs if output.stored.size and output.stored.dtype.kind in "biuf"]
         answer = Answer({"task": "raw", "outputs": [output.summary for output in outputs]})
@@ -88,15 +94,6 @@ class Reader:
             count = len(self._given)
             raise InputError(f"there are {count} labels, but no output has that many scores: they are {shapes}")
         return answer
-
-    def _summary(self, port: Port, array: np.ndarray) -> dict[str, Any]:
-        name = port.name if self._by_signature else port.tensor_name
-        summary = {"name": name, "index": port.index, "dtype": array.dtype.name, "shape": list(array.shape)}
-        if array.size and array.dtype.kind in "biuf":
-            summary |= {"min": array.min().item(), "max": array.max().item()}
-            if array.size <= _LISTED:
-                summary["values"] = array.ravel().tolist()
-        return summary
 
     def _fitting(self, output: _Output, count: int, answer: Answer) -> Sequence[str]:
         labels = fitting(output.labels, count) if output.labels else ()
@@ -130,10 +127,10 @@ class Reader:
             chosen = [output for output in vectors if alone or _are_shares(output.port, output.real.ravel())]
         for output in chosen or (vectors if self._task == "classify" else []):
             labels, raw, port = self._fitting(output, output.stored.size, answer), output.stored.ravel(), output.port
-            scores = (raw.astype(float) - port.zero_point) * (port.scale or 1)
-            best = np.argsort(~raw if raw.dtype.kind in "iu" else -scores, kind="stable")[:_TOP].tolist()
+            best = np.argsort(~raw if raw.dtype.kind in "biu" else -raw, kind="stable")[:_TOP]
             output.summary["top"] = [
-                {"index": i, "label": _label(labels, i), "score": scores[i].item(), "raw": raw[i].item()} for i in best
+                {"index": i, "label": _label(labels, i), "score": (x - port.zero_point) * (port.scale or 1.0), "raw": x}
+                for i, x in zip(best.tolist(), raw[best].tolist())
             ]
         return any("top" in output.summary for output in vectors + chosen)
 
@@ -272,6 +269,18 @@ class Reader:
             ]
             return True
         return False
+
+
+_type_name = cache(lambda dtype: dtype.name)  # NumPy works it out in Python each time
+
+
+def _summary(array: np.ndarray) -> dict[str, Any]:
+    summary = {"dtype": _type_name(array.dtype), "shape": list(array.shape)}
+    if array.size and array.dtype.kind in "biuf":
+        summary |= {"min": array.min().item(), "max": array.max().item()}
+        if array.size <= _LISTED:
+            summary["values"] = array.ravel().tolist()
+    return summary
 
 
 def _label(labels: Sequence[str], index: int) -> str:
