@@ -182,18 +182,15 @@ def test_tuned_choices_are_stored_and_used_on_opencl(device):
     assert as_json("tune", "model.tflite", "--rounds", 2, "--device", device.name)["file"] == str(tuning.path(device))
     tuning.path(device).unlink(missing_ok=True)  # which kernel won depends on the machine
 
-    def convolution():
-        plan = allocated(content, device)._session.first.runner.plan
-        return next((kernel, plan.target) for kernel in plan.kernels if "Conv" in kernel.name)
+    def planned():
+        return allocated(content, device)._session.first.runner.plan
 
-    kernel, target = convolution()
-    other = next(
-        k.name
-        for k in select.candidates(kernel.value, kernel.output, target, 4)
-        if "Conv" in k.name and k.name != kernel.name
-    )
+    plan = planned()
+    step, kernel = next((step, kernel) for step, kernel in enumerate(plan.kernels) if "Conv" in kernel.name)
+    target = plan.target
+    other = next(k.name for k in select.candidates(kernel.value, kernel.output, target, 4) if k.name != kernel.name)
     tuning.store(device, {select.fingerprint(kernel.value, kernel.output, target): other})
-    assert convolution()[0].name == other
+    assert planned().kernels[step].name == other
     tuning.path(device).write_text("{damaged")
     assert tuning.stored(device) == {}
 
