@@ -14,6 +14,7 @@ def _(r, dtype, name):
         (r.x(dtype, (3, 50)), 41, "int64"),
         (r.x(dtype, (8, 2), SPECIALS), 5, "int32"),
         (r.x(dtype, (1, 3)), 0, "int32"),
+        (r.x(dtype, (2, 1201)), 60, "int32"),
     )
     return [r.op(name, [x, const(samples)], Tensor(kind), seed=3, seed2=4) for x, samples, kind in table]
 

@@ -216,7 +216,7 @@ def _lower_multinomial(op: Operator, ctx: Lowering, logits: Value, bits: Value) 
     top = along_rows(ctx, logits, "fmax(a, b)", float(np.finfo(np.float32).min))
     weights = ctx.store(calculate("exp((double)x0 - x1)", np.float64, logits, top, cost=60))
     shares = calculate("((x0 & 0xfffff) << 32 | x0 >> 32) * 0x1p-52", np.float64, bits).reshape(op.output.shape)
-    return Draw(op.output.shape, op.output.dtype, (weights, shares))
+    return Draw.of(weights, shares, op.output.dtype, ctx.store)
 
 
 _sampler(

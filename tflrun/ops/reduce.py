@@ -9,6 +9,7 @@ import numpy as np
 from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
+from tflrun.kernels.pad import pad
 from tflrun.kernels.reduce import Chain, Fold
 from tflrun.kernels.sort import key_index, keys
 from tflrun.kernels.values import Position, Value, apply, constant
@@ -30,6 +31,7 @@ from tflrun.ops.registry import (
 
 LARGER = "max(a, b)"
 _LONG = 2048  # a reduction of this length with few results is split over many work-groups
+_VERY_LONG = 1 << 16  # and one of this length over more, even if it has to be filled up for that
 
 
 def around(x: Value, axes: Sequence[int]) -> Value:
@@ -46,9 +48,12 @@ def fold(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
     """Reduce [outer, length, inner] along its middle axis."""
     outer, length, inner = x.shape
     pieces = next((n for n in range(32, 7, -1) if length % n == 0), 1)
+    if length >= _VERY_LONG:
+        pieces = next((n for n in range(256, 63, -1) if length % n == 0), 128)
     if ctx.plain or length < _LONG or outer * inner > 512 or pieces == 1:
         return Fold.of(x, combine, initial)
-    partial = ctx.store(Fold.of(x.reshape((outer * pieces, length // pieces, inner)), combine, initial))
+    x = pad(x, [(0, 0), (0, -length % pieces), (0, 0)], initial)
+    partial = ctx.store(Fold.of(x.reshape((outer * pieces, x.shape[1] // pieces, inner)), combine, initial))
     return Fold.of(partial.reshape((outer, pieces, inner)), combine, initial)
 
 
