@@ -34,7 +34,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void graph(BUFFERS, globa
         drawn[0] = atomic_inc(counters + COUNTER_WORDS);
         full_fence();
     }
-    SYNC();
+    SYNC_ALL();
     if (drawn[0] == get_num_groups(0) - 1)
         for (int i = LID; i < COUNTERS; i += WG) counters[i * COUNTER_WORDS] = 0;
 }

@@ -15,7 +15,7 @@ UNROLL for (int j = 0; j < DEPTH; j++) {
     UNROLL for (int p = 0; p < V / UNIT; p++) {
         const int place = LIMIT ? entries[j].y + places[p] : places[p];
         pieces[p] = AS(PIECE, (CAT(T, UN))fill);
-        if (!LIMIT || (entries[j].x >= 0 & WITHIN(place, LIMIT))) pieces[p] = AS(PIECE, x(0, entries[j].x + place));
+        if (!LIMIT || ((entries[j].x >= 0) & WITHIN(place, LIMIT))) pieces[p] = AS(PIECE, x(0, entries[j].x + place));
     }
     results[j] = JOINED;
 }

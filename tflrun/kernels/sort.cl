@@ -10,7 +10,7 @@ ROLLED for (int item = tile * SPAN + LID; item < MIN(tile * SPAN + SPAN, SIZE); 
             UNROLL for (int i = 0; i < 8; i++) {
                 const int probe = (way + i) * RUN + larger[i] + step - 1;
                 const bool ahead = x(row, first + MIN(probe, length - 1)) > key;
-                if (ahead & larger[i] < RUN & probe < length) larger[i] += step;
+                if (ahead & (larger[i] < RUN) & (probe < length)) larger[i] += step;
             }
         }
         UNROLL for (int i = 0; i < 8; i++) rank += larger[i];
