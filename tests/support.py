@@ -38,6 +38,7 @@ CPU = Capabilities(
     exact_division=True,
     one_launch=True,
 )
+SMALL = Capabilities(compute_units=2, group_size=32, local_bytes=4096, max_allocation=8 << 20, argument_bytes=256)
 
 
 def portable_gpu(device):

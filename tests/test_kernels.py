@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from cases import CASES
-from cases.base import selection
+from cases.base import Recipe, selection
 from support import (
     CPU,
     HOPPER,
+    SMALL,
     allocated,
     assert_matches,
     every_kind,
@@ -22,12 +23,12 @@ from support import (
     plan_of,
     portable_gpu,
 )
+from tflrun import Error, memory, schedule, staging
 from tflrun import device as driver
-from tflrun import memory, schedule, staging
 from tflrun.kernels import entry, select
-from tflrun.kernels.target import Capabilities
 from tflrun.samples import caller
 from tflrun.schedule import ARENA
+from tools.builder import Tensor, const
 
 GUARD = 1024
 FORCED = [
@@ -137,14 +138,60 @@ def test_fast_precision_rounds_float_factors_and_leaves_integers_exact(tensor_co
     [
         "inverted-residuals-int8",
         "CONV_2D-deep-float32",
+        "BATCH_MATMUL-attention-int8",
+        "FULLY_CONNECTED-hybrid-edges-symmetric-float32",
         "QUANTIZE-ties-int8",
         "floored-FLOOR_DIV-float32",
         "MEAN-float32",
+        "lstm-wide-hybrid",
+        "CUMSUM-int32",
+        "SCATTER_ND-int8",
+        "RFFT2D-short-float32",
+        "NON_MAX_SUPPRESSION-V5-soft-float32",
+        "TFLite_Detection_PostProcess-fast-uint8",
     ],
 )
 def test_a_small_device_without_doubles_or_exact_division(name, device):
-    small, case = device.assuming(Capabilities(compute_units=2, group_size=32, local_bytes=4096)), CASES[name]
-    assert_matches(ours(case.content, case.feed, small), oracle(case.content, case.feed))
+    assert_matches(ours(CASES[name].content, CASES[name].feed, device.assuming(SMALL)), CASES[name].expected)
+
+
+def test_fusion_stays_within_a_small_device_s_arguments(device):
+    r = Recipe(0)
+    x = r.x("int8", (5, 8))
+    for _ in range(8):
+        x = r.rescaling("ADD", [x, r.x("int8", (5, 8))])
+    content = r.finish(x)
+    assert_matches(ours(content, r.feed, device.assuming(SMALL)), oracle(content, r.feed))
+
+
+@pytest.mark.parametrize(
+    ("name", "limits", "message"),
+    [
+        ("SIGN-float64", {}, "SIGN.*the device has no doubles"),
+        ("MULTINOMIAL-float32", {}, "MULTINOMIAL.*the device has no doubles"),
+        ("lstm-everything-int8", {}, r"\d+ bytes of arguments, and the device takes 256"),
+        (
+            "TFLite_Detection_PostProcess-fast-uint8",
+            {"local_bytes": 32},
+            "local memory, and the device has 32",
+        ),
+        ("MEAN-float32", {"max_allocation": 1024}, r"need \d+ bytes, but the device allocates at most 1024"),
+    ],
+)
+def test_what_a_small_device_cannot_do_is_refused(name, limits, message):
+    with pytest.raises(Error, match=message):
+        plan_of(CASES[name].content, replace(SMALL, **limits))
+
+
+def test_long_work_with_few_results_is_spread_over_a_gpu(device):
+    r = Recipe(0)
+    x, logits = r.x("int32", (257, 263)), r.x("float32", (1, 70001))
+    reduced = [r.op(name, [x, const([0, 1])]) for name in ("SUM", "REDUCE_MIN")]
+    content = r.finish([*reduced, r.op("MULTINOMIAL", [logits, const(9)], Tensor("int32"), seed=1)])
+    plan = plan_of(content, HOPPER)
+    assert max(kernel.cost(plan.target) for kernel in plan.kernels) < 20
+    assert sum(launch.tiles >= 64 for launch in plan.launches) >= 4
+    assert_matches(ours(content, r.feed, device), oracle(content, r.feed))
 
 
 def test_the_usual_cases_reach_every_kernel_and_value():

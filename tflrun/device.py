@@ -150,10 +150,12 @@ class Device:
 
     @property
     def caps(self) -> Capabilities:
+        if self.assumed:
+            return self.assumed
         if self.problem:
             raise DeviceError(f"the device {self.name} is unusable: {self.problem}")
         assert isinstance(self._verdict, Capabilities)
-        return self.assumed or self._verdict
+        return self._verdict
 
     def assuming(self, caps: Capabilities) -> Self:
         """The same device, planned for as if it had other capabilities."""

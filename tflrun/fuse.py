@@ -9,7 +9,7 @@ from tflrun.kernels.target import Target
 from tflrun.kernels.values import Storage, Value, View, surface
 from tflrun.lower import Program, Step
 
-_MAX_NODES = 56  # keeps a kernel's arguments within the 1,024 bytes that every device allows
+_MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
 
 
 def fuse(program: Program, target: Target) -> Program:
@@ -73,7 +73,7 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
             tried.add(storage)
             producer = kept[movable[storage]]
             merged = _reading(step.value, storage, producer.value)
-            if _feasible(merged) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
+            if _feasible(merged, target) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
                 for source in sources(producer):
                     readers[source] = readers[source] - {movable[storage]} | {index}
                 del kept[movable.pop(storage)]
@@ -84,12 +84,13 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
     return list(kept.values())
 
 
-def _feasible(value: Value) -> bool:
+def _feasible(value: Value, target: Target) -> bool:
     """Heavy work needs the kernel to itself. What checks its data must stay where all its elements are computed."""
     nodes = list(value.nodes())
     heavy = {node for node in nodes if node.heavy}
     below = (inner for top in surface(value) for child in top.inputs for inner in child.nodes())
-    return len(nodes) <= _MAX_NODES and len(heavy) <= 1 and not any(inner.heavy or inner.checks for inner in below)
+    most = _MAX_NODES * min(target.caps.argument_bytes, 1024) // 1024
+    return len(nodes) <= most and len(heavy) <= 1 and not any(inner.heavy or inner.checks for inner in below)
 
 
 def _drop_copies(steps: list[Step], fixed: set[Storage]) -> list[Step]:

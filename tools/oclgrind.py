@@ -1,63 +1,154 @@
-"""Run cases under Oclgrind, with the portable kernels for a GPU and for a CPU and with the simple ones.
+"""Run cases under Oclgrind, which reports races and accesses that are out of bounds or misaligned.
 
     python -m tools.oclgrind [PART OF A NAME]...
 
-It reports accesses out of bounds and races. Without arguments it runs the cases that reach every kernel and operator.
+Each case runs in all of `VARIANTS`. Without arguments it takes cases that reach every operator, and fails unless they
+also reach every kernel and value.
 """
 
+import copy
+import multiprocessing
 import os
-import subprocess
+import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
+from unittest.mock import patch
+
+import numpy as np
+import pyopencl.array
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from cases import CASES
-from cases.base import selection
-from support import CPU, assert_matches, ours, portable_gpu
+from cases.base import Recipe, selection
+from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
 from tflrun import device as driver
+from tflrun import functional, register_operator, schedule, staging
+from tflrun.executor import Executor
+from tflrun.kernels import entry, select
+from tflrun.kernels.base import Kernel
+from tflrun.kernels.entry import Place
+from tflrun.kernels.target import Capabilities
 
-SECONDS = 600
+SECONDS = 900
+HARMLESS = re.compile(r"INFO: |\d+ warnings? generated")  # from LiteRT and from the compiler
+GPU = Capabilities(doubles=True)
+PORTABLE_CPU = replace(CPU, one_launch=False, exact_division=False)
+NARROW = replace(GPU, group_size=64)  # quicker to simulate
+ONE_GROUP = replace(NARROW, compute_units=1, groups_per_unit=1, one_launch=True)  # Oclgrind orders no two groups
+VARIANTS = {  # the device to plan for, the kernels, and the place of the one to take among the candidates
+    "GPU": (GPU, None, 0),
+    "GPU, simple": (NARROW, "simple", 0),
+    "GPU, one launch": (ONE_GROUP, None, 0),
+    "small GPU, second choices": (replace(SMALL, doubles=True, argument_bytes=1024), None, 1),
+    "CPU": (PORTABLE_CPU, None, 0),
+    "CPU, simple": (PORTABLE_CPU, "simple", 0),
+}
+BUILTINS = """
+#define __atomic_load_n(counter, order) atomic_add(counter, 0)
+#define __atomic_fetch_add(counter, step, order) atomic_add(counter, step)
+#define __atomic_thread_fence(order)
+"""
 
 
-def simulate(name):
-    device, case = driver.find("oclgrind"), CASES[name]
-    cpu = device.assuming(replace(CPU, one_launch=False, local_bytes=device.caps.local_bytes, exact_division=False))
-    for variant, kernels in ((portable_gpu(device), None), (cpu, None), (portable_gpu(device), "simple")):
-        assert_matches(ours(case.content, case.feed, variant, kernels=kernels), case.expected)
+def case(name, device, kernels):
+    assert_matches(ours(CASES[name].content, CASES[name].feed, device, kernels=kernels), CASES[name].expected)
 
 
-def complaints(name):
-    command = [
-        "oclgrind",
-        "--data-races",
-        "--max-errors",
-        "3",
-        sys.executable,
-        "-m",
-        "tools.oclgrind",
-        "--inside",
-        name,
-    ]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS)
-    except subprocess.TimeoutExpired:
-        return f"no result within {SECONDS} s"
-    return "\n".join(line for line in done.stderr.splitlines() if line.strip() and not line.startswith("INFO"))[-1500:]
+def custom(device, kernels):
+    register_operator("Mirrored", opencl="return x0(x0_size - 1 - i) + x0(i - 99);")
+    r = Recipe(0)
+    content = r.finish(r.op("Mirrored", [r.x("float32", (37,))]))
+    assert_matches(ours(content, r.feed, device, kernels=kernels), [r.feed[0][::-1] + r.feed[0][0]])
+
+
+def standalone(device, kernels):
+    x = np.random.default_rng(0).random((1, 6, 9, 4), np.float32)
+    queue, phases = device.queue(), (6, 4, 4, 4)
+    image, *parameters = (pyopencl.array.to_device(queue, y) for y in (x, *map(np.int32, ([2, 3], [[1, 1], [0, 3]]))))
+    with patch.object(driver, "owner", lambda queue: device), patch.dict(os.environ, TFLRUN_KERNELS=kernels or ""):
+        mean = functional.Resize(x.shape, x.dtype, (3, 3), method="area").configure(queue).run(image)
+        batched = functional.DynamicSpaceToBatch(x.shape, x.dtype, phases).configure(queue).run(image, *parameters)
+        restored = functional.DynamicBatchToSpace(phases, x.dtype, x.shape).configure(queue).run(batched, *parameters)
+    assert_matches([mean.get(), restored.get()], [x.reshape(1, 3, 2, 3, 3, 4).mean((2, 4)), x])
+
+
+JOBS = {name: partial(case, name) for name in CASES} | {"custom": custom, "standalone": standalone}
+
+
+def apart(executor, queue, one_launch, launchers=Executor.launchers):
+    """Oclgrind knows the bounds of buffers only, so each constant and each intermediate tensor gets one of its own."""
+    if one_launch:
+        return launchers(executor, queue, one_launch)
+    plan, device, buffers = executor.plan, executor.device, list(executor.buffers)
+    places = dict(plan.places)
+    for storage, place in plan.places.items():
+        if place.buffer in (schedule.CONSTANTS, schedule.ARENA) and storage not in plan.program.kept:
+            places[storage] = Place(len(buffers), 0)
+            buffers.append(device.buffer(storage.nbytes) if storage.data is None else device.upload(storage.data))
+    executor._tables += buffers
+    moved = copy.copy(executor)
+    moved.plan = replace(plan, places=places)
+    return launchers(moved, queue, one_launch, buffers)
+
+
+def simulate(name, log, report):
+    """In a process of its own, whose complaints go to `log`. It reports the kernels and values that it ran."""
+    os.dup2(log.fileno(), 2)
+    reached, configure, fuse, header = set(), Kernel.configure, schedule.fuse, entry.header
+    Kernel.configure = lambda self, target: reached.update(kinds_in(self, target)) or configure(self, target)
+    schedule.fuse = lambda *arguments: staging.stage(fuse(*arguments))  # inputs and outputs become such tensors too
+    staging._SCATTERED_BYTES = 0
+    entry.header = lambda *arguments: BUILTINS + header(*arguments)
+    Executor.launchers = apart
+    device = driver.find("oclgrind")
+    for label, (caps, kernels, place) in VARIANTS.items():
+        select.best = lambda *work, count=place + 1: select.candidates(*work, count)[:count][-1]
+        JOBS[name](device.assuming(caps), kernels)
+        log.seek(0)
+        if not all(map(HARMLESS.match, log)):
+            sys.exit(f"in the variant: {label}")
+    report.put(reached)
+
+
+def complaints(name, reached):
+    forking = multiprocessing.get_context("fork")
+    with TemporaryFile("w+") as log:
+        report = forking.SimpleQueue()
+        process = forking.Process(target=simulate, args=(name, log, report))
+        process.start()
+        process.join(SECONDS)
+        if process.exitcode is None:
+            process.kill()
+            return f"no result within {SECONDS} s"
+        if process.exitcode == 0:
+            reached |= report.get()
+            return ""
+        log.seek(0)
+        return f"exit status {process.exitcode}\n{log.read()[-2000:]}"
 
 
 def main(parts):
-    names = [name for name in CASES if any(part in name for part in parts)] if parts else selection()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failed = 0
-        for name, text in zip(names, pool.map(complaints, names)):
-            print(f"{name}: {text or 'clean'}", flush=True)
-            failed += bool(text)
-    print(f"{len(names) - failed} of {len(names)} cases are clean")
-    sys.exit(bool(failed))
+    usual = [*selection(), "custom", "standalone"]
+    names = [name for name in JOBS if any(part in name for part in parts)] if parts else usual
+    failed, reached = 0, set()
+    for name in names:
+        text = complaints(name, reached)
+        print(f"{name}: {text or 'clean'}", flush=True)
+        failed += bool(text)
+    missing = sorted(every_kind() - reached)
+    print(f"{len(names) - failed} of {len(names)} cases are clean in all variants: {'; '.join(VARIANTS)}")
+    print(f"they reach {len(reached)} of {len(every_kind())} kernels and values: {', '.join(sorted(reached))}")
+    if missing:
+        print(f"not reached: {', '.join(missing)}")
+    sys.exit(bool(failed or not names or (missing and not parts)))
 
 
 if __name__ == "__main__":
-    simulate(sys.argv[2]) if sys.argv[1:2] == ["--inside"] else main(sys.argv[1:])
+    if "OCLGRIND_DATA_RACES" not in os.environ:
+        options = ["--data-races", "--max-errors", "2", "--local-mem-size", str(CPU.local_bytes)]
+        os.execvp("oclgrind", ["oclgrind", *options, sys.executable, "-m", "tools.oclgrind", *sys.argv[1:]])
+    main(sys.argv[1:])

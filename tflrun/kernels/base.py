@@ -1,5 +1,6 @@
 """Kernel objects: ways to compute a value into memory, tile by tile."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ from tflrun.kernels.target import Target
 from tflrun.kernels.values import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
 
 _RESERVED_BYTES = 16  # of local memory, for the launch around a body
+_DOUBLES = re.compile(r"\bas_double\(|\(double\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +30,16 @@ class Launch:
             return f"it needs {self.local_bytes} bytes of local memory, and the device has {target.caps.local_bytes}"
         if (size := 4 * 8 + 8 * len(self.pointers) + 4 * len(self.words)) > target.caps.argument_bytes:
             return f"it needs {size} bytes of arguments, and the device takes {target.caps.argument_bytes}"
+        if not target.caps.doubles and _DOUBLES.search(self.source):
+            return "it computes with float64, and the device has no doubles (cl_khr_fp64)"
         return None
 
 
 class Body(NamedTuple):
-    """What a kernel adds to the generated code. It stores vectors of `width` elements in rows of `columns`."""
+    """What a kernel adds to the generated code. It stores vectors of `width` elements in rows of `columns`.
+
+    A pointer of its code to a storage that is no part of the step's value gets memory for the length of the step.
+    """
 
     code: Code
     tiles: int

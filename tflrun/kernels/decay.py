@@ -19,8 +19,7 @@ class Decayed(Value):
     @classmethod
     def of(cls, keys: Value, boxes: Value, settings: Value, wanted: int) -> Self:
         """`keys` fall, and `boxes` go with them. `settings`: the overlap limit, least score and sigma."""
-        memory = View.empty((keys.size, 2), np.float32), View.empty((min(wanted, keys.size), 4), np.float32)
-        return cls((wanted,), keys.dtype, (keys, boxes, settings, *memory))
+        return cls((wanted,), keys.dtype, (keys, boxes, settings))
 
     @property
     def heavy(self) -> bool:
@@ -37,7 +36,7 @@ class Decay(Kernel):
             yield cls(value, output, core)
 
     def cost(self, target: Target) -> float:
-        keys, boxes, *_ = self.core.inputs
+        keys, boxes, _ = self.core.inputs
         turns = min(self.core.size, keys.size)
         work = turns * (300 + 30 * (keys.work(1) + boxes.work(4)))
         if target.caps.cpu:
@@ -45,8 +44,8 @@ class Decay(Kernel):
         return float(cost.gpu_time(target, 1, work, 2 * turns * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
-        keys, boxes, settings, states, picks = self.core.inputs
-        assert isinstance(states, View) and isinstance(picks, View)
+        keys, boxes, settings = self.core.inputs
+        states, picks = (View.empty(n, np.float32) for n in ((keys.size, 2), (min(self.core.size, keys.size), 4)))
         loads = {"keys": Load(keys, 1, keys.size), "boxes": Load(boxes, 4, 4), "settings": Load(settings, 1, 3)}
         defines = {"LENGTH": keys.size, "WANTED": self.core.size}
         code = Code(source("decay"), defines, loads, {"state_memory": states, "pick_memory": picks})
