@@ -5,7 +5,9 @@ import io
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
+import flatbuffers
 import numpy as np
 import pytest
 
@@ -83,12 +85,22 @@ def calling_itself():
 DAMAGED = {
     "calls itself": calling_itself,
     "nothing has written": lambda: convolution(lambda graph: graph.operators[0].inputs.__setitem__(0, 3)),
+    "nothing writes the output": lambda: convolution(lambda graph: setattr(graph, "operators", [])),
     "impossible shape": lambda: convolution(lambda graph: setattr(graph.tensors[0], "shape", [2**31 - 1] * 4)),
     r"strides \[0, 1\]": lambda: convolution(lambda graph: setattr(graph.operators[0].builtinOptions, "strideH", 0)),
     "scale 0": lambda: scaled(0, 0),
     "scale -1": lambda: scaled(1, -1),
     "scale nan": lambda: scaled(3, np.nan),
 }
+
+
+def test_a_model_with_strings_can_be_inspected_and_is_refused():
+    r = Recipe(0)
+    content = r.finish(r.op("GATHER", [r.input(Tensor("string", (2,))), const([0])]))
+    interpreter = tflrun.Interpreter(model_content=content, device="numpy")
+    assert interpreter.get_input_details()[0]["dtype"] is np.bytes_
+    with pytest.raises(tflrun.UnsupportedError, match=r"GATHER \(string\)"):
+        interpreter.allocate_tensors()
 
 
 @pytest.mark.parametrize("cause", DAMAGED)
@@ -114,6 +126,29 @@ def repeated(field, count):
     start = graph.Vector(graph.Offset({"tensors": 4, "operators": 10}[field]))
     content[start - 4 : start] = count.to_bytes(4, "little")
     return bytes(content) + bytes(4 * count)
+
+
+def sharing(field, value):
+    """Thousands of entries that are all one table, in which `field` is long."""
+    r, builder = Recipe(0), flatbuffers.Builder()
+    model = r.model(r.op("Mine", [r.x("float32", (2,))]))
+    graph, kind = model.subgraphs[0], "tensors" if field == "name" else "operators"
+    table = getattr(graph, kind)[0]
+    setattr(table, field, value)
+    offset = table.Pack(builder)
+    setattr(graph, kind, [SimpleNamespace(Pack=lambda _: offset)] * 20_000)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("name", "x" * 10**6), ("inputs", np.zeros(10**5, np.int32)), ("customOptions", np.zeros(10**6, np.uint8))],
+    ids=["name", "inputs", "options"],
+)
+def test_a_small_file_cannot_ask_for_endless_copies(field, value):
+    with pytest.raises(tflrun.ModelError, match="over and over"):
+        tflrun.Interpreter(model_content=sharing(field, value), device="numpy")
 
 
 OUTSIZED = {

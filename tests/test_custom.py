@@ -1,24 +1,27 @@
 """Operators that users register."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
 import tflrun
 from cases.base import Recipe
+from commands import run
 from support import allocated, ours
 from tflrun.flow import host_operators
 from tflrun.ops import REGISTRY
 from tflrun.samples import caller
-from tools.builder import Tensor, const
+from tools.builder import Tensor, const, pack
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 @pytest.fixture(autouse=True)
 def forgotten():
-    yield
-    REGISTRY.pop("Mine", None)
+    with mock.patch.dict(REGISTRY):
+        yield
 
 
 def between_others(outputs=None, **options):
@@ -52,6 +55,30 @@ def test_source_that_does_not_build_shows_the_compiler_s_words_on_opencl(device)
     tflrun.register_operator("Mine", opencl="return nonsense;")
     with pytest.raises(tflrun.DeviceError, match=r"(?s)nonsense.*another device"):
         allocated(between_others(), device)
+
+
+def test_a_custom_operator_does_not_pass_for_the_builtin_of_its_name():
+    r = Recipe(0)
+    model = r.model(r.op("Mine", [r.x("float32", (2, 3))]))
+    model.operatorCodes[0].customCode = "SOFTMAX"
+    with pytest.raises(tflrun.UnsupportedError, match="custom SOFTMAX"):
+        allocated(pack(model), "numpy")
+    tflrun.register_operator("custom SOFTMAX", numpy=np.negative)
+    assert np.array_equal(ours(pack(model), [X], "numpy")[0], -X)
+
+
+def test_a_failing_function_leaves_the_interpreter_usable(backend):
+    tflrun.register_operator("Mine", numpy=lambda x, _: x * (1 // int(x[0, 0])))
+    call = caller(allocated(between_others(), backend))
+    with pytest.raises(ZeroDivisionError):
+        call([X])
+    assert np.array_equal(call([X - 1])[0], X - 1)
+
+
+def test_the_command_exits_3_if_a_kernel_does_not_build_on_opencl(device, tmp_path):
+    tflrun.register_operator("Mine", opencl="return nonsense;")
+    (tmp_path / "model.tflite").write_bytes(between_others())
+    assert "--kernels simple" in run(tmp_path / "model.tflite", "--device", device.name, status=3).stderr
 
 
 def test_mistakes_are_named():

@@ -3,8 +3,9 @@
 import math
 import mmap
 import re
+from collections.abc import Sized
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tflite
@@ -13,12 +14,13 @@ from tflrun import limits
 from tflrun.errors import require
 from tflrun.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
 from tflrun.loader import encodings, schema
-from tflrun.loader.schema import ints, text
 
 _NUMPY_TYPES = re.compile(r"float(16|32|64)|u?int(8|16|32|64)|complex\d+|bool")
 _OTHER_TYPES = {"string": np.bytes_, "resource": np.object_, "variant": np.object_, "uint4": np.uint8}
 _MAX_ELEMENTS = 2**62
 _EXPANSION = 1024  # how much larger than the file its sparse constants may become
+_COPIES, _SPARE_BYTES = 8, 16 << 20  # how often the file's size may be copied out of it as names, lists and options
+_Copied = TypeVar("_Copied", bound=Sized)
 
 
 def _quantization(table: Any) -> Quantization | None:
@@ -52,16 +54,30 @@ def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Op
 class Reader:
     def __init__(self, content: bytes | mmap.mmap) -> None:
         self.content = content
+        self.allowance = _COPIES * len(content) + _SPARE_BYTES
+        self.unpacked: dict[tuple[int, str], np.ndarray] = {}  # signatures share their weights
         self.root = root = tflite.Model.GetRootAs(content)
         self.tables = self.entries(root.Subgraphs, root.SubgraphsLength(), "graphs")
         limits.enforce("tensors", sum(self.fitting(t.TensorsLength()) for t in self.tables), "the model has {} tensors")
         operators = sum(self.fitting(table.OperatorsLength()) for table in self.tables)
         limits.enforce("operators", operators, "the model has {} operators")
         codes = self.entries(root.OperatorCodes, root.OperatorCodesLength(), "opcodes")
-        self.names = [schema.operator_name(code) for code in codes]
+        self.names = [self.copied(schema.operator_name(code)) for code in codes]
         self.graphs: dict[int, Graph] = {}
         self.depths: dict[int, int] = {}
         self.dense_bytes = 0
+
+    def copied(self, item: _Copied, size: int = 1) -> _Copied:
+        """Tables may share their parts, so without this a small file could ask for any amount of work."""
+        self.allowance -= size * len(item)
+        require(self.allowance >= 0, "its tables refer to the same bytes over and over")
+        return item
+
+    def text(self, raw: bytes | None) -> str:
+        return self.copied(schema.text(raw))
+
+    def ints(self, vector: Any) -> tuple[int, ...]:
+        return self.copied(schema.ints(vector), 16)
 
     def fitting(self, count: int) -> int:
         require(4 * count <= len(self.content), f"a table claims {count} entries, which the file is too short for")
@@ -69,21 +85,23 @@ class Reader:
 
     def entries(self, accessor: Any, count: int, what: str) -> list[Any]:
         limits.enforce("operators", self.fitting(count), f"the model has {{}} {what}")
-        return [accessor(i) for i in range(count)]
+        return [accessor(i) for i in self.copied(range(count), 64)]
 
     def model(self) -> Model:
         root = self.root
         require(self.tables, "it has no graph")
         graphs = tuple(self.graph(index, ()) for index in range(len(self.tables)))
         definitions = self.entries(root.SignatureDefs, root.SignatureDefsLength(), "signatures")
-        signatures = {text(table.SignatureKey()): self.signature(table) for table in definitions}
+        signatures = {self.text(table.SignatureKey()): self.signature(table) for table in definitions}
         notes = self.entries(root.Metadata, root.MetadataLength(), "entries of metadata")
-        metadata = {text(t.Name()): self.buffer(t.Buffer()).data for t in notes if t.Buffer() < root.BuffersLength()}
+        metadata = {
+            self.text(t.Name()): self.buffer(t.Buffer()).data for t in notes if t.Buffer() < root.BuffersLength()
+        }
         return Model(graphs, signatures, memoryview(self.content), metadata)
 
     def signature(self, table: Any) -> Signature:
         def names(accessor: Any, count: int) -> dict[str, int]:
-            return dict(sorted((text(x.Name()), x.TensorIndex()) for x in self.entries(accessor, count, "names")))
+            return dict(sorted((self.text(x.Name()), x.TensorIndex()) for x in self.entries(accessor, count, "names")))
 
         index = table.SubgraphIndex()
         inputs, outputs = names(table.Inputs, table.InputsLength()), names(table.Outputs, table.OutputsLength())
@@ -109,6 +127,7 @@ class Reader:
         for i, tensor in enumerate(tensors):
             if (q := tensor.Quantization()) is not None and q.DetailsType() in (schema.BLOCKWISE, schema.MULTI_AXIS):
                 operands[i] = _blockwise(operands[i], q, operands)
+                self.copied(getattr(operands[i].quantization, "scales", ()), 4)
 
         def find(index: int) -> Operand:
             require(index in operands, f"tensor {index} is used, but there are {len(operands)} tensors")
@@ -119,23 +138,26 @@ class Reader:
             op = table.Operators(index)
             require(op.OpcodeIndex() < len(self.names), f"operator {index} has no entry in the table of opcodes")
             options = schema.options(op)
+            for value in options.values():
+                if isinstance(value, tuple | bytes):
+                    self.copied(value, 16 if isinstance(value, tuple) else 1)
             called = [i for name, value in options.items() if "subgraph" in name for i in np.ravel(value).tolist()]
             operators.append(
                 Operator(
                     index,
                     self.names[op.OpcodeIndex()],
-                    tuple(None if i == -1 else find(i) for i in ints(op.InputsAsNumpy())),
-                    tuple(map(find, ints(op.OutputsAsNumpy()))),
+                    tuple(None if i == -1 else find(i) for i in self.ints(op.InputsAsNumpy())),
+                    tuple(map(find, self.ints(op.OutputsAsNumpy()))),
                     options,
-                    self.custom_options(op),
+                    self.copied(self.custom_options(op)),
                     tuple(self.graph(i, callers) for i in called),
-                    tuple(map(find, ints(op.IntermediatesAsNumpy()))),
+                    tuple(map(find, self.ints(op.IntermediatesAsNumpy()))),
                     number,
                 )
             )
-        inputs = tuple(find(i).index for i in ints(table.InputsAsNumpy()))
-        outputs = tuple(find(i).index for i in ints(table.OutputsAsNumpy()))
-        return Graph(text(table.Name()), operands, tuple(operators), inputs, outputs, number)
+        inputs = tuple(find(i).index for i in self.ints(table.InputsAsNumpy()))
+        outputs = tuple(find(i).index for i in self.ints(table.OutputsAsNumpy()))
+        return Graph(self.text(table.Name()), operands, tuple(operators), inputs, outputs, number)
 
     def custom_options(self, op: Any) -> bytes:
         if op.LargeCustomOptionsOffset() > 1:
@@ -144,30 +166,41 @@ class Reader:
 
     def operand(self, index: int, table: Any) -> Operand:
         require(table.ShapeLength() <= limits.MOST_AXES, f"tensor {index} has {table.ShapeLength()} axes")
-        shape, kind = ints(table.ShapeAsNumpy()), schema.TYPES.get(table.Type(), f"type {table.Type()}").lower()
+        shape, kind = self.ints(table.ShapeAsNumpy()), schema.TYPES.get(table.Type(), f"type {table.Type()}").lower()
         valid = min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) < _MAX_ELEMENTS
         require(valid, f"tensor {index} has the impossible shape {list(shape)}")
         native, raw = _NUMPY_TYPES.fullmatch(kind), self.buffer(table.Buffer())
         packed = kind if kind in encodings.PACKED_BITS and raw.size else None
         dtype = np.dtype(kind if native else _OTHER_TYPES.get(kind, np.int8))
         sparsity = None if table.Sparsity() is None else schema.sparsity(table.Sparsity())
+        for level in sparsity["dim_metadata"] if sparsity else ():
+            self.copied(level.get("array_segments", ()), 4)
+            self.copied(level.get("array_indices", ()))
         data = None
         if packed or (native and (raw.size or sparsity)):
-            values = encodings.unpack(raw, kind) if packed else raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
+            values = (
+                self.unpack(table.Buffer(), kind) if packed else raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
+            )
             data = self.contents(index, values, shape, sparsity)
+            data.flags.writeable = False
         return Operand(
             index,
-            text(table.Name()),
+            self.text(table.Name()),
             dtype,
             shape,
             _quantization(table.Quantization()),
             data,
-            ints(table.ShapeSignatureAsNumpy()) or None,
+            self.ints(table.ShapeSignatureAsNumpy()) or None,
             table.IsVariable(),
             None if native or packed else kind,
             packed,
             sparsity,
         )
+
+    def unpack(self, buffer: int, kind: str) -> np.ndarray:
+        if (buffer, kind) not in self.unpacked:
+            self.unpacked[buffer, kind] = encodings.unpack(self.copied(self.buffer(buffer)), kind)
+        return self.unpacked[buffer, kind]
 
     def contents(self, index: int, values: np.ndarray, shape: Shape, sparsity: dict[str, Any] | None) -> np.ndarray:
         size = math.prod(shape)
