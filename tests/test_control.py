@@ -1,5 +1,10 @@
 """Branches, loops and state: what stays on the device, and what is refused."""
 
+import signal
+import threading
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -115,6 +120,19 @@ def test_a_loop_stops_at_its_limit_and_the_limit_can_be_raised(backend, monkeypa
     assert call(feed)[0] == 12
 
 
+def test_ctrl_c_ends_a_long_loop_and_leaves_the_interpreter_usable(backend, request):
+    content, (start, x) = doubling_until(3)
+    call = caller(allocated(content, backend))
+    call([start, x])
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+    threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        call([np.int32(-(2**31)), x])
+    assert np.array_equal(call([start, x])[1], x * 8)
+
+
 def test_an_endless_loop_of_constants_ends(monkeypatch):
     monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", "100")
     r = Recipe(0)
@@ -157,16 +175,32 @@ def test_the_cache_of_plans_is_bounded():
     assert len(interpreter._session._flow._stages) <= 3 * flow.KEPT_PLANS
 
 
-def test_buffers_behind_the_flatbuffer(backend):
+def test_kept_plans_stay_within_the_largest_allocation_on_opencl(device):
+    r = Recipe(0)
+    content = r.finish(r.op("NEG", [r.x("float32", (1000,))]))
+    interpreter = allocated(content, device.assuming(replace(device.caps, max_allocation=30_000)))
+    for length, kept in ((1001, 2), (1002, 3), (1003, 3), (7000, 1)):
+        interpreter.resize_tensor_input(0, [length])
+        interpreter.allocate_tensors()
+        assert len(interpreter._session._flow._stages) == kept
+    assert (caller(interpreter)([np.ones(7000, np.float32)])[0] == -1).all()
+
+
+@pytest.mark.parametrize("start", [4096, 5 << 30])
+def test_buffers_behind_the_flatbuffer(start, backend, tmp_path):
     case = CASES["CONV_2D-pointwise-int8"]
     r = Recipe(0)
     model = r.model(case.recipe(r))
     behind = [(buffer, bytes(buffer.data)) for buffer in model.buffers if buffer.data is not None]
     expected, tail = oracle(pack(model), r.feed), b""
     for buffer, data in behind:
-        buffer.data, buffer.offset, buffer.size = None, 4096 + len(tail), len(data)
+        buffer.data, buffer.offset, buffer.size = None, start + len(tail), len(data)
         tail += data.ljust(-(-len(data) // 16) * 16, b"\0")
-    assert_matches(ours(pack(model).ljust(4096, b"\0") + tail, r.feed, backend), expected)
+    with (tmp_path / "model.tflite").open("wb") as file:
+        file.write(pack(model))
+        file.seek(start)  # this leaves a hole, which takes no room
+        file.write(tail)
+    assert_matches([tflrun.load(file.name, device=backend)(*r.feed)], expected)
 
 
 def test_check_follows_state_and_finds_a_fault_in_a_later_invocation(monkeypatch):

@@ -19,6 +19,7 @@ import pytest
 import tflrun
 from cases import CASES
 from cases.base import Recipe
+from commands import run
 from support import allocated, assert_matches, oracle
 from tflrun import pocl, tuning
 from tflrun.samples import caller, random_inputs
@@ -207,6 +208,12 @@ def test_closing_frees_opencl_memory_at_once(name, device, buffers):
         interpreter.invoke()
 
 
+@pytest.mark.parametrize("name", ["variables-in-loops-and-branches-int32", "WHILE-growing-int32"])
+def test_dropping_a_model_with_stages_frees_opencl_memory(name, device, buffers):
+    caller(allocated(CASES[name].content, device))(CASES[name].feed)
+    assert not buffers
+
+
 def test_dropping_frees_opencl_memory(device, buffers):
     for turn in range(20):
         interpreter = allocated(DEMO.read_bytes(), device)
@@ -231,7 +238,9 @@ def test_memory_stays_flat_on_opencl(name, device, buffers):
     assert sizes[2][0] == sizes[1][0] and sizes[2][1] - sizes[1][1] < 2000
 
 
-def test_too_little_opencl_memory_says_what_was_needed(device):
+def test_too_little_opencl_memory_says_what_was_needed(device, monkeypatch):
     small = device.assuming(replace(device.caps, max_allocation=1000))
     with pytest.raises(tflrun.DeviceError, match=r"need \d+ bytes.*at most 1000.*smaller batch"):
         allocated(CASES["inverted-residuals-int8"].content, small)
+    monkeypatch.setattr(device, "assumed", replace(device.caps, max_allocation=100))
+    assert "smaller batch" in run(DEMO, "--device", device.name, status=3).stderr

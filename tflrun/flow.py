@@ -41,6 +41,10 @@ class Stage:
     rest: Graph | None = None
     loops: dict[Operator, "Flow"] = field(default_factory=dict)
 
+    @property
+    def device_bytes(self) -> int:
+        return 0 if isinstance(self.runner, HostRunner) else sum(self.runner.plan.sizes)
+
     def with_loops(self) -> Iterator["Stage"]:
         yield self
         for loop in self.loops.values():
@@ -96,10 +100,16 @@ class Flow:
             self._stages[key] = (
                 self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
             )
-            while len(self._stages) > self.capacity * self._depth:
-                self._stages.popitem(last=False)
+            self._evict()
         self._stages.move_to_end(key)
         return key, self._stages[key]
+
+    def _evict(self) -> None:
+        """Drop the least recent stages. Each has its own weights, so a few large ones could fill a device."""
+        room = self.backend.device.caps.max_allocation if self.backend.device else 0
+        used = sum(stage.device_bytes for stage in self._stages.values())
+        while len(self._stages) > self._depth * (self.capacity if used <= room else 1):
+            used -= self._stages.popitem(last=False)[1].device_bytes
 
     def _last(self, declared: Graph, graph: Graph) -> Stage:
         produced = graph.producers()

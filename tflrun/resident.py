@@ -28,11 +28,13 @@ class Pool:
 
     def __init__(self, device: Device, queue: Queue, size: int) -> None:
         self._device, self._queue, self._size = device, queue, size
-        self._free: list[Buffer] = []
+        self._buffers: dict[weakref.ref[Lease], Buffer] = {}
+        self._ended: list[weakref.ref[Lease]] = []
 
     def lend(self) -> Lease:
-        lease = Lease(self._free.pop() if self._free else self._device.buffer(self._size), self._queue)
-        weakref.finalize(lease, self._free.append, lease.buffer)
+        buffer = self._buffers.pop(self._ended.pop()) if self._ended else self._device.buffer(self._size)
+        lease = Lease(buffer, self._queue)
+        self._buffers[weakref.ref(lease, self._ended.append)] = buffer  # a callback in Python could swallow a Ctrl-C
         return lease
 
 
