@@ -104,6 +104,21 @@ def test_everything_is_mapped_back_through_the_fit(fit, box):
     assert tuple(drawn(*arguments, "--fit", fit)[top, left]) != GREY
 
 
+@pytest.mark.parametrize("shape", [(1, 16, 16, 3), (1, 3, 16, 16)])
+@pytest.mark.parametrize("axis", [1, 3])
+def test_a_map_may_have_its_channels_elsewhere_than_the_picture(shape, axis):
+    scores = np.moveaxis(np.broadcast_to(np.eye(5)[4], (1, 16, 16, 5)), 3, axis)
+    assert as_json(*answering(scores, shape=shape))["segments"] == [
+        {"index": 4, "label": "", "pixels": 256, "share": 1}
+    ]
+
+
+def test_a_mask_may_hold_any_numbers():
+    mask = np.repeat([-1, 1 << 40, 1 << 40, 1 << 40], 64).reshape(1, 16, 16)
+    segments = as_json(*answering(mask), "--task", "segment")["segments"]
+    assert [(item["index"], item["pixels"]) for item in segments] == [(1 << 40, 192), (-1, 64)]
+
+
 def test_padding_does_not_count_towards_a_segment():
     scores = np.zeros((1, 2, 16, 16))
     scores[0, 1, 4:12] = 1
@@ -141,6 +156,12 @@ def test_the_legend_has_each_colour_and_moves_beside_a_small_picture():
         assert (picture.shape[1] > width) == (width == 40)
         assert all((picture == colour(item["index"])).all(axis=2).sum() > 100 for item in segments if item["index"])
     assert "4 classes" in run(BALLOONS, "green.png", "--labels", "labels.txt", status=2).stderr
+
+
+def test_the_legend_has_no_letter_that_its_font_lacks():
+    Path("own.txt").write_text("赤\ngrün\n파란 색", encoding="utf-8")
+    Path("plain.txt").write_text("class 0\ngrun\nclass 2")
+    assert np.array_equal(*(drawn(COLOURS, "green.png", "--labels", name) for name in ("own.txt", "plain.txt")))
 
 
 def test_an_output_picture_needs_an_input_and_never_replaces_it():

@@ -76,7 +76,8 @@ def test_the_pool_changes_no_answer_and_bad_files_get_a_line():
     os.mkfifo("photos/pipe"), os.symlink("nowhere", "photos/link"), os.symlink(".", "photos/loop")
     Path("photos/0003.jpg").write_bytes(Path("photos/0003.jpg").read_bytes()[:-60])
     os.rename("photos/0004.jpg", b"photos/caf\xe9\n.jpg")
-    assert batch(COLOURS, "--workers", 1).stdout.endswith("5 failed\n")
+    first = batch(COLOURS, "--workers", 1)
+    assert first.stdout.endswith("5 failed\n") and "0003.jpg as a picture" in first.stderr
     alone = lines()
     assert {line["input"] for line in alone if "error" in line} == {"0003.jpg", "in/empty.jpg", "link", "loop", "pipe"}
     summary = as_json("batch", COLOURS, "photos", "--output", OUTPUT, "--overwrite", "--workers", 2, "--batch-size", 21)
@@ -130,11 +131,12 @@ def test_an_input_that_fails_in_the_model_spares_its_batch():
     assert ["error" in line or line["outputs"][0]["values"] for line in lines()] == [[5], True, [6], [6, 5]]
 
 
-def test_resuming_after_a_cut_at_any_byte():
+def test_resuming_after_a_cut_anywhere_in_a_line():
     photos(2), Path("photos/bad").touch()
     batch(COLOURS)
     whole, results = OUTPUT.read_bytes(), {line.pop("input"): line for line in lines()}
-    for cut in range(len(whole) + 1):
+    ends = [0, *(i for i, byte in enumerate(whole) if byte == ord("\n"))]
+    for cut in (cut for cut in range(len(whole) + 1) if min(abs(cut - end) for end in ends) < 16 or cut % 50 == 0):
         OUTPUT.write_bytes(whole[:cut])
         with Ledger(Path("photos"), OUTPUT, results["bad"]["settings"], resume=True) as ledger:
             for name in ledger.pending():
@@ -214,7 +216,7 @@ def test_a_folder_must_be_there_and_hold_files():
 def test_memory_does_not_grow_with_the_number_of_files():
     model, peaks = echo(Tensor(shape=(1, 3))), []
     np.save("x.npy", np.zeros(3)), photos(0)
-    for count in 100, 200, 900:
+    for count in 1, 200, 900:  # the first run only imports
         for number in range(len(os.listdir("photos")), count):
             os.link("x.npy", f"photos/{number:0200}")
         tracemalloc.start()

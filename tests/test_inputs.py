@@ -299,6 +299,8 @@ def labelled(text):
 
 def test_a_model_runs_although_its_own_labels_do_not_fit():
     assert "3 labels" in run(labelled("a\nb\nc")).stderr
+    Path("in").mkdir(), np.save("in/x.npy", [0.5, 0.5])
+    assert "3 labels" in run("batch", "echo.tflite", "in", "--output", "out.jsonl").stderr
 
 
 def test_an_archive_is_never_unpacked_past_the_limit(monkeypatch, caplog):

@@ -79,7 +79,7 @@ class Predictor:
         )
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
-            self.feeder, self._reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
+            self.feeder, self.reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
             self._output_names, self._ranks = [port.name for port in host.outputs], _output_ranks(host)
             operators = [op for graph in host._stored.graphs for op in graph.operators]
             largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)])
@@ -133,7 +133,7 @@ class Predictor:
                 elif isinstance(arrays := next(outputs), Error):
                     yield {"error": str(arrays)}
                 else:
-                    yield self._reader(arrays, sample.frame).result
+                    yield self.reader(arrays, sample.frame).result
 
     def _columns(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         inputs = self.feeder.inputs

@@ -38,6 +38,7 @@ class Ledger:
             raise InputError(f"--output must name a .jsonl file, not {output}")
         self._output, self._digest = output, digest
         self.resumed = self.failed = 0
+        self.first_error: str | None = None  # of this run
         with ExitStack() as stack:
             self._names = stack.enter_context(closing(sqlite3.connect("")))
             self._names.execute("create table pending (name blob primary key) without rowid")
@@ -73,6 +74,7 @@ class Ledger:
         self._file.write(to_json({"input": name, **result, "settings": self._digest}).encode() + b"\n")
         self._file.flush()
         self.done, self.failed = self.done + 1, self.failed + ("error" in result)
+        self.first_error = self.first_error or result.get("error")
 
     def _opened(self) -> IO[bytes]:
         try:

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -65,9 +65,12 @@ def command(
                 results = cluster.results(predictor, folder, ledger.pending(), address, workers)
             else:
                 results = pool.results(predictor, folder, ledger.pending(), ledger.total - ledger.done, workers)
-            with closing(results):
-                for name, result in _with_progress(results, ledger.done, ledger.total):
+            with closing(results), closing(_with_progress(results, ledger.done, ledger.total)) as shown:
+                for name, result in shown:
                     ledger.add(name, result)
+    for remark in predictor.reader.misfit, ledger.first_error and f"The first failure: {ledger.first_error}":
+        if remark:
+            note(remark)
     seconds = time.perf_counter() - start
     if as_json:
         counts = {"inputs": ledger.total, "failed": ledger.failed, "resumed": ledger.resumed}
@@ -77,7 +80,7 @@ def command(
         say(f"{output}: {ledger.total:,} inputs in {seconds:.1f} s, {ledger.failed:,} failed{earlier}")
 
 
-def _with_progress(results: Iterable[Any], done: int, total: int) -> Iterator[Any]:
+def _with_progress(results: Iterable[Any], done: int, total: int) -> Generator[Any]:
     if not sys.stderr.isatty():
         yield from results
         return

@@ -49,10 +49,14 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
     for key, value in figures.items():
         if key == "litert":
             for mode, microseconds in value.items():
-                say(f"{'litert ' + mode:20} {microseconds:,.2f}")
+                say(f"{'litert ' + mode:20} {_rounded(microseconds)}")
         elif not isinstance(value, str):
-            say(f"{key:20} {value if key == 'launches' else format(value, ',.2f')}")
+            say(f"{key:20} {_rounded(value)}")
     return None
+
+
+def _rounded(number: float) -> str:
+    return format(number, ",.0f" if number >= 100 else ".3g")
 
 
 def _peers(content: memoryview, feeds: list[Any], runs: int, device: Any) -> dict[str, float]:

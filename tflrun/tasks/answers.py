@@ -67,6 +67,7 @@ class Reader:
         if threshold is not None and np.isnan(threshold):
             raise InputError("threshold must be a number")
         self._task, self._given, self._threshold = task, labels, threshold
+        self.misfit: str | None = None  # why the model's own labels went unused
         producers = model.graph.producers()
         self._outputs = [(port, producers.get(port.index), labels or model.labels_of(port)) for port in model.outputs]
         self._headings = [
@@ -111,7 +112,8 @@ class Reader:
     def _misfit(self, reason: str, answer: Answer) -> None:
         if self._given is not None:
             raise InputError(f"there are {reason}")
-        answer.notes.append(f"The model's labels go unused: there are {reason}")
+        self.misfit = f"The model's labels go unused: there are {reason}"
+        answer.notes.append(self.misfit)
 
     def _bar(self, task: str, output: _Output, answer: Answer) -> float:
         bar = output.port.metadata.get("threshold", _THRESHOLDS[task]) if self._threshold is None else self._threshold
@@ -145,14 +147,14 @@ class Reader:
             mask, names = (maps[..., 0] > self._bar("segment", output, answer)).astype(np.uint8), output.labels or ()
             labels = ["background", *(names or ["foreground"])] if len(names) < 2 else self._fitting(output, 2, answer)
         else:
-            mask, op = maps[..., 0].astype(np.int64), output.producer
+            mask, op = maps[..., 0].astype(np.int64, copy=False), output.producer
             if op and op.name == "ARG_MAX" and op.inputs[0].shape[:-1] == output.stored.shape:
                 labels = self._fitting(output, op.inputs[0].shape[-1], answer)
             else:
                 labels = self._covering(output, [int(mask.max())], answer)
         frame = frame or _UNIT
         shown = mask[frame.covered(1, mask.shape[0]), frame.covered(0, mask.shape[1])]
-        classes, counts = (numbers.tolist() for numbers in np.unique_counts(shown))
+        classes, counts = (numbers.tolist() for numbers in _counted(shown))
         answer.mask = mask
         answer.result["segments"] = [
             {"index": i, "label": _label(labels, i), "pixels": count, "share": count / shown.size}
@@ -162,19 +164,18 @@ class Reader:
 
     def _maps(self, output: _Output) -> np.ndarray | None:
         """[height, width, channels], if the output looks like a segmentation or one is asked for."""
-        maps, first = output.stored, bool(self._picture and self._picture[1].channels_first)
-        if maps.ndim not in (3, 4) or maps.shape[0] != 1:
+        stored = output.stored
+        if stored.ndim not in (3, 4) or stored.shape[0] != 1:
             return None
-        maps = maps[0, ..., None] if maps.ndim == 3 else maps[0].transpose(1, 2, 0) if first else maps[0]
+        readings = [stored[0, ..., None]] if stored.ndim == 3 else [stored[0], stored[0].transpose(1, 2, 0)]
+        if self._picture and self._picture[1].channels_first:
+            readings.reverse()
+        maps = next(filter(self._in_proportion, readings), None)
         if self._task == "segment":
-            return output.port.real(maps)
-        if self._picture is None or (len(self._outputs) > 1 and not output.port.metadata.get("files")):
+            return output.port.real(readings[0] if maps is None else maps)
+        if maps is None or (len(self._outputs) > 1 and not output.port.metadata.get("files")):
             return None
-        (source, axes), (height, width, channels) = self._picture, maps.shape
-        scales = height / source.shape[axes.rows], width / source.shape[axes.columns]
-        open_sized = source.shape_signature[axes.rows] == -1
-        if min(height, width) < 2 or not (open_sized or (min(scales) >= 1 / 8 and max(scales) < 1.1 * min(scales))):
-            return None
+        channels = maps.shape[2]
         maps = output.port.real(maps)
         if channels == 1:
             top = 1 if maps.dtype.kind == "f" else 255
@@ -182,6 +183,14 @@ class Reader:
         if output.labels or (channels != 3 and channels <= 256) or _are_shares(output.port, maps):
             return maps
         return None
+
+    def _in_proportion(self, maps: np.ndarray) -> bool:
+        """Whether its first two axes could be the rows and columns of the model's picture."""
+        if self._picture is None or min(maps.shape[:2]) < 2:
+            return False
+        source, axes = self._picture
+        scales = maps.shape[0] / source.shape[axes.rows], maps.shape[1] / source.shape[axes.columns]
+        return source.shape_signature[axes.rows] == -1 or (min(scales) >= 1 / 8 and max(scales) < 1.1 * min(scales))
 
     def _detect(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
         if (parts := self._detection(outputs)) is None:
@@ -281,6 +290,14 @@ def _summary(array: np.ndarray) -> dict[str, Any]:
         if array.size <= _LISTED:
             summary["values"] = array.ravel().tolist()
     return summary
+
+
+def _counted(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its classes, and how many pixels each has. Counting in bins is several times as fast as sorting."""
+    if mask.min() < 0 or mask.max() > mask.size:
+        return np.unique_counts(mask)
+    counts = np.bincount(mask.ravel())
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def _label(labels: Sequence[str], index: int) -> str:

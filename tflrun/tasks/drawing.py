@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,7 +52,10 @@ def draw(picture: Image.Image, frame: Frame, answer: Answer) -> Image.Image:
 
 
 def _name(item: dict[str, Any]) -> str:
-    name = "".join(c if c.isprintable() else " " for c in item["label"][: _LETTERS + 1]) or f"class {item['index']}"
+    """In ASCII, which is all that Pillow's own font has: accents go, and a name in another script gives its number."""
+    letters = (c for c in unicodedata.normalize("NFKD", item["label"][: _LETTERS + 1]) if not unicodedata.combining(c))
+    name = "".join(c if c.isascii() and c.isprintable() else "?" for c in letters)
+    name = name if name.strip("? ") else f"class {item['index']}"
     return name if len(name) <= _LETTERS else name[: _LETTERS - 3] + "..."
 
 
