@@ -238,18 +238,14 @@ def test_a_predictor_travels_with_its_model_and_takes_columns():
     assert predictor({"data": rows})["scores"].argmax(axis=1).tolist() == [0, 1, 2]
 
 
-def on_ray(script, *arguments):
-    """In a process of its own, and with a home of its own for what Ray writes there."""
-    command = python("-c", script, *arguments, HOME=os.getcwd())
-    done = subprocess.run(**command, capture_output=True, timeout=600, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def test_ray_finishes_although_one_of_two_workers_is_killed():
-    photos(40), Path("photos/bad").touch(), Path("workers").mkdir()
+def test_ray_runs_the_example_in_the_docs_and_outlives_one_of_two_workers():
+    """Both on one cluster, which is slow to start; in a process of its own, with a home for what Ray writes there."""
+    photos(40), Path("workers").mkdir(), Path("models").symlink_to(ROOT / "models")
+    Path("photos/bad").write_text("no picture")
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/load.md").read_text(), re.DOTALL)
+    Path("example.py").write_text(example)
     script = """
-import os, signal, tflrun
+import contextlib, os, runpy, signal, tflrun
 from tflrun.bulk import cluster
 from tflrun.cli import main
 
@@ -268,11 +264,21 @@ def results(predictor, *rest, results=cluster.results):
     predictor.__class__ = Mortal
     return results(predictor, *rest)
 
-cluster.results = results
+@contextlib.contextmanager
+def connected(*arguments, connected=cluster.connected):
+    with connected(*arguments) as ray:
+        yield ray
+        with open("example.txt", "w") as file, contextlib.redirect_stdout(file):
+            runpy.run_path("example.py")
+
+cluster.results, cluster.connected = results, connected
 main()
 """
     arguments = "batch", COLOURS, Path("photos").resolve(), "--output", OUTPUT
-    assert json.loads(on_ray(script, *arguments, "--ray", "local", "--workers", 2, "--json"))["failed"] == 1
+    command = python("-c", script, *arguments, "--ray", "local", "--workers", 2, "--json", HOME=os.getcwd())
+    done = subprocess.run(**command, capture_output=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["failed"] == 1 and Path("example.txt").read_text().count('"segments"') == 40
     assert Path("killed").exists() and len(os.listdir("workers")) >= 2
     from_ray = sorted(lines(), key=lambda line: line["input"])
     run(*arguments, "--overwrite")
@@ -286,10 +292,3 @@ def test_a_ray_address_where_nothing_listens_is_refused():
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         done = process("batch", COLOURS, "photos", "--output", OUTPUT, "--ray", address, HOME=os.getcwd())
     assert done.returncode == 2 and f"cannot reach Ray at {address}" in done.stderr
-
-
-def test_the_ray_example_in_the_docs_runs():
-    Path("models").symlink_to(ROOT / "models"), photos(3)
-    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/load.md").read_text(), re.DOTALL)
-    script = "import sys\nfrom tflrun.bulk.cluster import connected\nwith connected('local', 3): exec(sys.argv[1])"
-    assert on_ray(script, example).count("background") == 3
