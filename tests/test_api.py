@@ -91,6 +91,16 @@ def test_intermediates_need_the_flag(backend):
     assert caller(preserving, [2])([PICTURE + 5])[0].tolist() == [[5, 5, 5]]
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_refused_call_of_a_signature_keeps_the_state(batch):
+    add = Interpreter(COLOURS.with_stem("totals"), device="numpy", batch_size=batch).get_signature_runner()
+    rows = np.ones((batch, 3), np.float32)
+    add(rows=rows)
+    with pytest.raises(tflrun.InputError, match="must be float32"):
+        add(rows=np.ones((5, 3), np.float64 if batch == 1 else np.float32))
+    assert np.array_equal(add(rows=rows)["total"], 2 * rows)
+
+
 def test_one_message_lists_all_that_is_missing():
     r = Recipe(0)
     x = r.op("Mystery", [r.op("LSH_PROJECTION", [r.x("float32", (2,))])])

@@ -84,6 +84,11 @@ def test_the_command_exits_3_if_a_kernel_does_not_build_on_opencl(device, tmp_pa
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="builtin"):
         tflrun.register_operator("ADD", numpy=np.add)
+    with pytest.raises(ValueError, match="cannot be called 'i'"):
+        tflrun.register_operator("Mine", opencl="return i;", options={"i": 1})
+    tflrun.register_operator("Mine", numpy=lambda x, y: None)
+    with pytest.raises(tflrun.OperatorError, match="returned nothing"):
+        ours(between_others(), [X], "numpy")
     tflrun.register_operator("Mine", opencl="return 0;")
     with pytest.raises(tflrun.OperatorError, match="cannot run on NumPy"):
         ours(between_others(), [X], "numpy")

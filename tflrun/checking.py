@@ -60,7 +60,7 @@ def check(
 
     `inputs` are for the main graph. The others, and the main one without them, get seeded random data.
     """
-    path, content = (None, model) if isinstance(model, bytes) else (model, None)
+    path, content = (None, model) if isinstance(model, bytes | bytearray | memoryview) else (model, None)
     interpreter = Interpreter(path, content, device=device, kernels=kernels, precision=precision)
     stored, runs = interpreter._model, []
     entries = {s.graph: key for key, s in stored.signatures.items()}

@@ -1,5 +1,6 @@
 """Operators that users bring: a NumPy function, OpenCL source, or both."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from tflrun.ir import Operator, Shape
 from tflrun.kernels.custom import Custom
 from tflrun.kernels.values import Value
 from tflrun.ops.registry import MANY, REGISTRY, Lowering, declared_types, define
+
+_TAKEN = re.compile(r"i|row|col|y_shape|x\d+(_size|_shape)?|input\d+")
 
 
 def _options(op: Operator, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,6 +50,8 @@ def register_operator(
         raise InputError("an operator needs a NumPy function or OpenCL source")
     if opencl and not all(key.isidentifier() and isinstance(x, int | float) for key, x in defaults.items()):
         raise InputError("the options of an OpenCL operator must be numbers, with names that C allows")
+    if opencl and (taken := [key for key in defaults if _TAKEN.fullmatch(key)]):
+        raise InputError(f"an option cannot be called {taken[0]!r}: that name means something else in the source")
 
     def infer(op: Operator) -> Shape:
         require(len(op.outputs) == 1 and (op.inputs or shape), "it must have one output, and an input or a shape")
@@ -62,6 +67,7 @@ def register_operator(
         require(numpy, "it has only OpenCL source, so it cannot run on NumPy")
         assert numpy is not None
         results = numpy(*arrays, **_options(op, defaults))
+        require(results is not None, "its function returned nothing")
         results = results if isinstance(results, list | tuple) else [results]
         require(
             len(results) == len(op.outputs), f"its function gave {len(results)} results for {len(op.outputs)} outputs"

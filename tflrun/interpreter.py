@@ -57,12 +57,10 @@ class SignatureRunner:
             raise InputError(f"the signature takes the inputs {list(inputs)}, not {list(kwargs)}")
         arrays = {inputs[name]: tensors.as_array(value) for name, value in kwargs.items()}
         with self._runtime.lock:
-            for index, array in arrays.items():
-                if (slot := session.inputs.get(index)) is None:
-                    tensors.fit(session, index, array.shape)
-                elif slot.outer != array.shape:
-                    self._runtime.refuse_views("a resize")
-                    tensors.fit(session, index, array.shape)
+            if misfits := tensors.misfits(session, arrays):
+                self._runtime.refuse_views("a resize")
+                for index, shape in misfits.items():
+                    tensors.resize(session, index, shape)
             session.allocate()
             for index, array in arrays.items():
                 tensors.put(session, index, array)

@@ -1,6 +1,7 @@
 """Describing, setting and getting a session's tensors, with the checks and the forms that LiteRT's users know."""
 
 import operator
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -62,7 +63,7 @@ def operator_details(op: Operator) -> dict[str, Any]:
 def resize(session: Session, index: int, tensor_size: Any, strict: bool = False) -> None:
     """Many scripts resize outputs too. That has no effect, since their shapes follow from those of the inputs."""
     try:
-        size = np.array(tensor_size, np.int32)
+        size = np.array(tensor_size, np.int64)
     except TypeError:
         raise ArgumentTypeError(f"a shape must be a list of lengths, not {tensor_size!r}") from None
     except (ValueError, OverflowError):
@@ -73,7 +74,7 @@ def resize(session: Session, index: int, tensor_size: Any, strict: bool = False)
         x, shape = declared(session, index), tuple(size.tolist())
     except InputError as error:
         raise StateError(str(error)) from None
-    if len(shape) > limits.MOST_AXES or min(shape, default=0) < 0:
+    if len(shape) > limits.MOST_AXES or not all(0 <= length < 2**31 for length in shape):
         raise StateError(f"'{x.name}' cannot take the shape {list(shape)}")
     signature = x.shape_signature or (session.operand(x.index) if strict else x).shape
     if strict and (len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape))):
@@ -86,12 +87,18 @@ def resize(session: Session, index: int, tensor_size: Any, strict: bool = False)
         raise StateError(f"tensor {index} ('{x.name}') is a constant, which cannot be resized")
 
 
-def fit(session: Session, index: int, shape: Shape) -> None:
-    """Resize an input for an array that holds a whole batch."""
-    if session.backend.settings.batch > 1:
-        own = session.operand(index).shape
-        shape = own if shape == session.backend.outer(own) else (1,) * (own[:1] == (1,)) + shape[1:]
-    resize(session, index, shape)
+def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
+    """The shapes that inputs need for these arrays. A resize ends the state, so what none would help is refused now."""
+    found, backend = {}, session.backend
+    for index, array in arrays.items():
+        x = session.graph.operands[index]
+        shape = own = session.shapes.get(index, x.shape)
+        if array.shape != backend.outer(own):
+            batched = (1,) * (own[:1] == (1,)) + array.shape[1:]
+            shape = found[index] = array.shape if backend.settings.batch == 1 else batched
+        if not x.unsupported:
+            _require_form(session, index, array, x.dtype, backend.outer(shape))
+    return found
 
 
 def as_array(value: Any) -> Any:
