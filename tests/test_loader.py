@@ -26,6 +26,13 @@ def test_weights_are_views_of_the_file():
     )
 
 
+def test_a_small_file_may_be_overwritten_while_it_is_open(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(pack(small()))
+    weights = loader.load_file(path).graphs[0].operands[1].data
+    path.write_bytes(bytes(path.stat().st_size))
+    assert weights.tolist() == [1, 2, 3]
+
+
 @pytest.mark.parametrize("absent", ["builtinCode", "deprecatedBuiltinCode"])
 def test_either_opcode_field_will_do(absent):
     model = small()

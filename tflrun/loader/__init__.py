@@ -9,6 +9,7 @@ from tflrun.errors import Error, Invalid, ModelError
 from tflrun.ir import Model
 from tflrun.loader.reader import Reader
 
+_READ_BYTES = 64 << 20  # a larger file is mapped, so it must not be overwritten while it is in use
 _FOREIGN = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": "a web page; download the raw file",
@@ -26,8 +27,8 @@ def load_file(path: str | os.PathLike[str]) -> Model:
         raise ModelError(f"{os.fspath(path)} is a folder, not a .tflite file")
     try:
         with open(path, "rb") as file:
-            sized = os.fstat(file.fileno()).st_size > 0
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if sized else b""
+            size = os.fstat(file.fileno()).st_size
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size > _READ_BYTES else file.read(size)
     except OSError as error:
         raise ModelError(f"cannot open the model {os.fspath(path)}: {error.strerror}") from None
     except ValueError:
