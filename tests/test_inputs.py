@@ -7,6 +7,7 @@ import wave
 import zipfile
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -213,7 +214,7 @@ BOASTING = saved(np.zeros(1)).replace(b"(1,), }" + b" " * 11, b"(100000000000,),
 BAD_FILES = {
     "empty": lambda: b"",
     "truncated": lambda: Path("green.png").read_bytes()[:70],
-    "256,000,000 pixels": lambda: png_header(16_000, 16_000),
+    "225,000,000 pixels": lambda: png_header(15_000, 15_000),
     "TFLRUN_MAX_PICTURE_PIXELS": lambda: png_header(100_000, 100_000),
     "no PNG": lambda: b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 4 4\n",
     "cannot hold": lambda: saved(np.full((4, 4, 3), 1e300)),
@@ -235,6 +236,11 @@ def test_a_bad_file_is_refused_and_the_output_stays_whole(reason, monkeypatch):
     Path("bad").write_bytes(BAD_FILES[reason]()), Path("out.npz").write_text("earlier")
     assert reason in run(echo(FLOATS), "bad", "--output", "out.npz", status=2).stderr
     assert Path("out.npz").read_text() == "earlier"
+
+
+def test_too_little_memory_names_the_file(monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", Mock(side_effect=MemoryError))
+    assert "too little memory to read green.png" in run(COLOURS, "green.png", status=3).stderr
 
 
 @pytest.mark.parametrize("options", [["--std", "0"], ["--mean", "1,2"], ["--mean", "nan"], ["--mean", "x"]])

@@ -20,8 +20,10 @@ def reading(what: str) -> Iterator[None]:
     """A decoder raises whatever it runs into in a damaged file; here that becomes an `InputError`."""
     try:
         yield
-    except (Error, MemoryError):
+    except Error:
         raise
+    except MemoryError as error:
+        raise MemoryError(str(error) or f"the host has too little memory to read {what}") from None
     except Exception as error:
         raise InputError(f"cannot read {what}: {getattr(error, 'strerror', None) or error}") from None
 

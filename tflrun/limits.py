@@ -12,7 +12,7 @@ DEFAULTS = {
     "memory_bytes": 32 << 30,
     "loop_iterations": 1_000_000,
     "archive_bytes": 256 << 20,
-    "picture_pixels": 250_000_000,
+    "picture_pixels": 210_000_000,  # just above the largest phone cameras
 }
 
 

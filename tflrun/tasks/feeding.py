@@ -79,7 +79,7 @@ class Feeder:
                 raise InputError(f"{path} is not a regular file")
             self.read(sample, path, content=content)
         except (Error, MemoryError) as error:
-            return str(error) or f"too little memory for {path}"
+            return str(error)
         return Sample(sample.arrays, sample.frame)
 
     def read(self, sample: Sample, path: Path, position: int | None = None, content: bytes | None = None) -> None:
