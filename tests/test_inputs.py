@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 from commands import COLOURS, as_json, echo, in_scratch_folder, received, run  # noqa: F401
 from tflrun import labels, metadata
+from tflrun.cli.feed import Request
 from tflrun.errors import Invalid
 from tflrun.loader import load_file
 from tools.builder import Builder, Tensor
@@ -168,6 +169,14 @@ def test_a_sound_is_resampled_to_the_rate_in_the_metadata():
     sound = write_wav(0.5 * np.sin(2 * np.pi * 1000 * time) + 0.3 * np.sin(2 * np.pi * 15000 * time), rate=48000)
     seen = received(echo(Tensor(shape=(160,)), inputs=[tensor(audio=(16000, 1))]), sound)[0]
     assert np.allclose(seen, 0.5 * np.sin(2 * np.pi * 1000 * time[::3]), atol=1e-3)
+
+
+def test_a_batch_repeats_the_sample_in_the_files():
+    model = echo(Tensor("uint8", (1, 4, 4)), Tensor(shape=(1, 3)), Tensor(shape=(2,)))
+    np.save("x.npy", [1.0, 2.0])
+    request = Request(Path(model), ["green.png", write_wav([0.5, 0, -0.5]), "x.npy"], batch_size=2)
+    picture, sound, array = request.model.run(request.read()[1])
+    assert picture.shape == (2, 4, 4) and sound.tolist() == [[0.5, 0, -0.5]] * 2 and array.tolist() == [[1, 2]] * 2
 
 
 def test_files_find_their_inputs():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +36,19 @@ class Request:
         self.model, self._seed = load(path, **keywords), seed
         self.session = self.model._session
         self.files = [self._addressed(argument) for argument in inputs]
-        self._feeder = Feeder(self.model.inputs, mean, std, fit)
+        own = (self.model.graph.operands[port.index] for port in self.model.inputs)  # the shapes without a batch
+        ports = [
+            replace(port, shape=x.shape, shape_signature=x.shape_signature or x.shape)
+            for port, x in zip(self.model.inputs, own)
+        ]
+        self._feeder = Feeder(ports, mean, std, fit)
 
     def announce_graph(self) -> None:
         if self.model.signature is None and len(self.model.signatures) > 1:
             note(f"Taking the main graph; --signature chooses among {', '.join(self.model.signatures)}.")
 
     def read(self) -> tuple[Sample, list[np.ndarray]]:
-        """What the files hold, and an array for every input."""
+        """What the files hold, and an array for every input. They hold one sample, which a batch repeats."""
         check_support(self.model.graph)
         inputs, sample, count = self.model.inputs, Sample(), len(self.files)
         enforce("memory_bytes", sum(port.nbytes for port in inputs), "the model's inputs need {} bytes")
@@ -67,7 +73,8 @@ class Request:
         ]
         for text in sample.notes:
             note(text)
-        return sample, self._feeder.complete(sample)
+        arrays = self._feeder.complete(sample)
+        return sample, [np.broadcast_to(x, self.session.backend.outer(x.shape)).copy() for x in arrays]
 
     def random(self, turn: int) -> list[np.ndarray]:
         return random_arrays([{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs], self._seed + turn)

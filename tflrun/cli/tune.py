@@ -40,4 +40,4 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     if as_json:
         return print_json({"before_us": before, "after_us": after, "choices": len(choices), "file": str(file)})
     say(f"Time on {device.name}: {before:.1f} µs before, {after:.1f} µs after.")
-    return say(f"Stored {len(choices)} choices in {file}" if choices else "No other tiling was faster.")
+    return say(f"Stored the choices in {file}" if choices else "No other tiling was faster.")
