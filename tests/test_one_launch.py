@@ -13,9 +13,11 @@ from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
 from tflrun import building
 from tflrun import device as driver
+from tflrun.errors import OperatorError
 from tflrun.fuse import sources
 from tflrun.samples import caller, random_inputs
 from tflrun.schedule import ARENA
+from tools.builder import const
 
 
 def branches():
@@ -96,14 +98,32 @@ def test_helper_processes_build_opencl_programs(device, monkeypatch):
     assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]
 
 
-def test_weights_that_the_graph_computes_are_waited_for_on_opencl(device):
-    """On a CPU the GPU's kernel runs with work-groups of one, for which waiting is safe there."""
+@pytest.fixture
+def gpu(device):
+    """On a CPU the GPU's kernels run with work-groups of one, for which waiting is safe there."""
+    return device.assuming(replace(device.caps, cpu=False, local_bytes=32768, vector_width=4))
+
+
+@pytest.mark.parametrize("name", ["WHILE-from-data-float32", "variables-float32", "lstm-plain-int8"])
+def test_state_beside_host_memory_on_opencl(name, gpu):
+    assert_matches(ours(CASES[name].content, CASES[name].feed, gpu), CASES[name].expected)
+
+
+def test_an_empty_input_and_a_fault_in_host_memory_on_opencl(gpu):
+    r = Recipe(0)
+    nothing = r.op("SUM", [r.x("float32", (3, 0)), const([1])])
+    content = r.finish([nothing, r.op("DIV", [r.x("int32", (2,)), r.x("int32", (2,), [3, 4])])])
+    call = caller(allocated(content, gpu))
+    with pytest.raises(OperatorError, match="division by zero"):
+        call([*r.feed[:2], np.int32([3, 0])])
+    assert_matches(call(r.feed), oracle(content, r.feed))
+
+
+def test_weights_that_the_graph_computes_are_waited_for_on_opencl(gpu):
     r = Recipe(0)
     x, w = r.x("float32", (4, 2048)), r.x("float32", (8, 2048))
     content = r.finish(r.op("FULLY_CONNECTED", [x, r.op("SOFTMAX", [w], beta=1.0), None]))
-    interpreter = allocated(
-        content, device.assuming(replace(device.caps, cpu=False, local_bytes=32768, vector_width=4))
-    )
+    interpreter = allocated(content, gpu)
     feeds, call = [random_inputs(interpreter, seed) for seed in range(3)], caller(interpreter)
     expected = [oracle(content, feed) for feed in feeds]
     for turn in range(1500):

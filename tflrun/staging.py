@@ -17,7 +17,7 @@ _SCATTERED_BYTES = 4096  # an output this small may be written piece by piece
 
 def stage(program: Program) -> Program:
     """The same program with the steps working on device memory, and with copies from its inputs and to its outputs."""
-    read = {storage for step in program.steps for storage in sources(step)}
+    read = {storage for step in program.steps for storage in sources(step) if storage.nbytes}
     inward = [storage for storage in program.crossing(program.inputs) if storage in read]
     outward = [s for s in program.crossing(program.outputs) if s in read or s.nbytes > _SCATTERED_BYTES]
     inner, outer = ({old: Storage(memory.align(old.nbytes, 16)) for old in inward + outward} for _ in range(2))
