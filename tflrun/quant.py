@@ -50,7 +50,7 @@ def shift_round(x: ArrayLike, shift: ArrayLike) -> np.ndarray:
 def rescale(x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.ndarray:
     """x * m * 2**(e - 31) with LiteRT's two roundings. A shift by 32 or more wraps, as on x86-64 and in OpenCL."""
     e = np.asarray(e, np.int64)
-    shifted = (np.asarray(x, np.int64) << np.maximum(e, 0)).astype(np.int32)
+    shifted = (np.asarray(x, np.int64) << np.maximum(e, 0) % 32).astype(np.int32)
     return shift_round(high_mul(shifted, m), np.maximum(-e, 0))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tflrun.errors import InputError
+from tflrun.kernels.values import MAX_ELEMENTS
 from tflrun.ops import REGISTRY
 
 PRECISIONS = ("exact", "fast")
@@ -30,6 +31,8 @@ class Settings:
             raise InputError(f"precision must be 'exact' or 'fast', not {precision!r}")
         if batch_size is not None and (not hasattr(batch_size, "__index__") or batch_size < 1):
             raise InputError(f"batch_size must be a whole number of at least 1, not {batch_size!r}")
+        if batch_size is not None and batch_size > MAX_ELEMENTS:
+            raise InputError(f"batch_size must be at most {MAX_ELEMENTS}, not {batch_size}")
         simple = frozenset(spelled[name] for name in names) if mode == "simple" else frozenset()
         return cls(simple, precision == "fast", int(batch_size or 1))
 

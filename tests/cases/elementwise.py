@@ -79,6 +79,12 @@ def _(r, dtype):
     return [r.op("MUL", [a, b], Tensor(result, (), 2**-7, zero)) for result, zero in (("int8", 0), ("uint8", 128))]
 
 
+@case("MUL-into-a-vanishing-scale", (*BYTES, "int16"))
+def _(r, dtype):
+    """Converters give such scales to tensors that were all zeros in calibration."""
+    return r.rescaling("MUL", [r.x(dtype, (50,)), r.x(dtype, (50,))], 3e-35)
+
+
 @case("MUL-MEAN-RSQRT", ("int8",), core=("int8",))
 def _(r, dtype):
     x = r.x(dtype, (1, 64, 5))
