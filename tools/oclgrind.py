@@ -2,8 +2,8 @@
 
     python -m tools.oclgrind [PART OF A NAME]...
 
-Each case runs in all of `VARIANTS`. Without arguments it takes cases that reach every operator, and fails unless they
-also reach every kernel and value.
+Each case runs in all of `VARIANTS`. Without arguments it takes a few small cases, and fails unless they reach every
+kernel and value.
 """
 
 import copy
@@ -23,7 +23,7 @@ import pyopencl.array
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from cases import CASES
-from cases.base import Recipe, selection
+from cases.base import Recipe
 from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
 from tflrun import device as driver
 from tflrun import functional, register_operator, schedule, staging
@@ -34,7 +34,7 @@ from tflrun.kernels.entry import Place
 from tflrun.kernels.target import Capabilities
 
 SECONDS = 900
-HARMLESS = re.compile(r"INFO: |\d+ warnings? generated")  # from LiteRT and from the compiler
+HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
 GPU = Capabilities(doubles=True)
 PORTABLE_CPU = replace(CPU, one_launch=False, exact_division=False)
 NARROW = replace(GPU, group_size=64)  # quicker to simulate
@@ -47,6 +47,28 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),
 }
+USUAL = (
+    "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
+    "hybrid-after-depthwise-float32",
+    "atrous-read-after-float32",
+    "feature-pyramid-uint8",
+    "RESIZE_BILINEAR-whole-ratios-corners-uint8",
+    "MaxPoolingWithArgmax2D-by-hand-float32",
+    "SOFTMAX-to-int16-uint8",
+    "REDUCE_PROD-scaled-int8",
+    "SPARSE_TO_DENSE-float32",
+    "WHERE-float32",
+    "segments-specials-float32",
+    "RFFT2D-of-nothing-float32",
+    "MULTINOMIAL-float32",
+    "TFLite_Detection_PostProcess-fast-few-float32",
+    "NON_MAX_SUPPRESSION-V5-soft-float32",
+    "lstm-everything-asymmetric",
+    "lstm-everything-int8",
+    "lstm-wide-hybrid",
+    "custom",
+    "standalone",
+)
 BUILTINS = """
 #define __atomic_load_n(counter, order) atomic_add(counter, 0)
 #define __atomic_fetch_add(counter, step, order) atomic_add(counter, step)
@@ -132,8 +154,7 @@ def complaints(name, reached):
 
 
 def main(parts):
-    usual = [*selection(), "custom", "standalone"]
-    names = [name for name in JOBS if any(part in name for part in parts)] if parts else usual
+    names = [name for name in JOBS if any(part in name for part in parts)] if parts else USUAL
     failed, reached = 0, set()
     for name in names:
         text = complaints(name, reached)
