@@ -14,7 +14,7 @@ import pytest
 import tflrun
 from cases import CASES
 from cases.base import Recipe
-from support import CPU, HOPPER, allocated, plan_of
+from support import CPU, HOPPER, allocated, ours, plan_of
 from tools import fuzz
 from tools.builder import Tensor, const, pack
 
@@ -82,7 +82,17 @@ def calling_itself():
     return r.finish(call(r, r.x("float32", (2,)), 0))
 
 
+def alone(name, zero, *inputs, **options):
+    r = Recipe(0)
+    return r.finish(r.op(name, [r.given(Tensor("int8", (1, 2, 2, 1), 0.1, zero)), *inputs], **options))
+
+
+POOL = {"filter_height": 1, "filter_width": 1, "stride_h": 1, "stride_w": 1, "fused_activation_function": "RELU"}
 DAMAGED = {
+    "PACK.*left out": lambda: alone("PACK", 0, None, values_count=2),
+    "CONCATENATION.*left out": lambda: alone("CONCATENATION", 0, None),
+    "PAD.*zero point outside int8": lambda: alone("PAD", 255, const([[1, 1]] * 4)),
+    "MAX_POOL_2D.*zero point outside int8": lambda: alone("MAX_POOL_2D", 1000, **POOL),
     "calls itself": calling_itself,
     "nothing has written": lambda: convolution(lambda graph: graph.operators[0].inputs.__setitem__(0, 3)),
     "nothing writes the output": lambda: convolution(lambda graph: setattr(graph, "operators", [])),
@@ -191,3 +201,12 @@ def test_no_text_from_a_model_reaches_opencl_source():
 def test_mutants_are_refused_or_run(first):
     outcomes = [fuzz.attempt(seed) for seed in range(first, first + 100)]
     assert set(outcomes) == {"ran", "refused"}
+
+
+def test_a_stride_far_beyond_the_output_costs_no_memory():
+    def result(stride):
+        r, options = Recipe(0), {"output_shape": [1, 2, 2, 1], "stride_h": stride, "stride_w": 2, "padding": "VALID"}
+        y = r.filtered("TRANSPOSE_CONV", r.x("float32", (1, 200, 1, 1)), (1, 2, 2, 1), **options)
+        return ours(r.finish(y), r.feed, "numpy")
+
+    np.testing.assert_array_equal(result(2**27), result(2))

@@ -217,20 +217,22 @@ def padded_shape(op: Operator) -> Shape:
 def _infer_pad(op: Operator) -> Shape:
     if fill := op.optional(2):
         check_scalar(fill, op.inputs[0], "padding value")
+    else:
+        q.stored_zero(op.output)
     return padded_shape(op)
 
 
-def _zero(op: Operator) -> int:
-    return op.output.zero_point if op.output.dtype.name in ("uint8", "int8", "int16") else 0
-
-
 def _pad(op: Operator, x: np.ndarray, _: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
-    return np.pad(x, paddings_of(op), constant_values=_zero(op) if fill is None else fill.item()) if x.ndim else x
+    return (
+        np.pad(x, paddings_of(op), constant_values=q.stored_zero(op.output) if fill is None else fill.item())
+        if x.ndim
+        else x
+    )
 
 
 def _lower_pad(op: Operator, ctx: Lowering, x: Value, _: Value, fill: Value | None = None) -> Value:
     if fill is None:
-        return pad(x, paddings_of(op), _zero(op))
+        return pad(x, paddings_of(op), q.stored_zero(op.output))
     if (known := data_of(fill)) is not None:
         return pad(x, paddings_of(op), known.item())
     inside = pad(constant(True).broadcast(x.shape), paddings_of(op))

@@ -53,6 +53,15 @@ def check_scales(*operands: Operand, per_channel: bool = False) -> None:
         )
 
 
+def stored_zero(operand: Operand) -> int:
+    """The value that stands for 0, in a tensor that need not be quantised."""
+    if not is_narrow(operand):
+        return 0
+    low, high = quant.limits(operand.dtype)
+    require(low <= operand.zero_point <= high, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
+    return operand.zero_point
+
+
 def same_quantization(a: Operand, b: Operand) -> bool:
     return (a.scale, a.zero_point) == (b.scale, b.zero_point)
 
@@ -73,11 +82,11 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
     if output.dtype.kind == "f":
         return (low, high) if activation == UNBOUNDED else (max(low, -_LARGEST), min(high, _LARGEST))
     least, most = quant.limits(output.dtype)
-    scale, zero = (output.scale or 1, output.zero_point) if output.dtype.itemsize <= 2 else (1, 0)
+    scale = output.scale or 1 if output.dtype.itemsize <= 2 else 1
     require(activation not in RANGES or 0 < scale < math.inf, f"tensor '{output.name}' has the scale {scale}")
 
     def stored(real: float) -> int:
-        return zero + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))
+        return stored_zero(output) + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))
 
     return max(least, stored(low)) if low > -math.inf else least, min(most, stored(high)) if high < math.inf else most
 

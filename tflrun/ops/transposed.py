@@ -20,6 +20,7 @@ from tflrun.ops.quantized import UNBOUNDED
 from tflrun.ops.registry import FLOAT, Lowering, define, integers
 from tflrun.ops.sums import Product, arranged, bordered
 from tflrun.ops.weighted import check_channels, refuses_types
+from tflrun.ops.windows import overlap
 
 
 def _check_operands(op: Operator) -> None:
@@ -82,13 +83,12 @@ class Spread(NamedTuple):
 
     def multiply(self, x: np.ndarray, weights: np.ndarray, dilation: Shape = (1, 1)) -> np.ndarray:
         """`weights` are [outputs, *taps, inputs]."""
-        lengths, taps = x.shape[1:-1], weights.shape[1:-1]
-        room = (max(n * s + k * d, b + size) for n, k, d, size, s, b in zip(lengths, taps, dilation, *self))
-        canvas = np.zeros((len(x), *room, len(weights)))
-        for tap in np.ndindex(taps):
-            places = (slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilation, lengths, self.stride))
-            canvas[(slice(None), *places)] += x @ weights[(slice(None), *tap)].T
-        return canvas[(slice(None), *(slice(b, b + n) for b, n in zip(self.before, self.size)))]
+        canvas, every = np.zeros((len(x), *self.size, len(weights))), slice(None)
+        for tap in np.ndindex(weights.shape[1:-1]):
+            axes = zip(tap, dilation, x.shape[1:-1], *self)
+            sources, places = zip(*(overlap(t * d - before, stride, n, size) for t, d, n, size, stride, before in axes))
+            canvas[(every, *places)] += x[(every, *sources)] @ weights[(every, *tap)].T
+        return canvas
 
     @property
     def blocks(self) -> Shape:

@@ -53,12 +53,16 @@ def trimmed(window: Window) -> Window:
     return replace(window, size=(height, width), before=(top, left))
 
 
-def _overlap(window: Window, axis: int, tap: int) -> tuple[slice, slice]:
-    """The output pixels for which this position is inside the input, and the input pixels that they have there."""
-    start, stride = tap * window.dilation[axis] - window.before[axis], window.stride[axis]
+def overlap(start: int, stride: int, count: int, length: int) -> tuple[slice, slice]:
+    """Of `count` places from `start` on and `stride` apart: which lie within `length`, and where."""
     first = max(ceil_div(-start, stride), 0)
-    end = max(min(ceil_div(window.input[axis] - start, stride), window.output[axis]), first)
+    end = max(min(ceil_div(length - start, stride), count), first)
     return slice(first, end), slice(start + first * stride, start + end * stride, stride)
+
+
+def _overlap(window: Window, axis: int, tap: int) -> tuple[slice, slice]:
+    start = tap * window.dilation[axis] - window.before[axis]
+    return overlap(start, window.stride[axis], window.output[axis], window.input[axis])
 
 
 def taps(x: np.ndarray, window: Window, fill: float = 0) -> Iterator[np.ndarray]:

@@ -7,6 +7,7 @@ from tflrun.errors import UnsupportedError, require
 from tflrun.ir import Graph, Operator
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CALLING, CONTROL
+from tflrun.ops.registry import MANY
 from tflrun.passes.prune import verify
 from tflrun.reference import blaming
 
@@ -69,7 +70,8 @@ def check_support(graph: Graph) -> None:
     for op in operators:
         least, most = REGISTRY[op.name].inputs
         with blaming(op):
-            fits = least <= len(op.operands) <= most and None not in op.operands[:least]
-            require(fits, f"it has {len(op.inputs)} inputs")
+            require(least <= len(op.operands) <= most, f"it has {len(op.inputs)} inputs")
+            needed = op.operands if most == MANY and REGISTRY[op.name].builtin else op.operands[:least]
+            require(None not in needed, "an input that it needs is left out")
             require(op.outputs or op.name in CONTROL, "it has no output")
             REGISTRY[op.name].precheck(op)
