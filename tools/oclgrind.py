@@ -3,7 +3,7 @@
     python -m tools.oclgrind [PART OF A NAME]...
 
 Each case runs in all of `VARIANTS`. Without arguments it takes a few small cases, and fails unless they reach every
-kernel and value.
+kernel and value. A few other cases end in "Undefined external function": Oclgrind lacks some of LLVM's intrinsics.
 """
 
 import copy
@@ -150,7 +150,7 @@ def complaints(name, reached):
             reached |= report.get()
             return ""
         log.seek(0)
-        return f"exit status {process.exitcode}\n{log.read()[-2000:]}"
+        return f"exit status {process.exitcode}\n{log.read()}"
 
 
 def main(parts):
