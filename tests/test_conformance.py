@@ -1,14 +1,18 @@
 """Every generated case against LiteRT's reference kernels: all on NumPy, and on OpenCL a selection or all."""
 
 from cases import CASES
-from cases.base import selection
+from cases.base import reaching, selection
 from support import assert_matches, ours, portable_gpu
 
 
 def pytest_generate_tests(metafunc):
-    core = [name for name, case in CASES.items() if case.core]
-    usual = {test_case_on_numpy: CASES, test_case_on_opencl: selection()}.get(metafunc.function, core)
-    metafunc.parametrize("name", CASES if metafunc.config.getoption("--everything") else usual)
+    usual = {
+        test_case_on_numpy: lambda: CASES,
+        test_case_on_opencl: selection,
+        test_case_with_portable_gpu_kernels: reaching,
+        test_case_with_simple_kernels: lambda: reaching("simple"),
+    }
+    metafunc.parametrize("name", CASES if metafunc.config.getoption("--everything") else usual[metafunc.function]())
 
 
 def conforms(name, device, **options):

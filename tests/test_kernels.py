@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cases import CASES
-from cases.base import Recipe, selection
+from cases.base import Recipe, reaching, selection
 from support import (
     CPU,
     HOPPER,
@@ -198,7 +198,6 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     def planned(names, caps):
         return [plan_of(CASES[name].content, caps) for name in names]
 
-    core = [name for name, case in CASES.items() if case.core]
-    plans = planned(selection(), CPU) + planned(core, HOPPER)
+    plans = planned(selection(), CPU) + planned(reaching(), HOPPER)
     reached = {kind for plan in plans for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
     assert every_kind() - reached == {"Area", "DynamicShuffle", "Custom"}  # of no builtin operator; tested on their own

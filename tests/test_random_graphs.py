@@ -1,9 +1,19 @@
 """Seeded random graphs, in which views, fusion and in-place concatenation meet in ways that nobody planned."""
 
+from contextlib import closing
+
 import pytest
 
 from support import portable_gpu
-from tools.random_graphs import explore
+from tools.random_graphs import Oracle, compared, explore
+
+KEPT = {"both refuse it": ("int8", (1, 1, 1, 1), True, [("activate", 0, 592)])}
+
+
+@pytest.mark.parametrize("outcome", KEPT)
+def test_a_shrunk_graph(outcome):
+    with closing(Oracle()) as oracle:
+        assert compared(KEPT[outcome], [{"device": "numpy"}], oracle) == outcome
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -80,9 +80,9 @@ def plain(r, **changes):
     return replace(weights_of(r, "int8", (4, 32), 32), **changes)
 
 
-def volume(r, weights=(2, 2, 2, 3, 4), kind=F, **options):
+def volume(r, weights=(2, 2, 2, 3, 4), kind=F, shape=(1, 4, 4, 4, 3), **options):
     options = {"stride_d": 1, "stride_h": 1, "stride_w": 1, **options}
-    return r.op("CONV_3D", [r.x(F, (1, 4, 4, 4, 3)), r.constant(r.spec(kind, weights))], **options)
+    return r.op("CONV_3D", [r.x(F, shape), r.constant(r.spec(kind, weights))], **options)
 
 
 def volume_transposed(r, shape, **options):
@@ -113,9 +113,12 @@ MALFORMED = {
     "one for each row": lambda r: lookup(r, weights_of(r, "int8", (4, 8), 1, axis=1)),
     "do not fit the input": lambda r: volume(r, (2, 2, 2, 4, 3)),
     "at least 1": lambda r: volume(r, stride_d=0),
-    "too large along the depth": lambda r: volume(r, dilation_d_factor=2**30),
+    "over 32767": lambda r: volume(r, dilation_d_factor=2**30),
+    "too large along the depth": lambda r: volume(r, shape=(1, 4, 200, 200, 3), dilation_d_factor=60000),
     "output shape": lambda r: volume_transposed(r, [1, 5, 4, 4, 4]),
-    "window are too large": lambda r: volume_transposed(r, [1, 4, 4, 4, 4], dilation_h_factor=2**30),
+    "window are too large": lambda r: volume_transposed(
+        r, [1, 4, 4, 4, 4], dilation_h_factor=60000, dilation_w_factor=60000
+    ),
 }
 
 

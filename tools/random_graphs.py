@@ -20,7 +20,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from tflrun import Interpreter, child, loader
+from tflrun import Interpreter, OperatorError, child, loader
 from tflrun.checking import record
 from tflrun.diagnosis import judge
 from tflrun.passes.specialize import specialize
@@ -94,7 +94,13 @@ def compared(program, variants, oracle):
     (content, feed), theirs, outcome = build(program), None, "equal"
     for options in variants:
         session = Interpreter(model_content=content, **options)._session
-        run = record(session, None, feed, "")
+        try:
+            run = record(session, None, feed, "")
+        except OperatorError:
+            inputs = dict(zip(loader.load_bytes(content).graphs[0].inputs, feed))
+            if oracle(content, child.Call(None, 0, inputs, [])) is None:
+                return "both refuse it"
+            raise
         if (theirs := theirs or oracle(content, run.call)) is None:
             return "LiteRT refuses it"
         verdict = judge(run.graph, session.backend, run.given, run.outputs, theirs)

@@ -7,7 +7,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from support import oracle
+from support import kinds_in, oracle, plan_of
+from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
 from tools.builder import Builder, Tensor, const
 
@@ -116,7 +117,7 @@ class Recipe(Builder):
 class Case:
     name: str
     recipe: Callable  # adds operators to a Recipe and returns the outputs
-    core: bool = False  # also run by default as planned for other kinds of device
+    core: bool = False  # always in the selection that runs on OpenCL
 
     @cached_property
     def _built(self):
@@ -154,6 +155,24 @@ def selection():
         if CASES[name].core or CASES[name].operators - reached:
             chosen.append(name)
             reached |= CASES[name].operators
+    return chosen
+
+
+@cache
+def reaching(kernels=None):
+    """Enough core cases to reach each kernel with floats and integers, and each value, in plans for a GPU."""
+    chosen, reached = [], set()
+    for name in (name for name in selection() if CASES[name].core):
+        plan = plan_of(CASES[name].content, Capabilities(doubles=True), kernels)
+        kinds = {kind for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
+        kinds |= {
+            (type(kernel), type(kernel.core), kernel.core.inputs[0].dtype.kind)
+            for kernel in plan.kernels
+            if kernel.core.inputs
+        }
+        if kinds - reached:
+            chosen.append(name)
+            reached |= kinds
     return chosen
 
 
