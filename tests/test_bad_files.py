@@ -203,10 +203,10 @@ def test_mutants_are_refused_or_run(first):
     assert set(outcomes) == {"ran", "refused"}
 
 
-def test_a_stride_far_beyond_the_output_costs_no_memory():
+def test_a_stride_far_beyond_the_output_costs_no_memory(backend):
     def result(stride):
         r, options = Recipe(0), {"output_shape": [1, 2, 2, 1], "stride_h": stride, "stride_w": 2, "padding": "VALID"}
         y = r.filtered("TRANSPOSE_CONV", r.x("float32", (1, 200, 1, 1)), (1, 2, 2, 1), **options)
-        return ours(r.finish(y), r.feed, "numpy")
+        return ours(r.finish(y), r.feed, backend)
 
     np.testing.assert_array_equal(result(2**27), result(2))

@@ -113,6 +113,12 @@ def _(r, dtype, size, stride, same, result):
     return r.op("Convolution2DTransposeBias", inputs, Tensor(dtype, (1, *result, 3)), custom=options)
 
 
+@case("TRANSPOSE_CONV-stride-beyond-output", ("float32", "uint8"))
+def _(r, dtype):
+    options = {"output_shape": [2, 3, 4, 5], "stride_h": 7, "stride_w": 100, "padding": "SAME"}
+    return r.filtered("TRANSPOSE_CONV", r.x(dtype, (2, 1, 1, 6)), (5, 6, 3, 6), **options)
+
+
 @variants(
     "TRANSPOSE_CONV",
     NUMBERS,

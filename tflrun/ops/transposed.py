@@ -75,6 +75,11 @@ class Spread(NamedTuple):
     stride: Sequence[int]
     before: Sequence[int]
 
+    @classmethod
+    def of(cls, size: Sequence[int], stride: Sequence[int], before: Sequence[int]) -> "Spread":
+        """All strides that put the second input beyond the output act alike, and the shortest has the fewest phases."""
+        return cls(size, [min(step, margin + n) for n, step, margin in zip(size, stride, before)], before)
+
     def check(self, batch: int, weights: Shape) -> None:
         """Long strides make the phases and their results larger than the operands."""
         taps = math.prod(ceil_div(k, s) for k, s in zip(weights[1:-1], self.stride))
@@ -119,7 +124,7 @@ class Spread(NamedTuple):
 
 def _spread(op: Operator) -> Spread:
     window = _forward(op)
-    return Spread(window.input, window.stride, window.before)
+    return Spread.of(window.input, window.stride, window.before)
 
 
 def _reference(op: Operator, *arrays: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ def _transposed(op: Operator) -> tuple[Operator, Spread, Shape]:
     require(np.shape(shape) == (5,) and (shape[0], shape[4]) == (x.shape[0], weights.shape[3]), problem)
     windows = _Windows.of(op, tuple(shape))
     require(min(shape[1:]) > 0 and windows.along("output") == x.shape[1:4], problem)
-    return op, Spread(shape[1:4], windows.along("stride"), windows.along("before")), windows.along("dilation")
+    return op, Spread.of(shape[1:4], windows.along("stride"), windows.along("before")), windows.along("dilation")
 
 
 def _infer_transposed(op: Operator) -> Shape:
