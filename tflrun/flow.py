@@ -130,7 +130,7 @@ class Flow:
         done = set(
             front.operators
             if on_device
-            else (op for op in front.operators if {x.index for x in op.outputs} <= set(wanted))
+            else (op for op in front.operators if any(x.index in wanted for x in op.outputs))
         )
         table = {x.index: x for op in (*found.blocking, *found.waiting) for x in op.inputs + op.outputs}
         rest = replace(graph, operands={**declared.operands, **table, **graph.operands})

@@ -140,3 +140,11 @@ def size_from_data(r, dtype):
 def _(r, dtype):
     padded = r.op("PAD", [r.x(dtype, (1, 4, 4, 3)), const([[0, 0], [1, 1], [2, 0], [0, 0]]), const(7, dtype)])
     return r.conv(padded, 4, 3, 3, padding="VALID")
+
+
+@case("size-from-one-of-several-outputs", ("float32",), core=("float32",))
+def _(r, dtype):
+    """The other outputs are data, another size, and unused."""
+    size, data, later, _ = split(r, r.parameter([3, 5, 7, 8, 1, 2, 0, 0]), 4, 0)
+    y = r.op("RESIZE_BILINEAR", [r.x(dtype, (1, 2, 2, 3)), size])
+    return [r.op("RESIZE_NEAREST_NEIGHBOR", [y, r.op("ADD", [later, size])]), r.op("MUL", [data, data]), data]
