@@ -164,7 +164,8 @@ def test_profile_and_inspect_cover_every_stage_on_opencl(device):
     kernels, steps = as_json("profile", *arguments)["kernels"], as_json("inspect", *arguments)["steps"]
     assert [(k["stage"], k["operators"]) for k in kernels] == [(step["stage"], step["operators"]) for step in steps]
     assert {k["stage"] for k in kernels} == {0, 1} and all(k["roofline_share"] > 0 for k in kernels)
-    assert "MUL #0" in kernels[0]["operators"] and "ADD #4" in kernels[-1]["operators"]
+    computing = [k["operators"] for k in kernels if k["operators"] != ["copy"]]  # a GPU also fetches the inputs
+    assert "MUL #0" in computing[0] and "ADD #4" in computing[-1]
     events = json.loads(Path("if.trace.json").read_text())["traceEvents"]
     assert [(event["ph"], event["args"]) for event in events] == [("X", kernel) for kernel in kernels]
     assert "OpenCL device" in run("profile", COLOURS, status=3).stderr
