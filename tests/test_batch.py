@@ -135,8 +135,7 @@ def test_resuming_after_a_cut_anywhere_in_a_line():
     photos(2), Path("photos/bad").touch()
     batch(COLOURS)
     whole, results = OUTPUT.read_bytes(), {line.pop("input"): line for line in lines()}
-    ends = [0, *(i for i, byte in enumerate(whole) if byte == ord("\n"))]
-    for cut in (cut for cut in range(len(whole) + 1) if min(abs(cut - end) for end in ends) < 16 or cut % 50 == 0):
+    for cut in range(len(whole) + 1):
         OUTPUT.write_bytes(whole[:cut])
         with Ledger(Path("photos"), OUTPUT, results["bad"]["settings"], resume=True) as ledger:
             for name in ledger.pending():
