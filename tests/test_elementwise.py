@@ -6,7 +6,8 @@ import pytest
 import tflrun
 from cases import CASES
 from cases.base import Recipe
-from support import allocated, assert_matches, litert_interpreter, ours
+from support import allocated, assert_matches, graph_of, litert_interpreter, ours
+from tflrun.ops import REGISTRY
 from tflrun.samples import caller
 from tools.builder import Tensor, const
 
@@ -121,3 +122,11 @@ def test_check_names_activations_that_have_no_range(name):
     feed[0].flat[1::7] = np.nan
     report = tflrun.check(CASES[name].content, feed, device="numpy")
     assert report.passed and "a NaN or an infinity" in str(report.notes)
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])
+def test_an_infinity_excuses_only_its_own_sample(name):
+    case = CASES["hybrid-infinity-float32"]
+    op = next(op for op in graph_of(case.content).operators if op.name == name)
+    gap = REGISTRY[name].gap(op, [case.feed[0], op.inputs[1].data], [np.zeros(op.output.shape, np.float32)])
+    assert gap.masks[0].reshape(4, 6).tolist() == [[lost] * 6 for lost in (True, True, True, False)]

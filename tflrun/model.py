@@ -123,8 +123,7 @@ class Model:
     def resize(self, arrays: Sequence[np.ndarray]) -> None:
         """Fit the main graph's inputs to the arrays. With `batch_size`, that takes the shape of one sample."""
         for port, array in zip(self.inputs, arrays):
-            own = self.graph.operands[port.index].shape
-            shape = array.shape if port.shape == own else (1,) * (own[:1] == (1,)) + array.shape[1:]
+            shape = self._session.backend.inner(array.shape, self.graph.operands[port.index].shape)
             if shape != self._session.shapes[port.index]:
                 self.interpreter.resize_tensor_input(port.index, shape)
 

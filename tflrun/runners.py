@@ -103,6 +103,10 @@ class Backend:
         """The shape of a whole batch, from a sample's: a leading axis of 1 grows, or else a new one comes first."""
         return shape if self.settings.batch == 1 else (self.settings.batch, *shape[shape[:1] == (1,) :])
 
+    def inner(self, shape: Shape, like: Shape) -> Shape:
+        """The shape of a sample, from a whole batch's. It has a leading axis of 1 if the sample `like` does."""
+        return shape if self.settings.batch == 1 else (1,) * (like[:1] == (1,)) + shape[1:]
+
     def plan(self, graph: Graph, kept: Collection[int] = ()) -> Plan:
         assert self.device is not None
         target = Target(self.device.caps, self.settings.batch, self.settings.fast, tuning.stored(self.device))

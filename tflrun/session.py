@@ -109,11 +109,6 @@ class Session:
         """The same, with those of each loop's last turn."""
         return [inner for stage in self.ran for inner in stage.with_loops()]
 
-    @property
-    def last(self) -> Stage | None:
-        """The stage that does the most."""
-        return max(self.stages, key=lambda stage: len(stage.front.operators), default=None)
-
     def resize(self, index: int, shape: Shape) -> None:
         if shape != self.shapes.get(index, self.graph.operands[index].shape):
             self.shapes[index] = shape

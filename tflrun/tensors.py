@@ -94,8 +94,7 @@ def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
         x = session.graph.operands[index]
         shape = own = session.shapes.get(index, x.shape)
         if array.shape != backend.outer(own):
-            batched = (1,) * (own[:1] == (1,)) + array.shape[1:]
-            shape = found[index] = array.shape if backend.settings.batch == 1 else batched
+            shape = found[index] = backend.inner(array.shape, own)
         if not x.unsupported:
             _require_form(session, index, array, x.dtype, backend.outer(shape))
     return found

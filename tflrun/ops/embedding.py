@@ -74,7 +74,7 @@ def _lower(op: Operator, ctx: Lowering, indices: Value, table: Value) -> Value:
 def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     table = op.inputs[1]
     if table.packed and (block_size(table) or table.size // table.shape[0]) % (4 if table.packed == "int2" else 2):
-        return Gap([np.ones(op.output.shape, bool)], "LiteRT misreads packed rows that start inside a byte")
+        return Gap.whole(results, "LiteRT misreads packed rows that start inside a byte")
     return None
 
 

@@ -15,13 +15,17 @@ from tflrun.ops.reduce import fold
 from tflrun.ops.registry import Gap, Lowering
 
 
-def no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """The gap of a layer that quantises float activations of which some are not finite."""
+def no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray], samples: int = 1) -> Gap | None:
+    """The gap of a layer that quantises float activations of which some are not finite.
+
+    The first input and the results consist of so many `samples`, which do not affect each other.
+    """
     kinds = {x.dtype.kind for x in op.inputs}
     if kinds == {"f"} or all(np.isfinite(x).all() for x in inputs if x is not None):
         return None
     reason = "how LiteRT quantises activations with a NaN or an infinity depends on where that is"
-    return Gap([np.ones(result.shape, bool) for result in results], reason)
+    lost = ~np.isfinite(inputs[0]).reshape(samples, -1).all(axis=1) if samples > 1 else np.ones(1, bool)
+    return Gap([lost.repeat(result.size // samples).reshape(result.shape) for result in results], reason)
 
 
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -148,7 +148,7 @@ def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
     def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
         if not scaled(op) or max(x.scale for x in op.inputs) < 1:
             return None
-        return Gap([np.ones(results[0].shape, bool)], "at a scale of 1 or more, LiteRT's shift is undefined")
+        return Gap.whole(results, "at a scale of 1 or more, LiteRT's shift is undefined")
 
     dtypes = (*_ORDERED, "bool") if equality else _ORDERED
     define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_), gap=gap)

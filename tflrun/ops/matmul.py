@@ -63,7 +63,7 @@ def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> G
         a = a[:-1]
     offsets = op.options.get("asymmetric_quantize_inputs")
     if weighted.is_hybrid(op) and any(sum(n > 1 for n in shape) > 1 for shape in ((a, b) if offsets else (a,))):
-        return Gap([np.ones(op.output.shape, bool)], "with several batch axes, LiteRT takes other rows' scales")
+        return Gap.whole(results, "with several batch axes, LiteRT takes other rows' scales")
     return weighted.gap(op, inputs, results)
 
 

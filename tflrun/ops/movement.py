@@ -218,7 +218,7 @@ def _infer_pad(op: Operator) -> Shape:
     if fill := op.optional(2):
         check_scalar(fill, op.inputs[0], "padding value")
     else:
-        q.stored_zero(op.output)
+        q.check_stored_zero(op.output)
     return padded_shape(op)
 
 

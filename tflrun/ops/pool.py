@@ -23,7 +23,7 @@ def _window(op: Operator) -> Window:
 
 def _infer(op: Operator) -> Shape:
     window, shape = _window(op), op.inputs[0].shape
-    q.fused_bounds(op)
+    q.check_fused_activation(op)
     return (shape[0], *window.output, shape[3])
 
 

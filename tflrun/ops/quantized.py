@@ -43,23 +43,34 @@ def check_scales(*operands: Operand, per_channel: bool = False) -> None:
         require(q is not None, f"the {operand.dtype.name} tensor '{operand.name}' has no scale")
         assert q is not None
         require(per_channel or len(q.scales) == 1, f"tensor '{operand.name}' must have one scale, not {len(q.scales)}")
-        low, high = quant.limits(operand.dtype)
         require(
             (np.isfinite(q.scales) & (q.scales > 0)).all(), f"tensor '{operand.name}' has the scale {q.scales.min()}"
         )
-        require(
-            low <= q.zero_points.min() <= q.zero_points.max() <= high,
-            f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}",
-        )
+        _check_zero_points(operand, q.zero_points)
+
+
+def _check_zero_points(operand: Operand, zero_points: np.ndarray) -> None:
+    low, high = quant.limits(operand.dtype)
+    inside = low <= zero_points.min() <= zero_points.max() <= high
+    require(inside, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
+
+
+def check_stored_zero(operand: Operand) -> None:
+    if is_narrow(operand):
+        _check_zero_points(operand, np.array(operand.zero_point))
+
+
+def check_fused_activation(op: Operator) -> None:
+    """For an operator whose output needs a scale only for the bounds of its activation."""
+    y = op.output
+    if is_narrow(y) and op.options.get("fused_activation_function") in RANGES:
+        require(0 <= y.scale < math.inf, f"tensor '{y.name}' has the scale {y.scale}")
+        check_stored_zero(y)
 
 
 def stored_zero(operand: Operand) -> int:
     """The value that stands for 0, in a tensor that need not be quantised."""
-    if not is_narrow(operand):
-        return 0
-    low, high = quant.limits(operand.dtype)
-    require(low <= operand.zero_point <= high, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
-    return operand.zero_point
+    return operand.zero_point if is_narrow(operand) else 0
 
 
 def same_quantization(a: Operand, b: Operand) -> bool:
@@ -83,7 +94,6 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
         return (low, high) if activation == UNBOUNDED else (max(low, -_LARGEST), min(high, _LARGEST))
     least, most = quant.limits(output.dtype)
     scale = output.scale or 1 if output.dtype.itemsize <= 2 else 1
-    require(activation not in RANGES or 0 < scale < math.inf, f"tensor '{output.name}' has the scale {scale}")
 
     def stored(real: float) -> int:
         return stored_zero(output) + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))

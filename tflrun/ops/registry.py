@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -41,6 +41,10 @@ class Gap(NamedTuple):
 
     masks: list[np.ndarray]
     reason: str
+
+    @classmethod
+    def whole(cls, results: Sequence[np.ndarray], reason: str) -> Self:
+        return cls([np.ones(result.shape, bool) for result in results], reason)
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ def long_sums(reference: Callable[..., Any], terms: Callable[[Operator], int]) -
         error = np.abs(exact - results[0]).max() / np.abs(exact).max()
         if not OPERATOR_TOLERANCE / 2 < error <= terms(op) * 2.0**-24:
             return None
-        return Gap([np.ones(exact.shape, bool)], f"LiteRT's float32 sums of {terms(op)} terms are off by {error:.2g}")
+        return Gap.whole(results, f"LiteRT's float32 sums of {terms(op)} terms are off by {error:.2g}")
 
     return gap
 

@@ -60,7 +60,7 @@ def _lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
 def _one_column(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     if _lengths(op)[1] > 1:
         return None
-    return Gap([np.ones(results[0].shape, bool)], "LiteRT's transform needs a width of at least 2")
+    return Gap.whole(results, "LiteRT's transform needs a width of at least 2")
 
 
 define(

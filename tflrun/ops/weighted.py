@@ -249,12 +249,13 @@ def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Ga
     """`inputs` start with the activations and the weights."""
     x, weights = inputs[:2]
     in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
-    if is_hybrid(op) and (lost := hybrid.no_range(op, inputs, results)):
-        return lost
     if is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
         reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
     elif op.name == "DEPTHWISE_CONV_2D" and op.inputs[1].packed and x.dtype != np.int8:
         reason = "LiteRT reads these packed weights as bytes, beyond their end"
+    elif is_hybrid(op):
+        samples = {"FULLY_CONNECTED": results[0].size // len(weights), "BATCH_MATMUL": 1}.get(op.name) or len(x)
+        return hybrid.no_range(op, [x], results, samples)
     else:
         return None
-    return Gap([np.ones(result.shape, bool) for result in results], reason)
+    return Gap.whole(results, reason)

@@ -138,7 +138,7 @@ def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> G
         wrong, reason = True, "LiteRT ignores the second input"
     else:
         wrong = (quantized or layer.time_major) and layer.aux and layer.aux.shape != layer.x.shape
-    return Gap([np.ones(result.shape, bool) for result in results], reason) if wrong else no_range(op, inputs, results)
+    return Gap.whole(results, reason) if wrong else no_range(op, inputs, results)
 
 
 def _either(of_basic: Callable[..., Any], of_full: Callable[..., Any]) -> Callable[..., Any]:
