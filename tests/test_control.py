@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +13,10 @@ import pytest
 import tflrun
 from cases import CASES
 from cases.base import Recipe
-from cases.control import BOOL, COUNTER, assign, counting, following, handle, loop, start_with
-from support import allocated, assert_matches, oracle, ours
+from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, start_with
+from support import allocated, assert_matches, oracle, ours, portable_gpu
 from tflrun import flow
+from tflrun.executor import Executor
 from tflrun.samples import caller
 from tools.builder import Tensor, const, pack
 
@@ -56,6 +58,61 @@ def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, mon
     assert flow.host_operators(interpreter._session.stages) in ([], ["LESS"])
 
 
+@pytest.mark.parametrize("portable", [False, True])
+def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, device, monkeypatch):
+    case, waits, run = CASES["WHILE-list-counted-float32"], [], Executor.run
+    interpreter = allocated(case.content, portable_gpu(device) if portable else device)
+    monkeypatch.setattr(Executor, "run", lambda executor: waits.append(1) or run(executor))
+    for factor in map(np.float32, (1, -2)):
+        feed = [x * factor for x in case.feed]
+        assert_matches(caller(interpreter)(feed), oracle(case.content, feed))
+    (turn,) = interpreter._session.first.loops.values()
+    assert len(turn._stages) == 1 and len(waits) < 2 * 15
+
+
+def test_a_counting_loop_stops_at_its_limit(backend, monkeypatch):
+    case = CASES["WHILE-list-counted-float32"]
+    call = caller(allocated(case.content, backend))
+    for most in (530, 529, 3, 530):
+        monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", str(most))
+        with pytest.raises(tflrun.LimitError) if most < 530 else nullcontext():
+            assert call(case.feed)[0] == 530
+
+
+def test_a_row_beyond_a_list_is_an_error(backend):
+    r = Recipe(0)
+    content = r.finish(filling(r, "float32", 530, length=100))
+    with pytest.raises(RuntimeError):
+        oracle(content, r.feed)
+    with pytest.raises(tflrun.OperatorError, match="its list has no such row"):
+        ours(content, r.feed, backend)
+
+
+def test_a_counting_loop_reports_its_first_fault(backend):
+    """The division would fail one turn after the GATHER."""
+
+    def body(i, total, xs):
+        share = r.op("DIV", [total, r.op("SUB", [i, const(11)])])
+        return [following(r, i), r.op("ADD", [share, r.op("GATHER", [xs, i])]), xs]
+
+    r = Recipe(0)
+    content = r.finish(loop(r, [const(0), r.parameter(1), r.x("int32", (10,))], counting(r, 600), body))
+    with pytest.raises(tflrun.OperatorError, match="GATHER"):
+        ours(content, r.feed, backend)
+
+
+@pytest.mark.parametrize("name", ["variables-float32", "lstm-plain-int8"])
+def test_state_is_not_copied_between_invocations_on_opencl(name, device, monkeypatch):
+    case, moves, copy = CASES[name], [], tflrun.device.copy
+    call = caller(allocated(case.content, device))
+    results = call(case.feed)
+    monkeypatch.setattr(
+        tflrun.device, "copy", lambda queue, *ends, **more: moves.append(ends) or copy(queue, *ends, **more)
+    )
+    assert_matches(results + call(case.feed) + call(case.feed), case.expected)
+    assert not [ends for ends in moves if not any(isinstance(end, np.ndarray) for end in ends)]
+
+
 def test_state_stays_on_the_opencl_device(device, crossings):
     r, spec = Recipe(0), Tensor("float32", (5000,))
     start_with(r, total=r.constant(spec))
@@ -95,7 +152,9 @@ def test_a_handle_can_be_passed_to_a_loop(backend):
     assert [call(r.feed)[0].tolist() for _ in range(2)] == [[10, 110], [20, 120]]
 
 
-@pytest.mark.parametrize("name", ["variables-float32", "WHILE-from-data-float32", "IF-else-float32"])
+@pytest.mark.parametrize(
+    "name", ["variables-float32", "WHILE-from-data-float32", "WHILE-list-counted-float32", "IF-else-float32"]
+)
 def test_each_sample_of_a_batch_has_its_own_state(name, backend):
     case = CASES[name]
     feeds = [[x * factor if x.ndim else x for x in case.feed] for factor in (np.float32(1), np.float32(0.5))]

@@ -1,22 +1,20 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tflrun import device as driver
-from tflrun.device import Buffer, Device, Event, Queue
+from tflrun.device import Buffer, Device, Queue
 from tflrun.errors import InputError, OperatorError
-from tflrun.kernels import entry
 from tflrun.kernels.values import View
-from tflrun.resident import Pool, Resident, place
-from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, Plan, constant_image
+from tflrun.launches import Launches
+from tflrun.resident import Lease, Pool, Resident, place
+from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, RESULTS, Plan, constant_image
 
-Launcher = Callable[..., Event]
 _LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing while it pins the next
 
 
@@ -29,7 +27,13 @@ class Executor:
 
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device, sizes = plan, device, plan.sizes
-        self._tables: list[Buffer] = []  # kept alive for the kernels that they are bound to
+        program, batch = plan.program, plan.target.batch
+        self._results = [  # how the kept outputs lie in their buffer
+            (self._offset(x), x.storage.nbytes, (batch, *x.shape), x.dtype)
+            for x in program.outputs
+            if x.storage in program.kept
+        ]
+        self._carried = {i: self._offset(x) for i, x in enumerate(program.inputs) if x.storage in program.carried}
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
             self.queue = device.queue()
             self._own = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), device.buffer(sizes[ARENA])]
@@ -41,6 +45,11 @@ class Executor:
             else:
                 self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
                 self.buffers = self._on_device
+            self._pool = Pool(device, self.queue, max(sizes[RESULTS:], default=0))
+            self._lent: list[Buffer] = []  # the last run's RESULTS and EARLIER
+            if self._results:
+                lease = self._pool.lend()
+                self._lent = [lease.buffer, (self._pool.lend() if self._carried else lease).buffer]
         self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
         self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
         self._resident: set[int] = set()  # inputs that are current on the device alone
@@ -48,11 +57,7 @@ class Executor:
         self._stored = False  # and whether on the device
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
-        self._kept = [view for view in plan.program.outputs if view.storage in plan.program.kept]
-        ends = [self._offset(view) + view.storage.nbytes * plan.target.batch for view in self._kept]
-        self._kept_bytes = range(self._offset(self._kept[0]), ends[-1]) if ends else range(0)
-        self._pool = Pool(device, self.queue, len(self._kept_bytes))
-        self._in_place: dict[int, weakref.ref[Resident]] = {}
+        self._in_place: dict[int, weakref.ref[Resident]] = {}  # the kept inputs that the arena holds
 
     def build(self) -> None:
         """Build and bind the kernels now, which is otherwise done by the first `run`."""
@@ -68,12 +73,12 @@ class Executor:
                 driver.copy(self.queue, self.buffers[INPUTS], self._sent)
 
     @cached_property
-    def _launches(self) -> list[Launcher]:
-        return self.launchers(self.queue, self.plan.one_launch)
+    def _launches(self) -> Launches:
+        return self.launches(self.queue, self.plan.one_launch)
 
     @cached_property
     def _on_device(self) -> list[Buffer]:
-        """All four buffers in the device's own memory."""
+        """The first four buffers, all in the device's own memory."""
         return [
             *self._own,
             self.device.buffer(self.plan.sizes[INPUTS]),
@@ -81,8 +86,8 @@ class Executor:
         ]
 
     @cached_property
-    def _resident_launches(self) -> list[Launcher]:
-        return self.launchers(self.queue, self.plan.one_launch, self._on_device) if self.plan.shared else self._launches
+    def _resident_launches(self) -> Launches:
+        return self.launches(self.queue, self.plan.one_launch, self._on_device) if self.plan.shared else self._launches
 
     def _offset(self, view: View) -> int:
         return self.plan.places[view.storage].offset
@@ -92,33 +97,12 @@ class Executor:
             return np.empty(0)
         return np.ndarray((self.plan.target.batch, *view.shape), view.dtype, memory, self._offset(view))
 
-    def launchers(
+    def launches(
         self, queue: Queue, one_launch: bool, buffers: Sequence[Buffer] = (), traces: Sequence[Buffer] = ()
-    ) -> list[Launcher]:
-        """Calls that enqueue the kernels: one for each part, which fills its trace if given, or for each step."""
-        plan, device, target, buffers = self.plan, self.device, self.plan.target, buffers or self.buffers
-        calls = []
-        if one_launch:
-            parts = [
-                entry.combine(plan.launches, plan.waits, part, plan.places, len(buffers), target, bool(traces))
-                for part in plan.parts
-            ]
-            for part, program, trace in zip_longest(parts, device.build_all([part.source for part in parts]), traces):
-                tables = [
-                    device.upload(x) for x in (np.zeros(part.counter_bytes, np.uint8), part.tickets, part.records)
-                ]
-                self._tables += tables
-                bound = driver.kernel(program, "graph", [*buffers, *tables, trace])
-                calls.append(driver.launcher(queue, bound, part.groups, target.caps.group_size))
-            return calls
-        sources = [entry.separate([plan.launches[i] for i in part], plan.places, target) for part in plan.parts]
-        programs = device.build_all([text for text, _ in sources])
-        kernels = [(program, name) for program, (_, names) in zip(programs, sources) for name in names]
-        for launch, (program, name) in zip(plan.launches, kernels):
-            used = [buffers[number] for number in entry.buffers(launch, plan.places)]
-            bound = driver.kernel(program, name, [*used, *entry.words(launch, plan.places)])
-            calls.append(driver.launcher(queue, bound, launch.tiles * target.batch, target.caps.group_size))
-        return calls
+    ) -> Launches:
+        """Kernels that repeat the last run, on this queue."""
+        all_buffers = [*(buffers or self.buffers), *self._lent]
+        return Launches(self.plan, self.device, queue, one_launch, all_buffers, traces)
 
     def put(self, position: int, array: Any) -> None:
         host = self._inputs[position]
@@ -186,47 +170,60 @@ class Executor:
         with driver.driver_errors("copying a tensor to the host"):
             driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
 
-    def exchange(self, given: Mapping[int, Resident | np.ndarray]) -> list[Resident]:
-        """Run with the kept inputs at these positions, and return the kept outputs."""
-        arena, span, moved = self.buffers[ARENA], self._kept_bytes, []
-        with driver.driver_errors("passing tensors on"):
-            for position, tensor in given.items():
-                offset, held = self._offset(self.plan.program.inputs[position]), self._in_place.pop(position, None)
-                if isinstance(tensor, np.ndarray):
-                    if tensor.size:
-                        driver.copy(self.queue, arena, np.ascontiguousarray(tensor), dst_offset=offset)
-                elif held is None or held() is not tensor:
-                    moved.append((offset, tensor))
-            place(self.queue, arena, moved)
-            self._in_place = {i: weakref.ref(tensor) for i, tensor in given.items() if isinstance(tensor, Resident)}
-            lease = self._pool.lend()
-        self.run(
-            partial(driver.copy, self.queue, lease.buffer, arena, src_offset=span.start, byte_count=len(span))
-            if span
-            else None
-        )
-        return [
-            Resident(lease, self._offset(x) - span.start, x.storage.nbytes, (self.plan.target.batch, *x.shape), x.dtype)
-            for x in self._kept
-        ]
+    def exchange(self, given: Mapping[int, Resident | np.ndarray], times: int = 1) -> list[Resident]:
+        """Run with the kept inputs at these positions, and return the kept outputs.
 
-    def run(self, afterwards: Launcher | None = None) -> None:
+        A plan without other inputs can run several `times`, each on the carried outputs of the one before.
+        """
+        with driver.driver_errors("passing tensors on"):
+            self._place({position: x for position, x in given.items() if position not in self._carried})
+            if not self._results:
+                self.run()
+                return []
+            launches, earlier = self._resident_launches if self._resident else self._launches, self._earlier(given)
+            for left in reversed(range(times)):
+                lease = self._pool.lend()
+                self._lent = [lease.buffer, (earlier or lease).buffer]
+                launches.rebind([*self.buffers, *self._lent])
+                if left:
+                    for launch in launches.calls:
+                        launch()
+                else:
+                    self.run()
+                earlier = lease
+        return [Resident(lease, *layout) for layout in self._results]
+
+    def _place(self, given: Mapping[int, Resident | np.ndarray]) -> None:
+        """Copy those tensors to the arena that it does not hold yet."""
+        held, self._in_place = self._in_place, {}
+        new = (i for i, tensor in given.items() if i not in held or held[i]() is not tensor)
+        place(self.queue, self.buffers[ARENA], [(self._offset(self.plan.program.inputs[i]), given[i]) for i in new])
+        self._in_place = {i: weakref.ref(tensor) for i, tensor in given.items() if isinstance(tensor, Resident)}
+
+    def _earlier(self, given: Mapping[int, Resident | np.ndarray]) -> Lease | None:
+        """A buffer with the carried inputs: the one that they are in, if a run of this plan left them so."""
+        tensors = [(offset, given[position]) for position, offset in self._carried.items()]
+        leases = {x.lease if isinstance(x, Resident) and x.offset == offset else None for offset, x in tensors}
+        if len(leases) <= 1 and all(lease and lease.queue is self.queue for lease in leases):
+            return next(iter(leases), None)
+        lease = self._pool.lend()
+        place(self.queue, lease.buffer, tensors)
+        return lease
+
+    def run(self) -> None:
         try:
             if self._resident:
-                self._run_resident(afterwards)
+                self._run_resident()
             elif self.plan.shared:
-                for launch in self._launches:
+                for launch in self._launches.calls:
                     launch()
-                if afterwards:
-                    afterwards()
                 self.queue.finish()
                 self._fetched, self._stored = True, False
             else:
-                uploaded = driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
-                for launch in self._launches:
+                sending = self.plan.sizes[INPUTS]
+                uploaded = sending and driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
+                for launch in self._launches.calls:
                     launch()
-                if afterwards:
-                    afterwards()
                 driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
                 self._fetched = self._stored = True
                 del uploaded  # dropping this event waits for it, so it must outlive the launches
@@ -239,14 +236,12 @@ class Executor:
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
 
-    def _run_resident(self, afterwards: Launcher | None) -> None:
+    def _run_resident(self) -> None:
         for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):
             if position not in self._resident and host.size:
                 driver.copy(self.queue, self._on_device[INPUTS], host, dst_offset=self._offset(view))
-        for launch in self._resident_launches:
+        for launch in self._resident_launches.calls:
             launch()
-        if afterwards:
-            afterwards()
         self._fetched, self._stored = False, True
         if self._flags:
             first = min(self._flags)

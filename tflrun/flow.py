@@ -3,12 +3,13 @@
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import numpy as np
 
 from tflrun import limits
-from tflrun.errors import InputError, Invalid, require
+from tflrun.counting import Count
+from tflrun.errors import InputError, Invalid, OperatorError, require
+from tflrun.executor import Executor
 from tflrun.ir import Graph, Operand, Operator, Shape
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
@@ -20,6 +21,7 @@ from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, on_host
 
 KEPT_PLANS = 16
 _KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
+_BURST = 64  # turns of a counting loop between two waits, which are when Ctrl-C acts
 _SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
 Kind = tuple[Shape, np.dtype]
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
@@ -36,10 +38,12 @@ class Stage:
     front: Graph
     runner: Runner
     kept: Collection[int]  # the inputs and outputs of `front` that do not cross to the host
+    carried: Mapping[int, int] = field(default_factory=dict)  # those of the flow that pass through `front` alone
     pending: tuple[int, ...] = ()
     blocking: tuple[Operator, ...] = ()
     rest: Graph | None = None
     loops: dict[Operator, "Flow"] = field(default_factory=dict)
+    counts: dict[Operator, Count | None] = field(default_factory=dict)
 
     @property
     def device_bytes(self) -> int:
@@ -58,12 +62,21 @@ class Stage:
 
 
 class Flow:
-    """A graph and its stages for recent shapes and decisions. The host sets and gets the tensors in `crossing`."""
+    """A graph and its stages for recent shapes and decisions. The host sets and gets the tensors in `crossing`.
+
+    `carried` has for some inputs the output that they usually are in the next run, which then needs no copy.
+    """
 
     def __init__(
-        self, graph: Graph, backend: Backend, crossing: Collection[int] = (), capacity: int = KEPT_PLANS
+        self,
+        graph: Graph,
+        backend: Backend,
+        crossing: Collection[int] = (),
+        carried: Mapping[int, int] = {},
+        capacity: int = KEPT_PLANS,
     ) -> None:
         self.graph, self.backend, self.crossing, self.capacity = graph, backend, frozenset(crossing), capacity
+        self.carried = carried
         self.ran: list[Stage] = []  # in the last run
         self._stages: OrderedDict[_Key, Stage] = OrderedDict()
         self._depth = 1
@@ -72,7 +85,8 @@ class Flow:
         """If it is the only stage, its runner holds all the crossing inputs."""
         return self._stage((), self.graph, kinds, {})[1]
 
-    def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
+    def run(self, inputs: Mapping[int, Tensor], times: int = 1) -> list[Tensor]:
+        """A counting loop runs its turn several `times` at once."""
         tensors, known, ran = dict(inputs), dict[int, np.ndarray](), []
         key: _Key = ()
         graph: Graph | None = self.graph
@@ -81,7 +95,7 @@ class Flow:
             key, stage = self._stage(key, graph, kinds, known)
             ran.append(stage)
             self._depth = max(self._depth, len(ran) + 1)
-            self._launch(stage, tensors)
+            self._launch(stage, tensors, times)
             for op in stage.blocking:
                 with blaming(op):
                     tensors |= {x.index: y for x, y in zip(op.outputs, self._drive(stage, op, tensors))}
@@ -118,7 +132,12 @@ class Flow:
             front = replace(front, inputs=tuple(i for i in graph.inputs if i in self.crossing or i in front.inputs))
         kept = set(front.inputs + front.outputs) - self.crossing
         idle = not front.operators and declared is not self.graph
-        return Stage(graph, front, self.backend.runner(front, kept, on_device=not idle), kept)
+        carried = self.carried_by(front)
+        return Stage(graph, front, self.backend.runner(front, kept, not idle, carried), kept, carried)
+
+    def carried_by(self, front: Graph) -> dict[int, int]:
+        pairs = ((i, self.carried[i]) for i in front.inputs if i in self.carried)
+        return {before: after for before, after in pairs if after in front.outputs and _alike(front, before, after)}
 
     def _split(self, declared: Graph, found: Specialized) -> Stage:
         graph, produced = found.graph, found.graph.producers()
@@ -143,10 +162,11 @@ class Flow:
         front = _part(graph, [index for index in (*wanted, *live) if index in produced])
         kept = set(front.inputs) - self.crossing | set(front.outputs)
         pending = tuple(index for index in found.pending if index in live)
-        runner = self.backend.runner(front, kept, on_device)
-        return Stage(graph, front, runner, kept, pending, found.blocking, replace(rest, inputs=tuple(live)))
+        carried = self.carried_by(front)
+        runner = self.backend.runner(front, kept, on_device, carried)
+        return Stage(graph, front, runner, kept, carried, pending, found.blocking, replace(rest, inputs=tuple(live)))
 
-    def _launch(self, stage: Stage, tensors: dict[int, Tensor]) -> None:
+    def _launch(self, stage: Stage, tensors: dict[int, Tensor], times: int) -> None:
         given: dict[int, Resident | np.ndarray] = {}
         for position, index in enumerate(stage.front.inputs):
             tensor = tensors[index]
@@ -155,7 +175,10 @@ class Flow:
             elif not isinstance(tensor, Slot) or tensor.runner is not stage.runner:
                 stage.runner.put(position, tensor.held() if isinstance(tensor, Slot) else on_host(tensor))
         if stage.front.operators:
-            results = iter(list[Tensor](stage.runner.exchange(given)))
+            runner = stage.runner
+            results: Iterator[Tensor] = iter(
+                runner.exchange(given, times) if isinstance(runner, Executor) else runner.exchange(given)
+            )
             tensors |= {
                 i: next(results) if i in stage.kept else stage.slot(i, self.backend) for i in stage.front.outputs
             }
@@ -191,19 +214,49 @@ class Flow:
             }
             inputs = tuple(index for index in turn.inputs if index not in fixed)
             graph = replace(turn, operands={**turn.operands, **fixed}, inputs=inputs)
-            stage.loops[op] = Flow(graph, self.backend, capacity=_KEPT_IN_LOOPS)
+            carried = {turn.inputs[i]: after for i, after in zip(moving, turn.outputs[1:])}
+            stage.loops[op] = Flow(graph, self.backend, turn.outputs[:1], carried, _KEPT_IN_LOOPS)
         flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
-        for turns in count(1):
-            answer = _agreed(decision, "condition")
-            if answer.size != 1 or answer.dtype != np.bool_:
-                raise Invalid(f"its condition is {answer.dtype}{list(answer.shape)}")
-            if not answer.item():
-                break
-            if turns > most:
-                limits.enforce("loop_iterations", turns, f"{op} needs {{}} turns or more")
-            decision, *moved = flow.run(tensors)
+        turns, burst, goes_on = 0, _BURST, _goes_on(decision)
+        while goes_on:
+            if turns >= most:
+                limits.enforce("loop_iterations", turns + 1, f"{op} needs {{}} turns or more")
+            count = stage.counts.get(op)
+            times = max(count.up_to(min(turns + burst, most)) - turns, 1) if count else 1
+            try:
+                decision, *moved = flow.run(tensors, times)
+            except OperatorError:
+                if times == 1:
+                    raise
+                burst = 1  # later turns ran on what the failed one left, so look for the first fault
+                continue
+            if op not in stage.counts:
+                stage.counts[op] = flow._count({i: x.data for i, x in zip(turn.inputs, op.inputs[1:])})
             tensors.update(zip(changing, moved))
+            turns, goes_on = turns + times, _goes_on(decision)
         return [tensors[index] for index in changing]
+
+    def _count(self, start: Mapping[int, np.ndarray | None]) -> Count | None:
+        """For a loop's turn that has run, if it is one stage on the device whose tensors keep their shapes."""
+        stage = self.ran[0]
+        if stage.rest or not isinstance(stage.runner, Executor) or stage.front.outputs != self.graph.outputs:
+            return None
+        if not all(_alike(stage.graph, before, after) for before, after in self.carried.items()):
+            return None
+        constants = {index: data for index, data in start.items() if data is not None}
+        return Count.of(stage.front, self.graph.outputs[0], stage.carried, constants)
+
+
+def _alike(graph: Graph, one: int, other: int) -> bool:
+    a, b = graph.operands[one], graph.operands[other]
+    return (a.shape, a.dtype) == (b.shape, b.dtype)
+
+
+def _goes_on(decision: Tensor) -> bool:
+    answer = _agreed(decision, "condition")
+    if answer.size != 1 or answer.dtype != np.bool_:
+        raise Invalid(f"its condition is {answer.dtype}{list(answer.shape)}")
+    return answer.item()
 
 
 def host_operators(stages: Sequence[Stage]) -> list[str]:

@@ -1,6 +1,6 @@
 """From a specialised graph to steps, each of which stores one value."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -33,6 +33,7 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     faults: dict[Storage, str] = field(default_factory=dict)  # a flag, and the error to raise if it is set
     kept: frozenset[Storage] = frozenset()  # those inputs and outputs that stay on the device
+    carried: dict[Storage, Storage] = field(default_factory=dict)  # for a kept input, the output that it is next time
 
     def crossing(self, views: Sequence[View]) -> list[Storage]:
         """The storages of those inputs or outputs that the host reads or writes."""
@@ -71,8 +72,10 @@ class _Lowering:
         return View.of(flag, (), np.int32)
 
 
-def lower(graph: Graph, simple: Collection[str] = (), kept: Collection[int] = ()) -> Program:
-    """Operators named in `simple` get plain steps. The inputs and outputs in `kept` stay on the device."""
+def lower(
+    graph: Graph, simple: Collection[str] = (), kept: Collection[int] = (), carried: Mapping[int, int] = {}
+) -> Program:
+    """Operators named in `simple` get plain steps. `kept` and `carried` are `Program`'s, by the tensors' indices."""
 
     def fresh(indices: Sequence[int]) -> list[View]:
         return [View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices]
@@ -81,6 +84,8 @@ def lower(graph: Graph, simple: Collection[str] = (), kept: Collection[int] = ()
     views = dict(zip(graph.inputs, program.inputs))
     edges = zip(graph.inputs + graph.outputs, program.inputs + program.outputs)
     program.kept = frozenset(view.storage for index, view in edges if index in kept)
+    ends = dict(zip(graph.outputs, program.outputs))
+    program.carried = {views[before].storage: ends[after].storage for before, after in carried.items()}
 
     def view(index: int) -> View:
         if index not in views:

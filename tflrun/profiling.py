@@ -22,10 +22,10 @@ class Span:
 def device_microseconds(executor: Executor) -> float:
     """The median time from the start of the first kernel to the end of the last."""
     with driver.driver_errors("timing the model"):
-        launches = executor.launchers(executor.device.queue(profiling=True), executor.plan.one_launch)
+        launches = executor.launches(executor.device.queue(profiling=True), executor.plan.one_launch)
         times = []
-        for _ in range(_ROUNDS if launches else 0):
-            events = [launch() for launch in launches]
+        for _ in range(_ROUNDS if launches.calls else 0):
+            events = [launch() for launch in launches.calls]
             events[-1].wait()
             times.append(driver.microseconds(events[0], events[-1]))
     return median(times or [0.0])
@@ -40,9 +40,9 @@ def spans(executor: Executor) -> list[Span]:
 
 
 def _launched(executor: Executor) -> list[np.ndarray]:
-    launches, rounds = executor.launchers(executor.device.queue(profiling=True), one_launch=False), []
-    for _ in range(_ROUNDS if launches else 0):
-        events = [launch() for launch in launches]
+    launches, rounds = executor.launches(executor.device.queue(profiling=True), one_launch=False), []
+    for _ in range(_ROUNDS if launches.calls else 0):
+        events = [launch() for launch in launches.calls]
         events[-1].wait()
         ends = np.cumsum([0.0, *(driver.microseconds(event, event) for event in events)])
         rounds.append(np.stack([ends[:-1], ends[1:]], axis=1))
@@ -55,9 +55,9 @@ def _traced(executor: Executor) -> list[np.ndarray]:
     tiles = [launch.tiles * plan.target.batch for launch in plan.launches]
     stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.parts]
     traces, firsts = [executor.device.upload(part) for part in stamps], np.cumsum([0, *tiles[:-1]])
-    launches = executor.launchers(executor.queue, one_launch=True, traces=traces)
+    launches = executor.launches(executor.queue, one_launch=True, traces=traces)
     for _ in range(_ROUNDS):
-        for launch in launches:
+        for launch in launches.calls:
             launch()
         for part, trace in zip(stamps, traces):
             driver.copy(executor.queue, part, trace)

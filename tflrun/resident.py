@@ -74,10 +74,14 @@ class Resident:
         return array
 
 
-def place(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Resident]]) -> None:
-    """Enqueue copies to rising offsets in `buffer`. Neighbours that are neighbours at their source too go as one."""
+def place(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Resident | np.ndarray]]) -> None:
+    """Enqueue copies to offsets in `buffer`. Neighbours that are neighbours at their source too go as one."""
     copies: list[tuple[Lease, int, int, int]] = []
     for offset, tensor in tensors:
+        if isinstance(tensor, np.ndarray):
+            if tensor.size:
+                driver.copy(queue, buffer, np.ascontiguousarray(tensor), dst_offset=offset)
+            continue
         for source, start, length in tensor.pieces():
             sink = offset + start
             if copies:

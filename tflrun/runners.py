@@ -107,17 +107,19 @@ class Backend:
         """The shape of a sample, from a whole batch's. It has a leading axis of 1 if the sample `like` does."""
         return shape if self.settings.batch == 1 else (1,) * (like[:1] == (1,)) + shape[1:]
 
-    def plan(self, graph: Graph, kept: Collection[int] = ()) -> Plan:
+    def plan(self, graph: Graph, kept: Collection[int] = (), carried: Mapping[int, int] = {}) -> Plan:
         assert self.device is not None
         target = Target(self.device.caps, self.settings.batch, self.settings.fast, tuning.stored(self.device))
-        return plan_graph(graph, target, self.settings, kept)
+        return plan_graph(graph, target, self.settings, kept, carried)
 
-    def runner(self, graph: Graph, kept: Collection[int] = (), on_device: bool = True) -> Runner:
+    def runner(
+        self, graph: Graph, kept: Collection[int] = (), on_device: bool = True, carried: Mapping[int, int] = {}
+    ) -> Runner:
         limits.enforce("memory_bytes", _peak(graph) * self.settings.batch, "the model's tensors need {} bytes at once")
         try:
             if self.device is None or not on_device:
                 return HostRunner(graph, self.settings.batch, kept)
-            executor = Executor(self.plan(graph, kept), self.device)
+            executor = Executor(self.plan(graph, kept, carried), self.device)
         except MemoryError as error:
             raise HostMemoryError(f"the host has too little memory for the model: {error}") from None
         executor.build()

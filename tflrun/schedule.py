@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -23,9 +23,10 @@ from tflrun.passes import optimize
 from tflrun.settings import Settings
 from tflrun.staging import stage
 
-CONSTANTS, ARENA, INPUTS, OUTPUTS = range(4)
+# A plan with outputs that stay on the device writes them to RESULTS, and finds its carried inputs in an EARLIER one.
+CONSTANTS, ARENA, INPUTS, OUTPUTS, RESULTS, EARLIER = range(6)
 ALIGNMENT = 128  # of the widest vector
-_BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs")
+_BUFFER_NAMES = ("constants", "intermediate tensors", "inputs", "outputs", "tensors that stay on the device")
 _ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
 _BODIES_ALONE = 36  # so many different bodies still build within a few seconds in one program
 _BODIES_PER_PROGRAM = 25
@@ -43,7 +44,7 @@ class Plan:
     launches: list[Launch]
     waits: list[list[int]]
     places: dict[Storage, Place]
-    sizes: tuple[int, ...]  # of the four buffers
+    sizes: tuple[int, ...]  # of the buffers
     peak_bytes: int  # of the largest set of tensors alive at once, inputs and outputs included
     one_launch: bool  # whether a launch runs many steps
     shared: bool  # whether the kernels reach the inputs and outputs in host memory
@@ -80,9 +81,11 @@ def constant_image(places: Places, size: int) -> np.ndarray:
     return image
 
 
-def plan_graph(graph: Graph, target: Target, settings: Settings, kept: Collection[int] = ()) -> Plan:
-    program, caps = fuse(lower(optimize(graph, settings.simple), settings.simple, kept), target), target.caps
-    count = len(program.steps)
+def plan_graph(
+    graph: Graph, target: Target, settings: Settings, kept: Collection[int] = (), carried: Mapping[int, int] = {}
+) -> Plan:
+    program = fuse(lower(optimize(graph, settings.simple), settings.simple, kept, carried), target)
+    count, caps = len(program.steps), target.caps
     short = caps.cpu or sum(step.estimate for step in program.steps) < _SHORT_STEP_US * count
     one_launch = caps.one_launch and short and count > 1 and not settings.all_simple
     crossing = sum(storage.nbytes for storage in program.crossing(program.inputs + program.outputs))
@@ -107,15 +110,18 @@ def schedule(program: Program, kernels: Sequence[Kernel], target: Target, one_la
     pointed = dict.fromkeys(view.storage for launch in launches for view in launch.pointers)
     listed = {
         CONSTANTS: [storage for storage in pointed if storage.data is not None],
-        ARENA: [view.storage for view in program.inputs + program.outputs if view.storage in program.kept],
+        ARENA: [s for view in program.inputs if (s := view.storage) in program.kept and s not in program.carried],
         INPUTS: program.crossing(program.inputs),
         OUTPUTS: program.crossing(program.outputs) + list(program.faults),
+        RESULTS: [view.storage for view in program.outputs if view.storage in program.kept],
     }
-    places, sizes = {}, [0] * 4
+    places, sizes = {}, [0] * len(listed)
     for buffer, storages in listed.items():
         for storage in storages:
             places[storage] = Place(buffer, sizes[buffer])
             sizes[buffer] += size(storage)
+    places |= {before: Place(EARLIER, places[after].offset) for before, after in program.carried.items()}
+    sizes[RESULTS:] = [sizes[RESULTS], sizes[RESULTS] * bool(program.carried)] if listed[RESULTS] else []
 
     users: dict[Storage, list[int]] = defaultdict(list)
     for index, (step, launch) in enumerate(zip(steps, launches)):

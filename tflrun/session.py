@@ -171,7 +171,8 @@ class Session:
         inputs = tuple(index for index in linked.graph.inputs if index not in constants)
         graph = replace(linked.graph, operands={**linked.graph.operands, **constants}, inputs=inputs)
         crossing = {*linked.graph.inputs, *linked.graph.outputs} - {*linked.reads.values(), *linked.writes.values()}
-        return Flow(graph, self.backend, crossing)
+        carried = {linked.reads[key]: index for key, index in linked.writes.items() if key in linked.reads}
+        return Flow(graph, self.backend, crossing, carried)
 
     def states(self, flow: Flow) -> dict[int, Tensor]:
         """The value of each input of the flow that is a state."""

@@ -127,9 +127,8 @@ def attempt(seed, device="numpy"):
             own = [(x.shape, x.dtype) for x in feed] == [(x.shape, x.dtype) for x in case.feed]
             caller(interpreter)(case.feed if own else feed)
             for stage in interpreter._session.stages if device == "numpy" else ():
-                plan_graph(
-                    stage.front, Target((HOPPER, CPU)[seed % 2]), interpreter._session.backend.settings, stage.kept
-                )
+                target, settings = Target((HOPPER, CPU)[seed % 2]), interpreter._session.backend.settings
+                plan_graph(stage.front, target, settings, stage.kept, stage.carried)
     except tflrun.Error as error:
         if isinstance(error, tflrun.DeviceError):
             raise

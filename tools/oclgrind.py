@@ -6,7 +6,6 @@ Each case runs in all of `VARIANTS`. Without arguments it takes a few small case
 kernel and value. A few other cases end in "Undefined external function": Oclgrind lacks some of LLVM's intrinsics.
 """
 
-import copy
 import multiprocessing
 import os
 import re
@@ -32,6 +31,7 @@ from tflrun.kernels import entry, select
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.entry import Place
 from tflrun.kernels.target import Capabilities
+from tflrun.launches import Launches
 
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
@@ -101,20 +101,17 @@ def standalone(device, kernels):
 JOBS = {name: partial(case, name) for name in CASES} | {"custom": custom, "standalone": standalone}
 
 
-def apart(executor, queue, one_launch, launchers=Executor.launchers):
+def apart(executor, queue, one_launch, launches=Executor.launches):
     """Oclgrind knows the bounds of buffers only, so each constant and each intermediate tensor gets one of its own."""
     if one_launch:
-        return launchers(executor, queue, one_launch)
-    plan, device, buffers = executor.plan, executor.device, list(executor.buffers)
+        return launches(executor, queue, one_launch)
+    plan, device, buffers = executor.plan, executor.device, [*executor.buffers, *executor._lent]
     places = dict(plan.places)
     for storage, place in plan.places.items():
         if place.buffer in (schedule.CONSTANTS, schedule.ARENA) and storage not in plan.program.kept:
             places[storage] = Place(len(buffers), 0)
             buffers.append(device.buffer(storage.nbytes) if storage.data is None else device.upload(storage.data))
-    executor._tables += buffers
-    moved = copy.copy(executor)
-    moved.plan = replace(plan, places=places)
-    return launchers(moved, queue, one_launch, buffers)
+    return Launches(replace(plan, places=places), device, queue, one_launch, buffers)
 
 
 def simulate(name, log, report):
@@ -125,7 +122,7 @@ def simulate(name, log, report):
     schedule.fuse = lambda *arguments: staging.stage(fuse(*arguments))  # inputs and outputs become such tensors too
     staging._SCATTERED_BYTES = 0
     entry.header = lambda *arguments: BUILTINS + header(*arguments)
-    Executor.launchers = apart
+    Executor.launches = apart
     device = driver.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
         select.best = lambda *work, count=place + 1: select.candidates(*work, count)[:count][-1]

@@ -83,6 +83,43 @@ def _(r, dtype, turns):
     return loop(r, inputs, counting(r, 3 if turns is None else turns), body)
 
 
+def set_item(r, rows, i, item, skip=1):
+    """As TensorFlow's converter sets an item of a list."""
+    spec = r.specs[rows]
+
+    def vector(first, others):
+        first = r.op("RESHAPE", [first, const([1])])
+        return r.op("CONCATENATION", [first, const([others] * (len(spec.shape) - 1))]) if spec.shape[1:] else first
+
+    before = r.op("SLICE", [rows, const([0] * len(spec.shape)), vector(i, -1)])
+    after = r.op("SLICE", [rows, vector(r.op("ADD", [i, const(skip)]), 0), const([-1] * len(spec.shape))])
+    item = r.op("RESHAPE", [item, const([1, *spec.shape[1:]])], spec.like(shape=(1, *spec.shape[1:])))
+    return r.op("CONCATENATION", [before, item, after], spec)
+
+
+LISTS = {
+    "unrolled": {"turns": 3},
+    "counted": {"turns": 530},
+    "from-data": {"turns": 5, "start": None},
+    "of-numbers": {"turns": 4, "start": None, "shape": ()},
+    "of-one": {"turns": 1, "start": None},
+    "shrinking": {"turns": 3, "length": 9, "skip": 2},
+}
+
+
+@variants("WHILE-list", ("float32",), LISTS)
+def filling(r, dtype, turns, length=None, start=0, shape=(2, 4), skip=1):
+    """A recurrence with a list of its states. `last` is written in each turn and never read."""
+    state, rows = Tensor(dtype, shape), Tensor(dtype, (length or turns, *shape))
+
+    def body(i, h, last, states, xs):
+        h = r.op("TANH", [r.op("ADD", [r.op("MUL", [h, const(0.5, dtype)]), r.op("GATHER", [xs, i])])], state)
+        return [following(r, i), h, r.op("NEG", [h]), set_item(r, states, i, h, skip), xs]
+
+    first, xs = r.parameter(0) if start is None else const(start), r.x(dtype, (turns, *shape))
+    return loop(r, [first, r.given(state), r.given(state), r.constant(rows), xs], counting(r, turns), body)[:4]
+
+
 @case("WHILE-growing", ("int32",))
 def _(r, dtype):
     def body(i, items):

@@ -81,7 +81,8 @@ def _foreseen(session: "Session") -> _Findings:
         causes = [*(f"'{graph.operands[index].name}'" for index in found.pending), *map(str, found.blocking)]
         note(f"The plan depends on the values of {', '.join(causes)}: give input files to see it.")
     elif session.device:
-        plans.append(session.backend.plan(prune(graph), {*graph.inputs, *graph.outputs} - flow.crossing))
+        kept = {*graph.inputs, *graph.outputs} - flow.crossing
+        plans.append(session.backend.plan(prune(graph), kept, flow.carried_by(graph)))
     hosted = (op for op in session.graph.operators if not REGISTRY[op.name].on_device)
     on_host = [op.name for op in (hosted if session.device else graph.operators)]
     return graph.operands, plans, list(dict.fromkeys(on_host))

@@ -40,7 +40,7 @@ def _infer_read(op: Operator) -> Shape:
 _join(CALL, (0, MANY), "It runs its decomposition.")
 _join("IF", (1, MANY), "The host picks the branch.")
 _join("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
-_join("WHILE", (0, MANY), "It is unrolled, or the host decides after each turn.")
+_join("WHILE", (0, MANY), "It is unrolled, or the host counts or decides its turns.")
 _join("CALL_ONCE", (0, 0), "It runs at allocation.")
 _join("VAR_HANDLE", (0, 0), "It folds away at load.")
 _join("READ_VARIABLE", (1, 1), "", _infer_read)

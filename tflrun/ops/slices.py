@@ -14,6 +14,9 @@ from tflrun.ops.indexing import check_indices
 from tflrun.ops.movement import ANY_TYPE, check_scalar, vector
 from tflrun.ops.registry import Lowering, define, same_types
 
+ONE_ROW = "one row"  # an option that no file can give: the update is a whole row, whose start is checked, not clamped
+_NO_ROW = "its list has no such row"
+
 
 def _clamped(start: Value, slack: int) -> Value:
     return apply(f"CLAMP(x0, 0, {slack})", np.int32, start)
@@ -24,11 +27,13 @@ def _infer_update(op: Operator) -> Shape:
     same_types([x, update])
     check_indices(op, 2)
     fits = starts.shape == (x.rank,) == (update.rank,) and all(a <= b for a, b in zip(update.shape, x.shape))
+    fits = fits and (ONE_ROW not in op.options or update.shape == (1, *x.shape[1:]))
     require(fits, f"the update {list(update.shape)} and its start {starts.describe()} do not fit {list(x.shape)}")
     return x.shape
 
 
 def _update(op: Operator, x: np.ndarray, update: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    require(ONE_ROW not in op.options or 0 <= starts[0] < len(x), _NO_ROW)
     result, starts = x.copy(), np.clip(starts, 0, np.subtract(x.shape, update.shape))
     result[tuple(slice(start, start + n) for start, n in zip(starts, update.shape))] = update
     return result
@@ -37,6 +42,9 @@ def _update(op: Operator, x: np.ndarray, update: np.ndarray, starts: np.ndarray)
 def _lower_update(op: Operator, ctx: Lowering, x: Value, update: Value, starts: Value) -> Value:
     slacks = enumerate(a - b for a, b in zip(x.shape, update.shape))
     moving = {axis: _clamped(starts.slice(0, axis, 1), slack) for axis, slack in slacks if slack}
+    if ONE_ROW in op.options:
+        checked = f"x0 < 0 || x0 >= {x.shape[0]} ? fail(fault) : x0"
+        moving = {0: ctx.store(apply(checked, np.int32, starts.slice(0, 0, 1), fault=ctx.fault(_NO_ROW)))}
     return placed(x, update, moving, [1] * starts.size)
 
 

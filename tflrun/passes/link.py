@@ -10,6 +10,7 @@ from tflrun.errors import require
 from tflrun.ir import Graph, Operand, Operator
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import BRANCHES, CALL, TRIM
+from tflrun.passes.lists import update_rows
 from tflrun.reference import blaming
 
 Key = tuple[Any, ...]  # names a state throughout a model: its kind, and then what tells it from others
@@ -233,7 +234,7 @@ class _Linker:
 
         decision = self.fresh(Operand(0, "condition", np.dtype(np.bool_), ()))
         before, after = [*map(self.fresh, operands)], dict(zip(moving, map(self.fresh, outputs)))
-        advance = replace(whole, outputs=tuple(whole.outputs[i] for i in moving))
+        advance = update_rows(replace(whole, outputs=tuple(whole.outputs[i] for i in moving)))
         decide = Operator(op.index, CALL, (), (decision,), graphs=(test.widened(keys, ()),), home=op.home)
         calls = (
             replace(decide, operands=tuple(before), outputs=tuple(after.values()), graphs=(advance,)),
