@@ -44,13 +44,25 @@ INLINE CAT(float, LANES) $add_products(float x, CAT(float, LANES) w, CAT(float, 
 }
 #endif
 #else
-// A work-item has a row at a time, and its neighbours read the neighbouring chunks.
-#define MULTIPLY(matrix, rows, depth, zero, results)                                                \
-    ROLLED EACH(row, rows) {                                                                        \
-        CAT(SUM, 4) sums = 0;                                                                       \
-        _Pragma("unroll 8") for (int k = 0; k < CEIL_DIV(depth, CHUNK); k++)                        \
-            sums = $add_products(operand, k, as_uint4(matrix(k, 4 * row)), sums);                   \
-        results[row] = CENTRED($total(sums), matrix, row, zero);                                    \
+// A work-item has a row at a time, and its neighbours read the neighbouring chunks. Weights are loaded a turn ahead:
+// within a turn, NVIDIA's compiler would keep only two loads in flight.
+#define MULTIPLY(matrix, rows, depth, zero, results)                                                                \
+    {                                                                                                               \
+        enum { CHUNKS = CEIL_DIV(depth, CHUNK), AHEAD = MIN(CHUNKS, 8) };                                           \
+        uint4 next[AHEAD];                                                                                          \
+        UNROLL for (int i = 0; i < AHEAD; i++) next[i] = as_uint4(matrix(i, 4 * MIN(LID, (rows) - 1)));             \
+        ROLLED EACH(row, rows) {                                                                                    \
+            CAT(SUM, 4) sums = 0;                                                                                   \
+            ROLLED for (int k = 0; k < CHUNKS; k += AHEAD) {                                                        \
+                const bool last = k + AHEAD >= CHUNKS;                                                              \
+                const int next_k = last ? 0 : k + AHEAD, next_row = last ? MIN(row + WG, (rows) - 1) : row;         \
+                UNROLL for (int i = 0; i < AHEAD; i++) {                                                            \
+                    if (CHUNKS % AHEAD == 0 || k + i < CHUNKS) sums = $add_products(operand, k + i, next[i], sums); \
+                    next[i] = as_uint4(matrix(MIN(next_k + i, CHUNKS - 1), 4 * next_row));                          \
+                }                                                                                                   \
+            }                                                                                                       \
+            results[row] = CENTRED($total(sums), matrix, row, zero);                                                \
+        }                                                                                                           \
     }
 
 INLINE SUM $total(CAT(SUM, 4) sums) { return (sums.s0 + sums.s1) + (sums.s2 + sums.s3); }
