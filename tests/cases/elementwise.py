@@ -187,6 +187,14 @@ def _(r, dtype, shape, beta):
     ]
 
 
+@case("SOFTMAX-vocabulary", ("float32",))
+def _(r, dtype):
+    """Most words are masked, which keeps LiteRT's own sums short. The last rows have a NaN and an infinity."""
+    data = np.where(r.random.random((4, 50_003)) < 0.01, r.data(dtype, (4, 50_003)), -np.inf)
+    data[2, 9], data[3, 40_000] = np.nan, np.inf
+    return r.op("SOFTMAX", [r.x(dtype, data.shape, data)], beta=0.7)
+
+
 @case("SOFTMAX-to-int16", BYTES)
 def _(r, dtype):
     return r.op("SOFTMAX", [r.x(dtype, (9, 33))], r.probabilities("int16"), beta=1.0)

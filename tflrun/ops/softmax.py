@@ -18,6 +18,7 @@ from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define, l
 from tflrun.ops.unary import FLOATS, NARROW, interpolate, knots, rounded
 
 _INT16 = np.dtype(np.int16)
+_LONGEST_ROW = 16384  # for one work-group
 _UNIT_RANGE = 2 / 65535 * np.array(quant.limits(_INT16))
 
 
@@ -126,6 +127,10 @@ def _softmax(op: Operator, x: np.ndarray) -> np.ndarray:
 def _lower_softmax(op: Operator, ctx: Lowering, x: Value) -> Value:
     if x.dtype.itemsize == 2:
         return (_lower_softmax16 if x.dtype == _INT16 else _lower_half_softmax)(op, ctx, x)
+    if x.dtype.kind == "f" and x.columns > _LONGEST_ROW:
+        top, beta = along_rows(ctx, x, "fmax(a, b)", float(np.finfo(x.dtype).min)), np.float32(_beta(op))
+        powers = ctx.store(apply("exp((x0 - x1) * beta)", x.dtype, x, top, cost=20, beta=beta))
+        return apply("divide(x0, x1)", x.dtype, powers, along_rows(ctx, powers, "a + b", 0), cost=12)
     table = None if x.dtype.kind == "f" else constant(_exponentials(op), np.int32)
     return Softmax(x.shape, op.output.dtype, (x,), _beta(op), table)
 
