@@ -70,6 +70,11 @@ def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, devic
     assert len(turn._stages) == 1 and len(waits) < 2 * 15
 
 
+def test_a_loop_whose_shapes_settle_late_on_opencl(device):
+    case = CASES["WHILE-settling-int32"]
+    assert_matches(ours(case.content, case.feed, device), case.expected)
+
+
 def test_a_counting_loop_stops_at_its_limit(backend, monkeypatch):
     case = CASES["WHILE-list-counted-float32"]
     call = caller(allocated(case.content, backend))

@@ -170,28 +170,43 @@ class Executor:
         with driver.driver_errors("copying a tensor to the host"):
             driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
 
-    def exchange(self, given: Mapping[int, Resident | np.ndarray], times: int = 1) -> list[Resident]:
-        """Run with the kept inputs at these positions, and return the kept outputs.
-
-        A plan without other inputs can run several `times`, each on the carried outputs of the one before.
-        """
+    def exchange(self, given: Mapping[int, Resident | np.ndarray]) -> list[Resident]:
+        """Run with the kept inputs at these positions, and return the kept outputs."""
         with driver.driver_errors("passing tensors on"):
             self._place({position: x for position, x in given.items() if position not in self._carried})
-            if not self._results:
-                self.run()
-                return []
-            launches, earlier = self._resident_launches if self._resident else self._launches, self._earlier(given)
-            for left in reversed(range(times)):
-                lease = self._pool.lend()
-                self._lent = [lease.buffer, (earlier or lease).buffer]
-                launches.rebind([*self.buffers, *self._lent])
-                if left:
+            earlier = self._earlier(given)
+        if self._results:
+            return self.results(self.advance(earlier))
+        self.run()
+        return []
+
+    def results(self, lease: Lease) -> list[Resident]:
+        return [Resident(lease, *layout) for layout in self._results]
+
+    def advance(self, earlier: Lease | None, times: int = 1) -> Lease:
+        """Run with the carried inputs from `earlier` and the others as they were, and give the results' buffer.
+
+        A plan whose inputs are all kept can run several `times`, each on the results before, with one wait at the end.
+        """
+        try:
+            launches = self._resident_launches if self._resident else self._launches
+            leases = [self._pool.lend() for _ in range(min(times, 2))]
+            source = earlier or leases[0]
+            for turn in range(times):
+                if turn:
                     for launch in launches.calls:
                         launch()
-                else:
-                    self.run()
-                earlier = lease
-        return [Resident(lease, *layout) for layout in self._results]
+                self._lent = [leases[turn % 2].buffer, source.buffer]
+                launches.rebind(*self._lent)
+                source = leases[turn % 2]
+            self.run()
+        except driver.DriverError as error:
+            raise driver.failure("running the model", error) from None
+        except OperatorError:
+            for _ in range(times if times > 1 else 0):  # later runs may have failed too, so find the first fault
+                earlier = self.advance(earlier)
+            raise
+        return source
 
     def _place(self, given: Mapping[int, Resident | np.ndarray]) -> None:
         """Copy those tensors to the arena that it does not hold yet."""

@@ -6,22 +6,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tflrun import limits
-from tflrun.counting import Count
-from tflrun.errors import InputError, Invalid, OperatorError, require
+from tflrun.errors import require
 from tflrun.executor import Executor
 from tflrun.ir import Graph, Operand, Operator, Shape
+from tflrun.looping import Count, allow_turn, goes_on, repeat
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
 from tflrun.passes.prune import prune
 from tflrun.passes.specialize import Specialized, specialize
 from tflrun.reference import blaming
 from tflrun.resident import Resident
-from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, on_host
+from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, agreed, on_host
 
 KEPT_PLANS = 16
 _KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
-_BURST = 64  # turns of a counting loop between two waits, which are when Ctrl-C acts
 _SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
 Kind = tuple[Shape, np.dtype]
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
@@ -85,8 +83,7 @@ class Flow:
         """If it is the only stage, its runner holds all the crossing inputs."""
         return self._stage((), self.graph, kinds, {})[1]
 
-    def run(self, inputs: Mapping[int, Tensor], times: int = 1) -> list[Tensor]:
-        """A counting loop runs its turn several `times` at once."""
+    def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
         tensors, known, ran = dict(inputs), dict[int, np.ndarray](), []
         key: _Key = ()
         graph: Graph | None = self.graph
@@ -95,11 +92,11 @@ class Flow:
             key, stage = self._stage(key, graph, kinds, known)
             ran.append(stage)
             self._depth = max(self._depth, len(ran) + 1)
-            self._launch(stage, tensors, times)
+            self._launch(stage, tensors)
             for op in stage.blocking:
                 with blaming(op):
                     tensors |= {x.index: y for x, y in zip(op.outputs, self._drive(stage, op, tensors))}
-            known = {index: _agreed(tensors[index], stage.graph.operands[index].name) for index in stage.pending}
+            known = {index: agreed(tensors[index], stage.graph.operands[index].name) for index in stage.pending}
             graph = stage.rest
         self.ran, table = ran, ran[-1].graph.operands
         return [tensors[i] if i in tensors else self.backend.batched(table[i].value) for i in self.graph.outputs]
@@ -166,7 +163,7 @@ class Flow:
         runner = self.backend.runner(front, kept, on_device, carried)
         return Stage(graph, front, runner, kept, carried, pending, found.blocking, replace(rest, inputs=tuple(live)))
 
-    def _launch(self, stage: Stage, tensors: dict[int, Tensor], times: int) -> None:
+    def _launch(self, stage: Stage, tensors: dict[int, Tensor]) -> None:
         given: dict[int, Resident | np.ndarray] = {}
         for position, index in enumerate(stage.front.inputs):
             tensor = tensors[index]
@@ -175,10 +172,7 @@ class Flow:
             elif not isinstance(tensor, Slot) or tensor.runner is not stage.runner:
                 stage.runner.put(position, tensor.held() if isinstance(tensor, Slot) else on_host(tensor))
         if stage.front.operators:
-            runner = stage.runner
-            results: Iterator[Tensor] = iter(
-                runner.exchange(given, times) if isinstance(runner, Executor) else runner.exchange(given)
-            )
+            results = iter(list[Tensor](stage.runner.exchange(given)))
             tensors |= {
                 i: next(results) if i in stage.kept else stage.slot(i, self.backend) for i in stage.front.outputs
             }
@@ -191,7 +185,7 @@ class Flow:
         tensors = [None if x is None else fixed(x) for x in op.operands]
         present = [x for x in tensors if x is not None]
         if op.name == TRIM:
-            x, rows = present[0], int(_agreed(present[1], op.output.name))
+            x, rows = present[0], int(agreed(present[1], op.output.name))
             return [x.head(rows) if isinstance(x, Resident) else x[:, :rows]]
         if op.graphs:
             return self._loop(stage, op, *present)
@@ -206,7 +200,7 @@ class Flow:
         return [np.stack(results) for results in zip(*samples)]
 
     def _loop(self, stage: Stage, op: Operator, decision: Tensor, *start: Tensor) -> list[Tensor]:
-        turn, moving, most = op.graphs[0], op.options["moving"], limits.limit("loop_iterations")
+        turn, moving = op.graphs[0], op.options["moving"]
         if op not in stage.loops:
             pairs = enumerate(zip(turn.inputs, op.inputs[1:]))
             fixed = {
@@ -217,46 +211,30 @@ class Flow:
             carried = {turn.inputs[i]: after for i, after in zip(moving, turn.outputs[1:])}
             stage.loops[op] = Flow(graph, self.backend, turn.outputs[:1], carried, _KEPT_IN_LOOPS)
         flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
-        turns, burst, goes_on = 0, _BURST, _goes_on(decision)
-        while goes_on:
-            if turns >= most:
-                limits.enforce("loop_iterations", turns + 1, f"{op} needs {{}} turns or more")
-            count = stage.counts.get(op)
-            times = max(count.up_to(min(turns + burst, most)) - turns, 1) if count else 1
-            try:
-                decision, *moved = flow.run(tensors, times)
-            except OperatorError:
-                if times == 1:
-                    raise
-                burst = 1  # later turns ran on what the failed one left, so look for the first fault
-                continue
-            if op not in stage.counts:
-                stage.counts[op] = flow._count({i: x.data for i, x in zip(turn.inputs, op.inputs[1:])})
+        turns = 0
+        while goes_on(decision):
+            allow_turn(op, turns)
+            decision, *moved = flow.run(tensors)
+            turns += 1
+            if flow._repeats():
+                if turns == 1 and op not in stage.counts:  # after turns with other plans, a count would be wrong
+                    constants = {i: x.data for i, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
+                    stage.counts[op] = Count.of(flow.ran[0].front, flow.ran[0].carried, constants)
+                assert isinstance(decision, Slot) and isinstance(moved[0], Resident)
+                return [*repeat(op, decision, moved[0].lease, turns, stage.counts.get(op))]
             tensors.update(zip(changing, moved))
-            turns, goes_on = turns + times, _goes_on(decision)
         return [tensors[index] for index in changing]
 
-    def _count(self, start: Mapping[int, np.ndarray | None]) -> Count | None:
-        """For a loop's turn that has run, if it is one stage on the device whose tensors keep their shapes."""
+    def _repeats(self) -> bool:
+        """Whether a loop's last turn was one stage on the device whose tensors kept their shapes, as all will be."""
         stage = self.ran[0]
-        if stage.rest or not isinstance(stage.runner, Executor) or stage.front.outputs != self.graph.outputs:
-            return None
-        if not all(_alike(stage.graph, before, after) for before, after in self.carried.items()):
-            return None
-        constants = {index: data for index, data in start.items() if data is not None}
-        return Count.of(stage.front, self.graph.outputs[0], stage.carried, constants)
+        alone = stage.rest is None and isinstance(stage.runner, Executor) and stage.front.outputs == self.graph.outputs
+        return alone and bool(self.carried) and all(_alike(stage.graph, *pair) for pair in self.carried.items())
 
 
 def _alike(graph: Graph, one: int, other: int) -> bool:
     a, b = graph.operands[one], graph.operands[other]
     return (a.shape, a.dtype) == (b.shape, b.dtype)
-
-
-def _goes_on(decision: Tensor) -> bool:
-    answer = _agreed(decision, "condition")
-    if answer.size != 1 or answer.dtype != np.bool_:
-        raise Invalid(f"its condition is {answer.dtype}{list(answer.shape)}")
-    return answer.item()
 
 
 def host_operators(stages: Sequence[Stage]) -> list[str]:
@@ -271,10 +249,3 @@ def _part(graph: Graph, outputs: Sequence[int]) -> Graph:
     part = prune(replace(graph, outputs=tuple(dict.fromkeys(outputs))))
     read: dict[int, Operand] = {x.index: x for op in part.operators for x in op.inputs if x.data is None}
     return replace(part, inputs=tuple(index for index in graph.inputs if index in read))
-
-
-def _agreed(tensor: Tensor, name: str) -> np.ndarray:
-    values = on_host(tensor)
-    if any(sample.tobytes() != values[0].tobytes() for sample in values[1:]):
-        raise InputError(f"tensor '{name}' decides a shape or a branch, so it must be the same for the whole batch")
-    return values[0, ...].copy()

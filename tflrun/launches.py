@@ -32,7 +32,7 @@ class Launches:
         def add(program: Any, name: str, numbers: Sequence[int], others: Sequence[Any], groups: int) -> None:
             bound = driver.kernel(program, name, [*(buffers[number] for number in numbers), *others])
             self.calls.append(driver.launcher(queue, bound, groups, target.caps.group_size))
-            self._changing += [(bound, i, n) for i, n in enumerate(numbers) if RESULTS <= n < len(plan.sizes)]
+            self._changing += [(bound, i, n) for i, n in enumerate(numbers) if n in range(RESULTS, len(plan.sizes))]
 
         if one_launch:
             parts = [
@@ -52,7 +52,7 @@ class Launches:
             numbers, words = entry.buffers(launch, plan.places), entry.words(launch, plan.places)
             add(program, name, numbers, words, launch.tiles * target.batch)
 
-    def rebind(self, buffers: Sequence[Buffer]) -> None:
-        """Take the buffers from `RESULTS` on anew. Kernels that are already in the queue keep theirs."""
+    def rebind(self, results: Buffer, earlier: Buffer) -> None:
+        """Kernels that are already in the queue keep the buffers that they had."""
         for kernel, position, number in self._changing:
-            kernel.set_arg(position, buffers[number])
+            kernel.set_arg(position, results if number == RESULTS else earlier)

@@ -15,7 +15,7 @@ from tflrun.ir import Shape
 _GAP = 128  # the most padding between tensors that are copied as one
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Lease:
     """A buffer, which is its pool's again once nothing refers to this."""
 
@@ -38,7 +38,7 @@ class Pool:
         return lease
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)  # frozen, it would take several times as long to make
 class Resident:
     """A tensor that never changes. The first axis is the batch, whose samples are `pitch` bytes apart."""
 

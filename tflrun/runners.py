@@ -8,7 +8,7 @@ import numpy as np
 
 from tflrun import limits, memory, reference, tuning
 from tflrun.device import Device
-from tflrun.errors import HostMemoryError
+from tflrun.errors import HostMemoryError, InputError
 from tflrun.executor import Executor
 from tflrun.ir import Graph, Shape
 from tflrun.kernels.target import Target
@@ -87,6 +87,14 @@ Tensor = np.ndarray | Resident | Slot  # each has a leading axis for the batch
 
 def on_host(tensor: Tensor) -> np.ndarray:
     return tensor if isinstance(tensor, np.ndarray) else tensor.get()
+
+
+def agreed(tensor: Tensor, name: str) -> np.ndarray:
+    """The value that all samples have."""
+    values = on_host(tensor)
+    if len(values) > 1 and any(sample.tobytes() != values[0].tobytes() for sample in values[1:]):
+        raise InputError(f"tensor '{name}' decides a shape or a branch, so it must be the same for the whole batch")
+    return values[0, ...].copy()
 
 
 @dataclass(frozen=True)

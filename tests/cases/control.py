@@ -129,6 +129,17 @@ def _(r, dtype):
     return r.op("MUL", [items, items])
 
 
+@case("WHILE-settling", ("int32",))
+def _(r, dtype):
+    """The first turn widens x, on whose length the step of the counter depends."""
+
+    def body(i, x):
+        step = r.op("RESHAPE", [r.op("SHAPE", [x], COUNTER, out_type="int32"), const([])])
+        return [r.op("SUB", [r.op("ADD", [i, const(5)]), step]), r.op("ADD", [x, const([1, 2, 3, 4])])]
+
+    return loop(r, [const(0), r.x(dtype, (1,))], counting(r, 530), body)
+
+
 @case("WHILE-nested", ("int32",))
 def _(r, dtype):
     def outer(i, x):

@@ -48,7 +48,7 @@ INLINE CAT(float, LANES) $add_products(float x, CAT(float, LANES) w, CAT(float, 
 // within a turn, NVIDIA's compiler would keep only two loads in flight.
 #define MULTIPLY(matrix, rows, depth, zero, results)                                                                \
     {                                                                                                               \
-        enum { CHUNKS = CEIL_DIV(depth, CHUNK), AHEAD = MIN(CHUNKS, 8) };                                           \
+        enum { CHUNKS = CEIL_DIV(depth, CHUNK), AHEAD = MIN(CHUNKS, 16) };                                          \
         uint4 next[AHEAD];                                                                                          \
         UNROLL for (int i = 0; i < AHEAD; i++) next[i] = as_uint4(matrix(i, 4 * MIN(LID, (rows) - 1)));             \
         ROLLED EACH(row, rows) {                                                                                    \
