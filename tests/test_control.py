@@ -1,5 +1,6 @@
 """Branches, loops and state: what stays on the device, and what is refused."""
 
+import itertools
 import signal
 import threading
 from contextlib import nullcontext
@@ -13,10 +14,11 @@ import pytest
 import tflrun
 from cases import CASES
 from cases.base import Recipe
-from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, start_with
+from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, set_item, start_with
 from support import allocated, assert_matches, oracle, ours, portable_gpu
 from tflrun import flow
 from tflrun.executor import Executor
+from tflrun.launches import Launches
 from tflrun.samples import caller
 from tools.builder import Tensor, const, pack
 
@@ -62,7 +64,7 @@ def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, mon
 def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, device, monkeypatch):
     case, waits, run = CASES["WHILE-list-counted-float32"], [], Executor.run
     interpreter = allocated(case.content, portable_gpu(device) if portable else device)
-    monkeypatch.setattr(Executor, "run", lambda executor: waits.append(1) or run(executor))
+    monkeypatch.setattr(Executor, "run", lambda executor, **how: waits.append(1) or run(executor, **how))
     for factor in map(np.float32, (1, -2)):
         feed = [x * factor for x in case.feed]
         assert_matches(caller(interpreter)(feed), oracle(case.content, feed))
@@ -93,15 +95,46 @@ def test_a_row_beyond_a_list_is_an_error(backend):
         ours(content, r.feed, backend)
 
 
-def test_a_counting_loop_reports_its_first_fault(backend):
-    """The division would fail one turn after the GATHER."""
-
-    def body(i, total, xs):
-        share = r.op("DIV", [total, r.op("SUB", [i, const(11)])])
-        return [following(r, i), r.op("ADD", [share, r.op("GATHER", [xs, i])]), xs]
+def test_items_of_several_rows_lengthen_a_list(backend):
+    def body(i, rows, item):
+        return [following(r, i), set_item(r, rows, i, item, reshaped=False), item]
 
     r = Recipe(0)
-    content = r.finish(loop(r, [const(0), r.parameter(1), r.x("int32", (10,))], counting(r, 600), body))
+    content = r.finish(loop(r, [r.parameter(0), r.x("int32", (3, 2)), r.x("int32", (1, 2))], counting(r, 2), body)[1])
+    result = tflrun.load(content, device=backend)(np.int32(0), np.zeros((3, 2), np.int32), np.int32([[1, 2], [3, 4]]))
+    assert result.tolist() == [[1, 2], [1, 2], [3, 4], [0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_an_interrupted_loop_leaves_no_fault_behind_on_opencl(portable, device, monkeypatch):
+    def body(i, total, xs, step):
+        return [following(r, i), r.op("ADD", [total, r.op("GATHER", [xs, r.op("MUL", [i, step])])]), xs, step]
+
+    def interrupted(*arguments):
+        if next(turns) == 40:
+            raise KeyboardInterrupt
+        rebind(*arguments)
+
+    r, turns, rebind = Recipe(0), itertools.count(), Launches.rebind
+    inputs = [const(0), r.parameter(0), r.x("int32", (10,)), r.parameter(0)]
+    content = r.finish(loop(r, inputs, counting(r, 600), body)[1])
+    call = caller(allocated(content, portable_gpu(device) if portable else device))
+    monkeypatch.setattr(Launches, "rebind", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        call([*r.feed[:2], np.int32(1)])
+    assert_matches(call(r.feed), oracle(content, r.feed))
+
+
+def test_a_counting_loop_reports_its_first_fault(backend):
+    """The sum's division would fail one turn after the GATHER, and the counter's later still."""
+
+    def body(i, total, xs):
+        share = r.op("DIV", [total, r.op("SUB", [i, const(541)])])
+        distance = r.op("SUB", [i, const(550)])
+        return [r.op("ADD", [i, r.op("DIV", [distance, distance])]), r.op("ADD", [share, r.op("GATHER", [xs, i])]), xs]
+
+    r = Recipe(0)
+    content = r.finish(loop(r, [const(0), r.parameter(1), r.x("int32", (540,))], counting(r, 600), body))
     with pytest.raises(tflrun.OperatorError, match="GATHER"):
         ours(content, r.feed, backend)
 

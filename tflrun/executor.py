@@ -57,6 +57,7 @@ class Executor:
         self._stored = False  # and whether on the device
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
+        self._unchecked = False  # whether an interrupted run may have left a flag raised
         self._in_place: dict[int, weakref.ref[Resident]] = {}  # the kept inputs that the arena holds
 
     def build(self) -> None:
@@ -189,6 +190,7 @@ class Executor:
         A plan whose inputs are all kept can run several `times`, each on the results before, with one wait at the end.
         """
         try:
+            self._begin()
             launches = self._resident_launches if self._resident else self._launches
             leases = [self._pool.lend() for _ in range(min(times, 2))]
             source = earlier or leases[0]
@@ -199,7 +201,7 @@ class Executor:
                 self._lent = [leases[turn % 2].buffer, source.buffer]
                 launches.rebind(*self._lent)
                 source = leases[turn % 2]
-            self.run()
+            self.run(begun=True)
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
         except OperatorError:
@@ -225,8 +227,21 @@ class Executor:
         place(self.queue, lease.buffer, tensors)
         return lease
 
-    def run(self) -> None:
+    def _begin(self) -> None:
+        if self._unchecked:
+            self._clear_outputs()
+        self._unchecked = bool(self._flags)
+
+    def _clear_outputs(self) -> None:
+        self.queue.finish()
+        self._received[:] = 0
+        if "_on_device" in vars(self):
+            driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+
+    def run(self, begun: bool = False) -> None:
         try:
+            if self._flags and not begun:
+                self._begin()
             if self._resident:
                 self._run_resident()
             elif self.plan.shared:
@@ -244,10 +259,9 @@ class Executor:
                 del uploaded  # dropping this event waits for it, so it must outlive the launches
             for offset, message in self._flags.items():
                 if self._flag_bytes[offset]:
-                    self._received[:] = 0
-                    if self._stored:
-                        driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+                    self._clear_outputs()
                     raise OperatorError(message)
+            self._unchecked = False
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
 

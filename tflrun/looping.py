@@ -1,13 +1,14 @@
 """The turns of a loop: deciding on each, counting them ahead, and repeating one plan with little work on the host."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tflrun import limits, reference
-from tflrun.errors import Invalid
+from tflrun.errors import Invalid, OperatorError
 from tflrun.executor import Executor
 from tflrun.ir import Graph, Operator
 from tflrun.ops import REGISTRY
@@ -45,11 +46,12 @@ class Count:
         return cls(replace(part, operands=table, inputs=tuple(counters)), [start[index] for index in counters])
 
     def up_to(self, most: int) -> int:
-        """How many turns the loop makes, if it makes the first."""
+        """How many turns the loop makes, if it makes the first. A fault ends the count: the device reports it."""
         turns, goes_on, counters = self._known
-        while turns < most and goes_on:
-            decision, *counters = reference.run(self._graph, counters)
-            self._known = turns, goes_on, counters = turns + 1, bool(decision), counters
+        with suppress(OperatorError):
+            while turns < most and goes_on:
+                decision, *counters = reference.run(self._graph, counters)
+                self._known = turns, goes_on, counters = turns + 1, bool(decision), counters
         return min(turns, most)
 
 

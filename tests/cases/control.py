@@ -83,7 +83,7 @@ def _(r, dtype, turns):
     return loop(r, inputs, counting(r, 3 if turns is None else turns), body)
 
 
-def set_item(r, rows, i, item, skip=1):
+def set_item(r, rows, i, item, skip=1, reshaped=True):
     """As TensorFlow's converter sets an item of a list."""
     spec = r.specs[rows]
 
@@ -93,7 +93,8 @@ def set_item(r, rows, i, item, skip=1):
 
     before = r.op("SLICE", [rows, const([0] * len(spec.shape)), vector(i, -1)])
     after = r.op("SLICE", [rows, vector(r.op("ADD", [i, const(skip)]), 0), const([-1] * len(spec.shape))])
-    item = r.op("RESHAPE", [item, const([1, *spec.shape[1:]])], spec.like(shape=(1, *spec.shape[1:])))
+    if reshaped:
+        item = r.op("RESHAPE", [item, const([1, *spec.shape[1:]])], spec.like(shape=(1, *spec.shape[1:])))
     return r.op("CONCATENATION", [before, item, after], spec)
 
 

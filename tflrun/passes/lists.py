@@ -43,6 +43,16 @@ def _leading(vector: Operand, others: int, producers: Producers) -> Operand | No
     return reshaped.inputs[0] if reshaped and shape and shape.shape == (1,) and _is_all(shape, 1) else None
 
 
+def _is_one_row(item: Operand, producers: Producers) -> bool:
+    """Whatever shapes the inputs are given."""
+    while converted := _made_by(item, "QUANTIZE", 1, producers) or _made_by(item, "DEQUANTIZE", 1, producers):
+        item = converted.inputs[0]
+    if expanded := _made_by(item, "EXPAND_DIMS", 2, producers):
+        return _is_all(expanded.inputs[1], 0)
+    shape = reshaped.inputs[1].data if (reshaped := _made_by(item, "RESHAPE", 2, producers)) else None
+    return shape is not None and shape.ndim == 1 and shape[:1].tolist() == [1]
+
+
 def _update(op: Operator, producers: Producers) -> Operator | None:
     if not op.outputs or _made_by(op.output, "CONCATENATION", 3, producers) is None:
         return None
@@ -54,7 +64,7 @@ def _update(op: Operator, producers: Producers) -> Operator | None:
     added = following and _made_by(following, "ADD", 2, producers)
     if not row or not added or added.inputs[0].index != row.index or not _is_all(added.inputs[1], 1):
         return None
-    if after.inputs[0].index != rows.index or (item.shape_signature or item.shape)[:1] != (1,):
+    if after.inputs[0].index != rows.index or not _is_one_row(item, producers):
         return None
     if not all(x.dtype == op.output.dtype and same_quantization(x, op.output) for x in (rows, *op.inputs)):
         return None
