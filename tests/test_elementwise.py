@@ -130,3 +130,10 @@ def test_an_infinity_excuses_only_its_own_sample(name):
     op = next(op for op in graph_of(case.content).operators if op.name == name)
     gap = REGISTRY[name].gap(op, [case.feed[0], op.inputs[1].data], [np.zeros(op.output.shape, np.float32)])
     assert gap.masks[0].reshape(4, 6).tolist() == [[lost] * 6 for lost in (True, True, True, False)]
+
+
+def test_a_quantised_product_of_nothing_is_one(backend):
+    r = Recipe(0)
+    content = r.finish(r.op("REDUCE_PROD", [r.x("int8", (0, 2)), const([0])], Tensor("int8", (), 0.1, -3)))
+    assert ours(content, r.feed, backend)[0].tolist() == [7, 7]
+    assert tflrun.check(content, r.feed, device=backend).passed

@@ -89,6 +89,13 @@ def _(r, dtype, name):
     return [r.rescaling(name, [r.x(dtype, shape), const(axes)], 0.5, keep_dims=keep) for shape, axes, keep in MEANS]
 
 
+@case("reductions-of-nothing", ("float32", *BYTES, "int16", "int32"))
+def _(r, dtype):
+    x = r.x(dtype, (0, 5))
+    scaled = [r.rescaling(name, [x, const(axes)]) for name in ("SUM", "MEAN") for axes in ([0], [0, 1])]
+    return scaled + [r.op(name, [x, const([0])]) for name in ("REDUCE_MAX", "REDUCE_MIN")]
+
+
 @each_type("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL", core=("uint8",))
 def _(r, dtype, name):
     def data(shape):

@@ -91,6 +91,7 @@ def _mean_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _mean_of_nothing(op: Operator) -> np.ndarray:
+    """It is also LiteRT's quantised sum of nothing: a stored 0, whatever the zero point."""
     return np.full(op.output.shape, np.nan if op.output.dtype.kind == "f" else 0, op.output.dtype)
 
 
@@ -133,6 +134,8 @@ def _sum(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
     axes = tuple(_axes(op))
     if not q.is_narrow(op.output):
         return x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
+    if not x.size:
+        return _mean_of_nothing(op)
     total = q.centred(x, op.inputs[0]).sum(axes)
     return q.requantize(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
 
@@ -141,6 +144,8 @@ def _lower_sum(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, _axes(op))
     if not q.is_narrow(op.output):
         return fold(ctx, x, "a | b" if x.dtype.kind == "b" else "a + b", 0)
+    if not x.size:
+        return constant(_mean_of_nothing(op))
     total = fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0)
     return q.requantized(op, total, *quant.multiplier(op.inputs[0].scale / op.output.scale))
 
@@ -196,8 +201,16 @@ def _infer_product(op: Operator) -> Shape:
     if not _rounds_each_factor(op):
         return _infer_unscaled(op)
     require(op.inputs[0].dtype != np.uint8, "a quantised input must be int8 or int16")
-    require(_count(op) > 0, "a quantised product needs at least one factor")
     return _infer_scaled(op)
+
+
+def _product_of_nothing(op: Operator) -> np.ndarray:
+    return q.activate(op, np.full(op.output.shape, quant.round_away(1 / op.output.scale) + op.output.zero_point))
+
+
+def _product_gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    unwritten = _rounds_each_factor(op) and not _count(op)
+    return Gap.whole(results, "LiteRT leaves a quantised product of nothing unwritten") if unwritten else None
 
 
 def _factor_multiplier(op: Operator) -> tuple[int, int]:
@@ -211,6 +224,8 @@ def _product(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
     axes = _axes(op)
     if not _rounds_each_factor(op):
         return np.multiply.reduce(x, tuple(axes), x.dtype)
+    if not x.size:
+        return _product_of_nothing(op)
     m, shift = _factor_multiplier(op)
     factors = np.moveaxis(q.centred(x, op.inputs[0]), axes, range(len(axes))).reshape(_count(op), -1)
     product = factors[0]
@@ -223,13 +238,24 @@ def _lower_product(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, _axes(op))
     if not _rounds_each_factor(op):
         return fold(ctx, x, "a * b", 1)
+    if not x.size:
+        return constant(_product_of_nothing(op))
     m, shift = _factor_multiplier(op)
     step = f"(int)(((long){{}} * {m} + (1l << {shift - 1})) >> {shift})"
     product = Chain.of(q.centred_value(x, op.inputs[0]), step.format("a * b"))
     return q.offset(op, apply(step.format("x0"), np.int32, product, cost=6))
 
 
-define("REDUCE_PROD", (*NUMBERS, "bool"), _infer_product, _product, _lower_product, inputs=(2, 2), host_inputs=(1,))
+define(
+    "REDUCE_PROD",
+    (*NUMBERS, "bool"),
+    _infer_product,
+    _product,
+    _lower_product,
+    inputs=(2, 2),
+    host_inputs=(1,),
+    gap=_product_gap,
+)
 
 
 def _axis(op: Operator) -> int:
