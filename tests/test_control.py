@@ -15,8 +15,8 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, set_item, start_with
-from support import allocated, assert_matches, oracle, ours, portable_gpu
-from tflrun import flow
+from support import allocated, assert_matches, litert_interpreter, oracle, ours, portable_gpu
+from tflrun import flow, loader
 from tflrun.executor import Executor
 from tflrun.launches import Launches
 from tflrun.samples import caller
@@ -151,6 +151,44 @@ def test_state_is_not_copied_between_invocations_on_opencl(name, device, monkeyp
     assert not [ends for ends in moves if not any(isinstance(end, np.ndarray) for end in ends)]
 
 
+def test_a_stream_of_invocations_sees_changes_from_elsewhere_on_opencl(device):
+    case = CASES["lstm-plain-float32"]
+    variable = next(x for x in loader.load_bytes(case.content).graphs[0].operands.values() if x.is_variable)
+
+    def history(interpreter):
+        call, results = caller(interpreter), []
+        for change in (
+            lambda: None,
+            interpreter.reset_all_variables,
+            lambda: interpreter.set_tensor(variable.index, np.ones(variable.shape, np.float32)),
+            lambda: interpreter.tensor(variable.index)().fill(-1),
+        ):
+            change()
+            results += [x for _ in range(3) for x in call(case.feed)]
+        return [*results, interpreter.get_tensor(variable.index)]
+
+    assert_matches(history(allocated(case.content, device)), history(litert_interpreter(case.content)))
+
+
+def test_a_stream_of_invocations_sees_what_another_signature_assigns(backend):
+    r, spec = Recipe(0), Tensor("int32", (2,))
+
+    def assigning(name):
+        r.signature(name, {"x": 0}, {"x": 0}, r.subgraph([spec], lambda x: assign(r, handle(r, name), x) or x))
+
+    start_with(r, total=const([0, 0]), step=const([1, 2]))
+    total = r.op("ADD", [r.op("READ_VARIABLE", [handle(r, name)], spec) for name in ("total", "step")])
+    assign(r, handle(r, "total"), total)
+    r.signature("add", {}, {"total": total}), assigning("step"), assigning("total")
+    interpreter = tflrun.Interpreter(model_content=r.finish(total), device=backend)
+    add, set_step, set_total = map(interpreter.get_signature_runner, ("add", "step", "total"))
+    assert [add()["total"].tolist() for _ in range(3)] == [[1, 2], [2, 4], [3, 6]]
+    set_step(x=np.int32([10, 20]))
+    assert [add()["total"].tolist() for _ in range(2)] == [[13, 26], [23, 46]]
+    set_total(x=np.int32([-10, 0]))
+    assert [add()["total"].tolist() for _ in range(2)] == [[0, 20], [10, 40]]
+
+
 def test_state_stays_on_the_opencl_device(device, crossings):
     r, spec = Recipe(0), Tensor("float32", (5000,))
     start_with(r, total=r.constant(spec))
@@ -244,10 +282,10 @@ def test_a_failed_invocation_leaves_the_state_as_it_was(backend):
     count = following(r, r.op("READ_VARIABLE", [handle(r, "count")], COUNTER))
     assign(r, handle(r, "count"), count)
     call = caller(allocated(r.finish(r.op("DIV", [count, r.parameter(1)])), backend))
-    assert call([np.int32(1)]) == [1]
-    with pytest.raises(tflrun.OperatorError, match="division by zero"):
-        call([np.int32(0)])
-    assert call([np.int32(1)]) == [2]
+    for count in range(1, 4):
+        assert call([np.int32(1)]) == [count]
+        with pytest.raises(tflrun.OperatorError, match="division by zero"):
+            call([np.int32(0)])
 
 
 def test_a_variable_must_be_assigned_before_it_is_read():

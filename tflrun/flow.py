@@ -216,20 +216,22 @@ class Flow:
             allow_turn(op, turns)
             decision, *moved = flow.run(tensors)
             turns += 1
-            if flow._repeats():
+            if moving and isinstance(decision, Slot) and flow.repeats(turn.outputs[1:]):
                 if turns == 1 and op not in stage.counts:  # after turns with other plans, a count would be wrong
                     constants = {i: x.data for i, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
                     stage.counts[op] = Count.of(flow.ran[0].front, flow.ran[0].carried, constants)
-                assert isinstance(decision, Slot) and isinstance(moved[0], Resident)
+                assert isinstance(moved[0], Resident)
                 return [*repeat(op, decision, moved[0].lease, turns, stage.counts.get(op))]
             tensors.update(zip(changing, moved))
         return [tensors[index] for index in changing]
 
-    def _repeats(self) -> bool:
-        """Whether a loop's last turn was one stage on the device whose tensors kept their shapes, as all will be."""
+    def repeats(self, kept: Sequence[int]) -> bool:
+        """Whether the last run was one stage that left just these tensors on the device, and can run on them again."""
         stage = self.ran[0]
-        alone = stage.rest is None and isinstance(stage.runner, Executor) and stage.front.outputs == self.graph.outputs
-        return alone and bool(self.carried) and all(_alike(stage.graph, *pair) for pair in self.carried.items())
+        if stage.rest is not None or not isinstance(stage.runner, Executor):
+            return False
+        left = [index for index in stage.front.outputs if index in stage.kept]
+        return left == [*kept] and all(_alike(stage.graph, *pair) for pair in self.carried.items())
 
 
 def _alike(graph: Graph, one: int, other: int) -> bool:

@@ -2,8 +2,11 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property
+from operator import is_not
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from tflrun import device as driver
 from tflrun import limits
 from tflrun.device import Device
 from tflrun.errors import DeviceError, Error, InputError, OperatorError
+from tflrun.executor import Executor
 from tflrun.flow import Flow, Kind, Stage
 from tflrun.ir import Graph, Operand, Shape
 from tflrun.passes.link import Key, Linked, is_resource, link, start_of, variable_key
@@ -77,6 +81,24 @@ class State:
         return keys
 
 
+class _Stream:
+    """Invocations of one plan, each on the state that the last one left. `keys` go with the plan's kept outputs."""
+
+    def __init__(self, executor: Executor, values: dict[Key, Any], keys: list[Key], read: Iterable[Key]) -> None:
+        self._executor, self._values, self._keys = executor, values, keys
+        self._left = {key: values.get(key) for key in (*keys, *read)}
+
+    def invoke(self) -> bool:
+        """False, with nothing done, if the state has been changed from elsewhere."""
+        if any(map(is_not, map(self._values.get, self._left), self._left.values())):
+            return False
+        lease = self._executor.advance(self._values[self._keys[0]].lease)
+        results = dict(zip(self._keys, self._executor.results(lease)))
+        self._values.update(results)
+        self._left.update(results)
+        return True
+
+
 class Session:
     """After a resize, all but the resized input stays as it was until the next allocation, as in LiteRT."""
 
@@ -89,6 +111,7 @@ class Session:
         self.outputs: dict[int, Tensor] = {}  # empty while their shapes are unknown
         self._flow: Flow | None = None
         self._direct: Runner | None = None  # set if running it is all that an invocation takes
+        self._stream: _Stream | None = None
 
     @property
     def device(self) -> Device | None:
@@ -118,7 +141,7 @@ class Session:
 
     def release(self) -> None:
         self.allocated, self.inputs, self.outputs = False, {}, {}
-        self.first = self._direct = self._flow = None
+        self.first = self._direct = self._stream = self._flow = None
 
     def prepare(self, fold: bool = True) -> tuple[Flow, dict[int, Kind]]:
         """The flow and its inputs. With `fold`, resource variables that no invocation can change become constants."""
@@ -145,6 +168,7 @@ class Session:
                 holder.runner.put(inputs[index].position, old.held())
         pairs = zip(self.graph.outputs, flow.graph.outputs) if first.rest is None else ()
         self.inputs, self.outputs = inputs, {index: self._unrun(first, inner) for index, inner in pairs}
+        self._stream = None
         self._direct = None if first.rest or self.linked.starts else first.runner
         self.first, flow.ran, self.allocated = first, [], True
 
@@ -189,7 +213,10 @@ class Session:
     def invoke(self) -> None:
         if self._direct is not None:
             return self._direct.run()
+        if self._stream is not None and self._stream.invoke():
+            return None
         assert self._flow is not None
+        self._stream = None
         results = self._flow.run({**self.inputs, **self.states(self._flow)})
         self.outputs = dict(zip(self.graph.outputs, results))
         for key, value in zip(self.linked.writes, results[len(self.graph.outputs) :]):
@@ -197,6 +224,11 @@ class Session:
             if self.device and isinstance(value, np.ndarray) and value.size and key in self.state.changing:
                 value = Resident.upload(self.device, value)
             self.state.values[key] = value
+        writes, (stage, *_) = self.linked.writes, self._flow.ran
+        kept = any(isinstance(output, Resident) for output in self.outputs.values())
+        if writes and not kept and stage is self.first and self._flow.repeats([*writes.values()]):
+            assert isinstance(stage.runner, Executor)
+            self._stream = _Stream(stage.runner, self.state.values, [*writes], self.linked.reads)
         return None
 
     def operand(self, index: int) -> Operand:
