@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tflrun import limits
 from tflrun.errors import require
 from tflrun.executor import Executor
 from tflrun.ir import Graph, Operand, Operator, Shape
-from tflrun.looping import Count, allow_turn, goes_on, repeat
+from tflrun.looping import SHAPE_ELEMENTS, Count, allow_turn, goes_on, repeat
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
 from tflrun.passes.prune import prune
@@ -20,7 +21,6 @@ from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, agreed, on
 
 KEPT_PLANS = 16
 _KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
-_SHAPE_ELEMENTS = 64  # a computation counts as shape arithmetic if none of its tensors is larger
 Kind = tuple[Shape, np.dtype]
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
 
@@ -140,7 +140,7 @@ class Flow:
         graph, produced = found.graph, found.graph.producers()
         wanted = [*found.pending, *(x.index for op in found.blocking for x in op.inputs)]
         front = _part(graph, [index for index in wanted if index in produced])
-        small = all(x.size <= _SHAPE_ELEMENTS for op in front.operators for x in op.inputs + op.outputs)
+        small = all(x.size <= SHAPE_ELEMENTS for op in front.operators for x in op.inputs + op.outputs)
         on_device = bool(front.operators) and (bool(found.blocking) or not small)
         # What the host works out serves only its decisions: the device computes again whatever is data as well.
         done = set(
@@ -200,7 +200,7 @@ class Flow:
         return [np.stack(results) for results in zip(*samples)]
 
     def _loop(self, stage: Stage, op: Operator, decision: Tensor, *start: Tensor) -> list[Tensor]:
-        turn, moving = op.graphs[0], op.options["moving"]
+        turn, moving, most = op.graphs[0], op.options["moving"], limits.limit("loop_iterations")
         if op not in stage.loops:
             pairs = enumerate(zip(turn.inputs, op.inputs[1:]))
             fixed = {
@@ -213,7 +213,7 @@ class Flow:
         flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
         turns = 0
         while goes_on(decision):
-            allow_turn(op, turns)
+            allow_turn(op, turns, most)
             decision, *moved = flow.run(tensors)
             turns += 1
             if moving and isinstance(decision, Slot) and flow.repeats(turn.outputs[1:]):
@@ -221,7 +221,7 @@ class Flow:
                     constants = {i: x.data for i, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
                     stage.counts[op] = Count.of(flow.ran[0].front, flow.ran[0].carried, constants)
                 assert isinstance(moved[0], Resident)
-                return [*repeat(op, decision, moved[0].lease, turns, stage.counts.get(op))]
+                return [*repeat(op, decision, moved[0].lease, turns, most, stage.counts.get(op))]
             tensors.update(zip(changing, moved))
         return [tensors[index] for index in changing]
 

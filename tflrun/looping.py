@@ -16,7 +16,7 @@ from tflrun.passes.prune import prune
 from tflrun.resident import Lease, Resident
 from tflrun.runners import Slot, Tensor, agreed
 
-_COUNTER_ELEMENTS = 64
+SHAPE_ELEMENTS = 64  # the host may work out shapes and decisions whose tensors are no larger
 _BURST = 64  # turns of a counting loop between two waits, which are when Ctrl-C acts
 
 
@@ -40,7 +40,7 @@ class Count:
             if any(index not in start or index not in carried for index in further):
                 return None
             counters += further
-        exact = all(x.dtype.kind in "iub" and x.size <= _COUNTER_ELEMENTS for x in table.values())
+        exact = all(x.dtype.kind in "iub" and x.size <= SHAPE_ELEMENTS for x in table.values())
         if not exact or not all(REGISTRY[op.name].folds for op in part.operators):
             return None
         return cls(replace(part, operands=table, inputs=tuple(counters)), [start[index] for index in counters])
@@ -62,17 +62,17 @@ def goes_on(decision: Tensor) -> bool:
     return answer.item()
 
 
-def allow_turn(op: Operator, done: int) -> None:
-    limits.enforce("loop_iterations", done + 1, f"{op} needs {{}} turns or more")
+def allow_turn(op: Operator, done: int, most: int) -> None:
+    if done >= most:
+        limits.enforce("loop_iterations", done + 1, f"{op} needs {{}} turns or more")
 
 
-def repeat(op: Operator, decision: Slot, lease: Lease, done: int, count: Count | None) -> list[Resident]:
+def repeat(op: Operator, decision: Slot, lease: Lease, done: int, most: int, count: Count | None) -> list[Resident]:
     """Make the remaining turns with the plan that left the decision and, in `lease`, the loop's tensors."""
-    executor, most = decision.runner, limits.limit("loop_iterations")
+    executor = decision.runner
     assert isinstance(executor, Executor)
     while goes_on(decision):
-        if done >= most:
-            allow_turn(op, done)
+        allow_turn(op, done, most)
         times = max(count.up_to(min(done + _BURST, most)) - done, 1) if count else 1
         lease, done = executor.advance(lease, times), done + times
     return executor.results(lease)
