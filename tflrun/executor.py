@@ -237,6 +237,7 @@ class Executor:
         self._received[:] = 0
         if "_on_device" in vars(self):
             driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+        self._unchecked = False
 
     def run(self, begun: bool = False) -> None:
         try:
