@@ -62,14 +62,14 @@ def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, mon
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, device, monkeypatch):
-    case, waits, run = CASES["WHILE-list-counted-float32"], [], Executor.run
+    case, waits, run = CASES["WHILE-list-counted-float32"], [], Executor._complete
     interpreter = allocated(case.content, portable_gpu(device) if portable else device)
-    monkeypatch.setattr(Executor, "run", lambda executor, **how: waits.append(1) or run(executor, **how))
+    monkeypatch.setattr(Executor, "_complete", lambda executor: waits.append(1) or run(executor))
     for factor in map(np.float32, (1, -2)):
         feed = [x * factor for x in case.feed]
         assert_matches(caller(interpreter)(feed), oracle(case.content, feed))
-    (turn,) = interpreter._session.first.loops.values()
-    assert len(turn._stages) == 1 and len(waits) < 2 * 15
+    (loop,) = interpreter._session.first.loops.values()
+    assert len(loop.flow._stages) == 1 and 0 < len(waits) < 2 * 15
 
 
 def test_a_loop_whose_shapes_settle_late_on_opencl(device):
@@ -319,6 +319,17 @@ def test_kept_plans_stay_within_the_largest_allocation_on_opencl(device):
         interpreter.allocate_tensors()
         assert len(interpreter._session._flow._stages) == kept
     assert (caller(interpreter)([np.ones(7000, np.float32)])[0] == -1).all()
+
+
+def test_the_plans_of_loops_count_toward_that_bound_on_opencl(device):
+    content, (start, _) = doubling_until(3)
+    interpreter = allocated(content, device.assuming(replace(device.caps, max_allocation=20_000)))
+    for length in range(1000, 1004):
+        interpreter.resize_tensor_input(interpreter.get_input_details()[1]["index"], [length])
+        interpreter.allocate_tensors()
+        assert (caller(interpreter)([start, np.ones(length, np.float32)])[1] == 8).all()
+    stages = interpreter._session._flow._stages.values()
+    assert [stage.device_bytes > 8000 for stage in stages if stage.loops] in ([True], [True, True])
 
 
 @pytest.mark.parametrize("start", [4096, 5 << 30])

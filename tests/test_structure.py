@@ -24,6 +24,7 @@ LAYERS = [
     "staging",
     "schedule device",
     "tuning resident bound roofline launches",
+    "keeping",
     "executor",
     "runners standalone profiling",
     "looping",

@@ -1,7 +1,6 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
 
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 from tflrun import device as driver
 from tflrun.device import Buffer, Device, Queue
 from tflrun.errors import InputError, OperatorError
+from tflrun.keeping import Given, Keeper
 from tflrun.kernels.values import View
 from tflrun.launches import Launches
-from tflrun.resident import Lease, Pool, Resident, place
+from tflrun.resident import Lease, Resident
 from tflrun.schedule import ARENA, CONSTANTS, INPUTS, OUTPUTS, RESULTS, Plan, constant_image
 
 _LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing while it pins the next
@@ -27,13 +27,6 @@ class Executor:
 
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device, sizes = plan, device, plan.sizes
-        program, batch = plan.program, plan.target.batch
-        self._results = [  # how the kept outputs lie in their buffer
-            (self._offset(x), x.storage.nbytes, (batch, *x.shape), x.dtype)
-            for x in program.outputs
-            if x.storage in program.kept
-        ]
-        self._carried = {i: self._offset(x) for i, x in enumerate(program.inputs) if x.storage in program.carried}
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
             self.queue = device.queue()
             self._own = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), device.buffer(sizes[ARENA])]
@@ -45,11 +38,7 @@ class Executor:
             else:
                 self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
                 self.buffers = self._on_device
-            self._pool = Pool(device, self.queue, max(sizes[RESULTS:], default=0))
-            self._lent: list[Buffer] = []  # the last run's RESULTS and EARLIER
-            if self._results:
-                lease = self._pool.lend()
-                self._lent = [lease.buffer, (self._pool.lend() if self._carried else lease).buffer]
+            self.kept = Keeper(plan, device, self.queue, self._own[ARENA])
         self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
         self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
         self._resident: set[int] = set()  # inputs that are current on the device alone
@@ -58,7 +47,10 @@ class Executor:
         self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
         self._flag_bytes = self._received.data
         self._unchecked = False  # whether an interrupted run may have left a flag raised
-        self._in_place: dict[int, weakref.ref[Resident]] = {}  # the kept inputs that the arena holds
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(self.plan.sizes[:RESULTS]) + self.kept.pool.nbytes
 
     def build(self) -> None:
         """Build and bind the kernels now, which is otherwise done by the first `run`."""
@@ -102,7 +94,7 @@ class Executor:
         self, queue: Queue, one_launch: bool, buffers: Sequence[Buffer] = (), traces: Sequence[Buffer] = ()
     ) -> Launches:
         """Kernels that repeat the last run, on this queue."""
-        all_buffers = [*(buffers or self.buffers), *self._lent]
+        all_buffers = [*(buffers or self.buffers), *self.kept.bound]
         return Launches(self.plan, self.device, queue, one_launch, all_buffers, traces)
 
     def put(self, position: int, array: Any) -> None:
@@ -171,18 +163,15 @@ class Executor:
         with driver.driver_errors("copying a tensor to the host"):
             driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
 
-    def exchange(self, given: Mapping[int, Resident | np.ndarray]) -> list[Resident]:
-        """Run with the kept inputs at these positions, and return the kept outputs."""
+    def exchange(self, given: Given) -> list[Resident]:
+        """Run with these kept inputs, and return the kept outputs."""
         with driver.driver_errors("passing tensors on"):
-            self._place({position: x for position, x in given.items() if position not in self._carried})
-            earlier = self._earlier(given)
-        if self._results:
-            return self.results(self.advance(earlier))
+            self.kept.fill_arena(given)
+            earlier = self.kept.earlier(given)
+        if self.kept.layouts:
+            return self.kept.results(self.advance(earlier))
         self.run()
         return []
-
-    def results(self, lease: Lease) -> list[Resident]:
-        return [Resident(lease, *layout) for layout in self._results]
 
     def advance(self, earlier: Lease | None, times: int = 1) -> Lease:
         """Run with the carried inputs from `earlier` and the others as they were, and give the results' buffer.
@@ -191,41 +180,22 @@ class Executor:
         """
         try:
             self._begin()
-            launches = self._resident_launches if self._resident else self._launches
-            leases = [self._pool.lend() for _ in range(min(times, 2))]
-            source = earlier or leases[0]
-            for turn in range(times):
-                if turn:
-                    for launch in launches.calls:
-                        launch()
-                self._lent = [leases[turn % 2].buffer, source.buffer]
-                launches.rebind(*self._lent)
-                source = leases[turn % 2]
-            self.run(begun=True)
+            lease = self.kept.line_up(self._resident_launches if self._resident else self._launches, earlier, times)
+            self._complete()
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
         except OperatorError:
             for _ in range(times if times > 1 else 0):  # later runs may have failed too, so find the first fault
                 earlier = self.advance(earlier)
             raise
-        return source
-
-    def _place(self, given: Mapping[int, Resident | np.ndarray]) -> None:
-        """Copy those tensors to the arena that it does not hold yet."""
-        held, self._in_place = self._in_place, {}
-        new = (i for i, tensor in given.items() if i not in held or held[i]() is not tensor)
-        place(self.queue, self.buffers[ARENA], [(self._offset(self.plan.program.inputs[i]), given[i]) for i in new])
-        self._in_place = {i: weakref.ref(tensor) for i, tensor in given.items() if isinstance(tensor, Resident)}
-
-    def _earlier(self, given: Mapping[int, Resident | np.ndarray]) -> Lease | None:
-        """A buffer with the carried inputs: the one that they are in, if a run of this plan left them so."""
-        tensors = [(offset, given[position]) for position, offset in self._carried.items()]
-        leases = {x.lease if isinstance(x, Resident) and x.offset == offset else None for offset, x in tensors}
-        if len(leases) <= 1 and all(lease and lease.queue is self.queue for lease in leases):
-            return next(iter(leases), None)
-        lease = self._pool.lend()
-        place(self.queue, lease.buffer, tensors)
         return lease
+
+    def run(self) -> None:
+        try:
+            self._begin()
+            self._complete()
+        except driver.DriverError as error:
+            raise driver.failure("running the model", error) from None
 
     def _begin(self) -> None:
         if self._unchecked:
@@ -235,36 +205,31 @@ class Executor:
     def _clear_outputs(self) -> None:
         self.queue.finish()
         self._received[:] = 0
-        if "_on_device" in vars(self):
-            driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+        driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
         self._unchecked = False
 
-    def run(self, begun: bool = False) -> None:
-        try:
-            if self._flags and not begun:
-                self._begin()
-            if self._resident:
-                self._run_resident()
-            elif self.plan.shared:
-                for launch in self._launches.calls:
-                    launch()
-                self.queue.finish()
-                self._fetched, self._stored = True, False
-            else:
-                sending = self.plan.sizes[INPUTS]
-                uploaded = sending and driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
-                for launch in self._launches.calls:
-                    launch()
-                driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
-                self._fetched = self._stored = True
-                del uploaded  # dropping this event waits for it, so it must outlive the launches
-            for offset, message in self._flags.items():
-                if self._flag_bytes[offset]:
-                    self._clear_outputs()
-                    raise OperatorError(message)
-            self._unchecked = False
-        except driver.DriverError as error:
-            raise driver.failure("running the model", error) from None
+    def _complete(self) -> None:
+        """Launch the kernels, wait for them, and raise the first fault that they flagged."""
+        if self._resident:
+            self._run_resident()
+        elif self.plan.shared:
+            for launch in self._launches.calls:
+                launch()
+            self.queue.finish()
+            self._fetched, self._stored = True, False
+        else:
+            sending = self.plan.sizes[INPUTS]
+            uploaded = sending and driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
+            for launch in self._launches.calls:
+                launch()
+            driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
+            self._fetched = self._stored = True
+            del uploaded  # dropping this event waits for it, so it must outlive the launches
+        for offset, message in self._flags.items():
+            if self._flag_bytes[offset]:
+                self._clear_outputs()
+                raise OperatorError(message)
+        self._unchecked = False
 
     def _run_resident(self) -> None:
         for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,17 +41,17 @@ class Stage:
     pending: tuple[int, ...] = ()
     blocking: tuple[Operator, ...] = ()
     rest: Graph | None = None
-    loops: dict[Operator, "Flow"] = field(default_factory=dict)
-    counts: dict[Operator, Count | None] = field(default_factory=dict)
+    loops: dict[Operator, "Loop"] = field(default_factory=dict)
 
     @property
     def device_bytes(self) -> int:
-        return 0 if isinstance(self.runner, HostRunner) else sum(self.runner.plan.sizes)
+        own = self.runner.device_bytes if isinstance(self.runner, Executor) else 0
+        return own + sum(loop.flow.device_bytes for loop in self.loops.values())
 
     def with_loops(self) -> Iterator["Stage"]:
         yield self
         for loop in self.loops.values():
-            for stage in loop.ran:
+            for stage in loop.flow.ran:
                 yield from stage.with_loops()
 
     def slot(self, index: int, backend: Backend) -> Slot:
@@ -78,6 +79,10 @@ class Flow:
         self.ran: list[Stage] = []  # in the last run
         self._stages: OrderedDict[_Key, Stage] = OrderedDict()
         self._depth = 1
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(stage.device_bytes for stage in self._stages.values())
 
     def first(self, kinds: Mapping[int, Kind]) -> Stage:
         """If it is the only stage, its runner holds all the crossing inputs."""
@@ -118,7 +123,7 @@ class Flow:
     def _evict(self) -> None:
         """Drop the least recent stages. Each has its own weights, so a few large ones could fill a device."""
         room = self.backend.device.caps.max_allocation if self.backend.device else 0
-        used = sum(stage.device_bytes for stage in self._stages.values())
+        used = self.device_bytes
         while len(self._stages) > self._depth * (self.capacity if used <= room else 1):
             used -= self._stages.popitem(last=False)[1].device_bytes
 
@@ -188,7 +193,9 @@ class Flow:
             x, rows = present[0], int(agreed(present[1], op.output.name))
             return [x.head(rows) if isinstance(x, Resident) else x[:, :rows]]
         if op.graphs:
-            return self._loop(stage, op, *present)
+            if op not in stage.loops:
+                stage.loops[op] = Loop(op, self.backend)
+            return stage.loops[op].run(*present)
         arrays = [None if x is None else on_host(x) for x in tensors]
         samples = [
             REGISTRY[op.name].reference(op, *(None if x is None else x[sample, ...].copy() for x in arrays))
@@ -199,32 +206,6 @@ class Flow:
         )
         return [np.stack(results) for results in zip(*samples)]
 
-    def _loop(self, stage: Stage, op: Operator, decision: Tensor, *start: Tensor) -> list[Tensor]:
-        turn, moving, most = op.graphs[0], op.options["moving"], limits.limit("loop_iterations")
-        if op not in stage.loops:
-            pairs = enumerate(zip(turn.inputs, op.inputs[1:]))
-            fixed = {
-                i: replace(x, index=i) for position, (i, x) in pairs if position not in moving and x.data is not None
-            }
-            inputs = tuple(index for index in turn.inputs if index not in fixed)
-            graph = replace(turn, operands={**turn.operands, **fixed}, inputs=inputs)
-            carried = {turn.inputs[i]: after for i, after in zip(moving, turn.outputs[1:])}
-            stage.loops[op] = Flow(graph, self.backend, turn.outputs[:1], carried, _KEPT_IN_LOOPS)
-        flow, tensors, changing = stage.loops[op], dict(zip(turn.inputs, start)), [turn.inputs[i] for i in moving]
-        turns = 0
-        while goes_on(decision):
-            allow_turn(op, turns, most)
-            decision, *moved = flow.run(tensors)
-            turns += 1
-            if moving and isinstance(decision, Slot) and flow.repeats(turn.outputs[1:]):
-                if turns == 1 and op not in stage.counts:  # after turns with other plans, a count would be wrong
-                    constants = {i: x.data for i, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
-                    stage.counts[op] = Count.of(flow.ran[0].front, flow.ran[0].carried, constants)
-                assert isinstance(moved[0], Resident)
-                return [*repeat(op, decision, moved[0].lease, turns, most, stage.counts.get(op))]
-            tensors.update(zip(changing, moved))
-        return [tensors[index] for index in changing]
-
     def repeats(self, kept: Sequence[int]) -> bool:
         """Whether the last run was one stage that left just these tensors on the device, and can run on them again."""
         stage = self.ran[0]
@@ -232,6 +213,37 @@ class Flow:
             return False
         left = [index for index in stage.front.outputs if index in stage.kept]
         return left == [*kept] and all(_alike(stage.graph, *pair) for pair in self.carried.items())
+
+
+class Loop:
+    """A WHILE that the host drives. `flow` is a turn, whose outputs are the next decision and the moving tensors."""
+
+    def __init__(self, op: Operator, backend: Backend) -> None:
+        self._op, self._turn = op, (turn := op.graphs[0])
+        self._moving = [turn.inputs[position] for position in op.options["moving"]]
+        constants = {index: x for index, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
+        fixed = {index: replace(x, index=index) for index, x in constants.items() if index not in self._moving}
+        inputs = tuple(index for index in turn.inputs if index not in fixed)
+        graph = replace(turn, operands={**turn.operands, **fixed}, inputs=inputs)
+        self.flow = Flow(graph, backend, turn.outputs[:1], dict(zip(self._moving, turn.outputs[1:])), _KEPT_IN_LOOPS)
+        self._start = {index: x.value for index, x in constants.items()}
+
+    def run(self, decision: Tensor, *start: Tensor) -> list[Tensor]:
+        tensors, turns, most = dict(zip(self._turn.inputs, start)), 0, limits.limit("loop_iterations")
+        while goes_on(decision):
+            allow_turn(self._op, turns, most)
+            decision, *moved = self.flow.run(tensors)
+            turns += 1
+            if moved and isinstance(decision, Slot) and self.flow.repeats(self._turn.outputs[1:]):
+                assert isinstance(moved[0], Resident)
+                count = self._count if turns == 1 else None  # after turns with other plans, it would be wrong
+                return [*repeat(self._op, decision, moved[0].lease, turns, most, count)]
+            tensors.update(zip(self._moving, moved))
+        return [tensors[index] for index in self._moving]
+
+    @cached_property
+    def _count(self) -> Count | None:
+        return Count.of(self.flow.ran[0].front, self.flow.ran[0].carried, self._start)
 
 
 def _alike(graph: Graph, one: int, other: int) -> bool:

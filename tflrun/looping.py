@@ -75,4 +75,4 @@ def repeat(op: Operator, decision: Slot, lease: Lease, done: int, most: int, cou
         allow_turn(op, done, most)
         times = max(count.up_to(min(done + _BURST, most)) - done, 1) if count else 1
         lease, done = executor.advance(lease, times), done + times
-    return executor.results(lease)
+    return executor.kept.results(lease)

@@ -31,6 +31,10 @@ class Pool:
         self._buffers: dict[weakref.ref[Lease], Buffer] = {}
         self._ended: list[weakref.ref[Lease]] = []
 
+    @property
+    def nbytes(self) -> int:
+        return len(self._buffers) * self._size
+
     def lend(self) -> Lease:
         buffer = self._buffers.pop(self._ended.pop()) if self._ended else self._device.buffer(self._size)
         lease = Lease(buffer, self._queue)

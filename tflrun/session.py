@@ -93,7 +93,7 @@ class _Stream:
         if any(map(is_not, map(self._values.get, self._left), self._left.values())):
             return False
         lease = self._executor.advance(self._values[self._keys[0]].lease)
-        results = dict(zip(self._keys, self._executor.results(lease)))
+        results = dict(zip(self._keys, self._executor.kept.results(lease)))
         self._values.update(results)
         self._left.update(results)
         return True

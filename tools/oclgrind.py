@@ -105,7 +105,7 @@ def apart(executor, queue, one_launch, launches=Executor.launches):
     """Oclgrind knows the bounds of buffers only, so each constant and each intermediate tensor gets one of its own."""
     if one_launch:
         return launches(executor, queue, one_launch)
-    plan, device, buffers = executor.plan, executor.device, [*executor.buffers, *executor._lent]
+    plan, device, buffers = executor.plan, executor.device, [*executor.buffers, *executor.kept.bound]
     places = dict(plan.places)
     for storage, place in plan.places.items():
         if place.buffer in (schedule.CONSTANTS, schedule.ARENA) and storage not in plan.program.kept:
