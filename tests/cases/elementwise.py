@@ -85,6 +85,13 @@ def _(r, dtype):
     return r.rescaling("MUL", [r.x(dtype, (50,)), r.x(dtype, (50,))], 3e-35)
 
 
+@case("SOFTMAX-behind-a-mask", ("int16",))
+def _(r, dtype):
+    """A tensor that an attention mask fills with the lowest float gets a scale whose shift wraps around."""
+    inputs = [r.given(r.spec(dtype, (6, 40), scale)) for scale in (3e4, 4e5, 1e6, 5e7, 1.1e33, 7.241e33)]
+    return [r.op("SOFTMAX", [x], Tensor(dtype, (), 2**-15), beta=1.0) for x in inputs]
+
+
 @case("MUL-MEAN-RSQRT", ("int8",), core=("int8",))
 def _(r, dtype):
     x = r.x(dtype, (1, 64, 5))

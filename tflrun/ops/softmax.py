@@ -67,10 +67,10 @@ def _exponentials(op: Operator) -> np.ndarray:
 
 def _exponentials16(op: Operator) -> np.ndarray:
     """exp(-beta * scale * d) in Q0.15 for d from 0 to 65535, with the exponent kept above -10."""
-    factor = min(op.inputs[0].scale * _beta(op) / (10 / 65535), quant.INT32_MAX)
+    factor = op.inputs[0].scale * _beta(op) / (10 / 65535)
     exponents = quant.rescale(-np.arange(65536), *quant.multiplier(factor))
     table = knots(np.exp, np.array([-10.0, 0.0]), _UNIT_RANGE)
-    return interpolate(table, quant.saturate(exponents + 32767, _INT16))
+    return interpolate(table, quant.saturate((exponents + 32767).astype(np.int32), _INT16))
 
 
 @cache
