@@ -5,10 +5,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from cases.base import Recipe
-from support import allocated
-from tflrun import ModelError, loader
+from support import allocated, assert_matches, oracle, ours
+from tflrun import ModelError, UnsupportedError, loader
 from tools import make_models
-from tools.builder import const, pack
+from tools.builder import Tensor, const, pack
 
 MODELS = Path(__file__).parent.parent / "models"
 
@@ -61,6 +61,7 @@ def test_subgraphs_and_signatures():
 
 DAMAGE = {
     "tensor 99": lambda model: setattr(model.subgraphs[0].operators[0], "inputs", [0, 99]),
+    "tensor -1": lambda model: setattr(model.subgraphs[0], "inputs", [-1]),
     "buffer 5": lambda model: setattr(model.subgraphs[0].tensors[1], "buffer", 5),
     "needs 16 bytes": lambda model: setattr(model.subgraphs[0].tensors[1], "shape", [4]),
     r"shape \[-2\]": lambda model: setattr(model.subgraphs[0].tensors[0], "shape", [-2]),
@@ -88,3 +89,20 @@ def test_no_truncation_escapes_as_another_error():
 @pytest.mark.parametrize("name", make_models.MODELS)
 def test_the_models_in_the_repository_are_what_the_script_makes(name):
     assert (MODELS / name).read_bytes() == make_models.MODELS[name]()
+
+
+def test_a_called_graph_may_list_an_unused_argument_as_minus_one(backend):
+    r, spec = Recipe(0), Tensor(shape=(4,))
+    branches = [r.subgraph([spec, spec], lambda _, x, name=name: r.op(name, [x], spec)) for name in ("SIN", "COS")]
+    inputs = [r.parameter(1), r.given(spec), r.given(spec)]
+    model = r.model(r.op("STABLEHLO_CASE", inputs, spec, branch_subgraph_indices=branches))
+    for graph in model.subgraphs[1:]:
+        graph.inputs = [-1, 1]
+    assert_matches(ours(pack(model), r.feed, backend), oracle(pack(model), r.feed))
+
+
+def test_weights_in_another_file_are_named():
+    model = small()
+    model.subgraphs[0].tensors[1].buffer, model.subgraphs[0].tensors[1].externalBuffer = 0, 1
+    with pytest.raises(UnsupportedError, match=r"MUL \(weights in another file\)"):
+        allocated(pack(model), "numpy")

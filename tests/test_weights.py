@@ -1,20 +1,22 @@
 """Layers with weights: their kernels, what they refuse, and where LiteRT is no standard."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 
 from cases import CASES
 from cases.base import Recipe
-from cases.weights import activations, blockwise, layer, product, weights_of
+from cases.weights import activations, blockwise, layer, product, sparse, weights_of
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
-from tools.builder import Tensor, const
+from tools.builder import Tensor, const, pack
 
 F = "float32"
 
@@ -97,6 +99,7 @@ def lookup(r, table, result=F, indices=(0, 1)):
 UNSUPPORTED = {
     "int8 input with blockwise": lambda r: dense(r, "int8", blockwise(r, "int4", (4, 32), 32)),
     "float32 input with blockwise": lambda r: r.op("BATCH_MATMUL", [r.x(F, (2, 4)), blockwise(r, "int4", (4, 32), 32)]),
+    "a quant_spec": lambda r: dense(r, F, plain(r), quant_spec=[*flexbuffers.Dumps({"spec": "any"})]),
     "float16 weights": lambda r: dense(r, F, r.constant(Tensor("float16", (4, 32)))),
     "int16 input with a float32 bias": lambda r: dense(r, "int16", plain(r), bias=const([0] * 4, F)),
     "CONV_3D .float32 input with int8": lambda r: volume(r, kind="int8"),
@@ -106,6 +109,7 @@ MALFORMED = {
     "has no scale": lambda r: dense(r, F, plain(r, scale=None)),
     "has the scale": lambda r: dense(r, F, plain(r, scale=-1)),
     "3 scales for 4 channels": lambda r: dense(r, F, plain(r, scale=[1, 2, 3])),
+    "the activation TANH": lambda r: dense(r, F, r.constant(Tensor(F, (4, 32))), fused_activation_function="tanh"),
     "not finite": lambda r: dense(r, F, replace(blockwise(r, "int4", (4, 32), 32), scale=[np.nan] * 4)),
     "zero point 0": lambda r: dense(r, "int16", plain(r), Tensor("int16", (), 0.1, 5)),
     "output is too small": lambda r: dense(r, "int16", plain(r), Tensor("int16", (), 1e-20)),
@@ -142,6 +146,12 @@ def hybrid_product(a, b, **options):
     return recipe
 
 
+def hybrid_window(name, kind, shape, **how):
+    return lambda r: layer(
+        r, name, activations(r, F, (1, 5, 5, 8)), shape, weights=weights_of(r, kind, shape, 9, **how)
+    )
+
+
 GAPS = {
     "scales of a batch": hybrid_product((2, 3, 4, 8), (8, 5)),
     "scales of a flattened batch": hybrid_product((2, 3, 4, 8), (1, 8, 5)),
@@ -149,6 +159,12 @@ GAPS = {
     "no sums of a batch": hybrid_product((4, 8), (2, 3, 8, 5)),
     "weights of -128": lambda r: dense(r, F, plain(r, data=np.full((4, 32), -128, "int8"))),
     "weights of -127": lambda r: dense(r, F, plain(r, data=np.full((4, 32), -127, "int8"))),
+    "sparse blocks of 16": lambda r: dense(r, F, sparse(r, weights_of(r, "int8", (16, 32), 32), 16)),
+    "sparse blocks of 4": lambda r: dense(r, F, sparse(r, weights_of(r, "int8", (16, 32), 32), 4)),
+    "one depthwise scale": hybrid_window("DEPTHWISE_CONV_2D", "int8", (1, 3, 3, 8), per_channel=False),
+    "depthwise scales": hybrid_window("DEPTHWISE_CONV_2D", "int8", (1, 3, 3, 8), axis=3),
+    "int2 convolution": hybrid_window("CONV_2D", "int2", (4, 3, 3, 8)),
+    "int4 convolution": hybrid_window("CONV_2D", "int4", (4, 3, 3, 8)),
     "odd packed rows": lambda r: lookup(r, weights_of(r, "int4", (4, 5), 1)),
     "even packed rows": lambda r: lookup(r, weights_of(r, "int4", (4, 6), 1)),
 }
@@ -160,6 +176,17 @@ def test_a_gap_opens_where_litert_goes_wrong_and_only_there(name):
     (op,), theirs = graph_of(content).operators, oracle(content, feed)
     gap = REGISTRY[op.name].gap(op, [*feed, op.inputs[1].data], theirs)
     assert (gap is None) == np.allclose(ours(content, feed, "numpy"), theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("block", [[1, 32], [2, 16]])
+def test_blocks_may_be_given_by_their_shape(block):
+    r = Recipe(0)
+    model = r.model(dense(r, F, blockwise(r, "int4", (4, 32), 32)))
+    expected = oracle(pack(model), r.feed, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    (details,) = (x.quantization.details for x in model.subgraphs[0].tensors if x.quantization)
+    details.blockSize, details.blockShape = 0, block
+    with pytest.raises(UnsupportedError, match="several axes") if block[0] > 1 else nullcontext():
+        assert_matches(ours(pack(model), r.feed, "numpy"), expected)
 
 
 def test_hybrid_products_keep_each_rows_scale_over_several_batch_axes(backend):

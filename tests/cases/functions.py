@@ -165,3 +165,10 @@ def _(r, dtype):
     powers = [r.op("POW", [x, const(n, dtype)]) for n in (1, 2, 3, 5, 2.000002, 2.5, 0, -2)]
     results = [*powers, r.op("ADD_N", [x, x, r.op("NEG", [x])])]
     return [r.op("TANH", [r.op("MUL", [y, const(scale, dtype)])]) for y in results for scale in (2e-39, 0.01)] + results
+
+
+@case("EQUAL-to-infinity", ("int8", "int16"))
+def _(r, dtype):
+    """As ai-edge-quantizer leaves the test for infinity in a logsumexp."""
+    x = r.given(Tensor(dtype, (4,), 0.01), [-128, 0, 5, 127])
+    return r.op("EQUAL", [x, const(0, dtype, scale=np.inf)], Tensor("bool"))

@@ -63,3 +63,12 @@ def _(r, dtype):
 @case("speech-front-end", ("float32",), core=("float32",))
 def _(r, dtype):
     return mfcc(r, spectrogram(r, r.x(dtype, (4000, 1)), 480, 160), r.parameter([16000]))
+
+
+@case("aeq.hadamard_rotation", ("float32",))
+def _(r, dtype):
+    results = []
+    for shape, size in ((3, 24), 8), ((2, 3, 512), 256), ((1, 5), 1), ((1, 2), 2):
+        options = flexbuffers.Dumps({"hadamard_size": size, "random_binary_vector": [1] * size})
+        results.append(r.op("aeq.hadamard_rotation", [r.x(dtype, shape)], Tensor(dtype, shape), custom=options))
+    return results

@@ -37,7 +37,8 @@ def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Op
     details = table.Details()
     require(details is not None, f"tensor {operand.index} lacks the details of its quantisation")
     scales, zeros, block = (schema.int_field(details, position) for position in range(3))
-    if table.DetailsType() == schema.MULTI_AXIS or schema.int_vector(details, 3):
+    *across, block = schema.int_vector(details, 3) or (block,)
+    if table.DetailsType() == schema.MULTI_AXIS or across not in ([], [1] * (operand.rank - 1)):
         return replace(operand, unsupported="quantisation along several axes")
     require(scales in operands and operands[scales].data is not None, f"tensor {operand.index} lacks its scales")
     fits = block > 0 and operand.rank and operand.shape[-1] % block == 0
@@ -49,6 +50,13 @@ def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Op
         offsets = operands[zeros].value.astype(np.int64).ravel()
     quantization = Quantization(found, np.broadcast_to(offsets, found.shape), table.QuantizedDimension(), block)
     return replace(operand, quantization=quantization)
+
+
+def _unused(operands: dict[int, Operand]) -> int:
+    """Add a tensor for an argument that a called graph does not read, and lists as -1."""
+    index = len(operands)
+    operands[index] = Operand(index, "unused", np.dtype(np.float32), (0,))
+    return index
 
 
 class Reader:
@@ -155,8 +163,9 @@ class Reader:
                     number,
                 )
             )
-        inputs = tuple(find(i).index for i in self.ints(table.InputsAsNumpy()))
         outputs = tuple(find(i).index for i in self.ints(table.OutputsAsNumpy()))
+        given = [None if i == -1 and number else find(i).index for i in self.ints(table.InputsAsNumpy())]
+        inputs = tuple(_unused(operands) if i is None else i for i in given)
         return Graph(self.text(table.Name()), operands, tuple(operators), inputs, outputs, number)
 
     def custom_options(self, op: Any) -> bytes:
@@ -183,6 +192,7 @@ class Reader:
             )
             data = self.contents(index, values, shape, sparsity)
             data.flags.writeable = False
+        elsewhere = data is None and schema.int_field(table._tab, schema.EXTERNAL_BUFFER)
         return Operand(
             index,
             self.text(table.Name()),
@@ -192,7 +202,7 @@ class Reader:
             data,
             self.ints(table.ShapeSignatureAsNumpy()) or None,
             table.IsVariable(),
-            None if native or packed else kind,
+            "weights in another file" if elsewhere else None if native or packed else kind,
             packed,
             sparsity,
         )

@@ -22,6 +22,7 @@ BLOCKWISE, MULTI_AXIS = 2, 3  # kinds of quantisation details
 _OPTIONS = _names(tflite.BuiltinOptions)
 _OPTIONS_2 = _names(tflite.BuiltinOptions2)
 _CASE_OPTIONS = 23
+_QUANT_SPEC, EXTERNAL_BUFFER = 5, 10  # fields of FullyConnectedOptions and of Tensor
 _ENUM_OPTIONS = {
     "padding": _names(tflite.Padding),
     "fused_activation_function": _names(tflite.ActivationFunctionType),
@@ -81,6 +82,8 @@ def options(op: Any) -> dict[str, Any]:
             require(value in _ENUM_OPTIONS[name], f"an operator has the unknown {name} {value}")
             value = _ENUM_OPTIONS[name][value]
         found[name] = value
+    if kind == "FullyConnectedOptions" and (offset := union.Offset(4 + 2 * _QUANT_SPEC)) and union.VectorLen(offset):
+        found["quant_spec"] = True
     return found
 
 

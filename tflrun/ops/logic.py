@@ -7,7 +7,7 @@ import numpy as np
 
 from tflrun import quant
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
+from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.values import Value, apply, source
 from tflrun.ops import quantized as q
 from tflrun.ops.arithmetic import equal_shapes, pair_shape, wrapping
@@ -120,6 +120,11 @@ def _overflowing_powers(op: Operator, inputs: list[np.ndarray], results: list[np
 define("POW", (*FLOAT, "int32"), pair_shape, _power, _lower_power, inputs=(2, 2), gap=_overflowing_powers)
 
 
+def _multiplier(x: Operand) -> tuple[np.ndarray, np.ndarray]:
+    """A quantiser gives an infinite constant an infinite scale, which counts as 0 in LiteRT."""
+    return quant.multiplier(0 if x.scale == np.inf else x.scale)
+
+
 def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
     """Quantised values are compared as real numbers with 8 fractional bits, but int16 is ordered as it is stored."""
     equality = symbol in ("==", "!=")
@@ -129,20 +134,18 @@ def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
 
     def infer(op: Operator) -> Shape:
         if scaled(op):
-            q.check_scales(*op.inputs)
+            q.check_scales(*(x for x in op.inputs if x.scale != np.inf))
         return pair_shape(op)
 
     def reference(op: Operator, *xs: np.ndarray) -> np.ndarray:
         if not scaled(op):
             return function(*xs)
-        return function(
-            *(quant.rescale(q.centred(x, t) << 8, *quant.multiplier(t.scale)) for x, t in zip(xs, op.inputs))
-        )
+        return function(*(quant.rescale(q.centred(x, t) << 8, *_multiplier(t)) for x, t in zip(xs, op.inputs)))
 
     def lower(op: Operator, ctx: Lowering, *xs: Value) -> Value:
         if scaled(op):
             pairs = zip((x.broadcast(op.output.shape) for x in xs), op.inputs)
-            xs = tuple(q.rescaled(q.centred_value(x, t, 8), *quant.multiplier(t.scale)) for x, t in pairs)
+            xs = tuple(q.rescaled(q.centred_value(x, t, 8), *_multiplier(t)) for x, t in pairs)
         return calculate(f"x0 {symbol} x1", np.bool_, *xs)
 
     def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:

@@ -1,5 +1,6 @@
 """What all layers with weights share: the types that they take, and how sums of products become results."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -42,6 +43,8 @@ def scales_of(weights: Operand) -> np.ndarray:
 
 def refuses_types(op: Operator) -> str | None:
     (x, weights, y), bias = (item.dtype.name for item in (*op.inputs[:2], op.output)), op.optional(2)
+    if op.options.get("quant_spec"):
+        return "a quant_spec"
     if (x, weights, y) not in _FORMS[None] | _FORMS.get(op.name, set()):
         return f"{x} input with {op.inputs[1].packed or weights} weights and {y} output"
     if bias is not None and bias.dtype.name not in _BIASES[x]:
@@ -62,6 +65,9 @@ def check_channels(op: Operator, channels: int) -> None:
     require(
         bias is None or bias.size == channels, f"the bias {bias and list(bias.shape)} must have {channels} elements"
     )
+    activation = op.options.get("fused_activation_function", "NONE")
+    clamps = op.name != "FULLY_CONNECTED" or is_hybrid(op) or activation in ("NONE", *q.RANGES)
+    require(clamps, f"only a dynamic-range layer can have the activation {activation}")
     if block_size(weights):
         check_blocks(weights)
     elif weights.dtype.kind != "f" and op.output.dtype != np.int32:
@@ -245,14 +251,28 @@ def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = 
     return apply(free[1], np.float32, sums) if free else q.activated(op, sums)
 
 
+def _misreading(op: Operator) -> str | None:
+    weights, depthwise = op.inputs[1], op.name == "DEPTHWISE_CONV_2D"
+    unpacks = op.inputs[0].dtype == np.int8 if depthwise else (op.name, weights.packed) != ("CONV_2D", "int2")
+    if weights.packed and not unpacks and (depthwise or is_hybrid(op)):
+        return "LiteRT reads these packed weights as bytes, beyond their end"
+    if is_hybrid(op) and depthwise and len(scales_of(weights)) < weights.shape[-1]:
+        return "LiteRT reads a scale for each channel, beyond the only one"
+    if is_hybrid(op) and weights.sparsity and op.name == "FULLY_CONNECTED":
+        levels = weights.sparsity["dim_metadata"]
+        if math.prod(level.get("dense_size", 0) for level in levels[2:]) != 16 or levels[-1].get("dense_size") != 16:
+            return "LiteRT takes all sparse weights of a dynamic-range layer for blocks of 1 by 16"
+    return None
+
+
 def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     """`inputs` start with the activations and the weights."""
     x, weights = inputs[:2]
     in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
     if is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
         reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
-    elif op.name == "DEPTHWISE_CONV_2D" and op.inputs[1].packed and x.dtype != np.int8:
-        reason = "LiteRT reads these packed weights as bytes, beyond their end"
+    elif misreading := _misreading(op):
+        reason = misreading
     elif is_hybrid(op):
         samples = {"FULLY_CONNECTED": results[0].size // len(weights), "BATCH_MATMUL": 1}.get(op.name) or len(x)
         return hybrid.no_range(op, [x], results, samples)
