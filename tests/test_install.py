@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import zipfile
 
 import pytest
 
-from commands import COLOURS, ROOT
+from commands import BALLOONS, COLOURS, ROOT
 from tflrun import __version__
+
+PROJECT = (ROOT / "pyproject.toml").read_text()
 
 
 def call(*command, cwd):
@@ -40,15 +43,20 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packed", [wheel, git_url])
-def test_a_fresh_environment_runs_a_model_on_opencl(packed, device, tmp_path):
+OLDEST = [f"{name}=={version}" for name, version in re.findall(r'"(pyopencl|click|rich)>=([0-9.]+)', PROJECT)]
+
+
+@pytest.mark.parametrize(
+    ("packed", "versions"), [(wheel, []), (git_url, OLDEST)], ids=["wheel", "git and old versions"]
+)
+def test_a_fresh_environment_runs_a_model_on_opencl(packed, versions, device, tmp_path):
     source, programs = tmp_path / "source", tmp_path / "environment/bin"
     shutil.copytree(ROOT / "tflrun", source / "tflrun", ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, source)
     venv.create(programs.parent, symlinks=True)
     pip = sys.executable, "-m", "pip", "--python", programs / "python"
-    call(*pip, "install", "--no-compile", packed(source), cwd=tmp_path)
+    call(*pip, "install", "--no-compile", packed(source), *versions, cwd=tmp_path)
     shutil.rmtree(source)
 
     assert "litert" not in call(*pip, "list", cwd=tmp_path).lower()
@@ -56,3 +64,4 @@ def test_a_fresh_environment_runs_a_model_on_opencl(packed, device, tmp_path):
     arguments = COLOURS, ROOT / "models/balloons.jpg", "--device", device.name, "--json"
     result = json.loads(call(programs / "tflrun", *arguments, cwd=tmp_path))
     assert result["device"] == device.name and result["outputs"][0]["top"][0]["index"] == 2
+    assert "balloon" in call(programs / "tflrun", BALLOONS, *arguments[1:], cwd=tmp_path)

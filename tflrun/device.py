@@ -255,7 +255,7 @@ def _mapped(queue: Queue, buffer: Buffer) -> np.ndarray:
     return host
 
 
-def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int | None]) -> cl.Kernel:
+def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int]) -> cl.Kernel:
     """A kernel with its arguments bound; numbers go as 32-bit words."""
     bound = cl.Kernel(program, name)
     for position, argument in enumerate(arguments):

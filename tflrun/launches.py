@@ -43,6 +43,7 @@ class Launches:
                 counters = np.zeros(part.counter_bytes, np.uint8)
                 tables = [device.upload(x) for x in (counters, part.tickets, part.records)]
                 self._alive += tables
+                trace = tables[0] if trace is None else trace  # then it goes unused, but older PyOpenCL takes no None
                 add(program, "graph", range(len(buffers)), [*tables, trace], part.groups)
             return
         sources = [entry.separate([plan.launches[i] for i in part], plan.places, target) for part in plan.parts]
