@@ -294,3 +294,14 @@ def test_a_batch_that_a_reshape_forbids_names_it_and_the_way_out(public):
     interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], [2, 224, 224, 3])
     with pytest.raises(RuntimeError, match=r"RESHAPE \(operator 64\).*\[2, 1, 1, 1001\].*batch_size=2"):
         interpreter.allocate_tensors()
+
+
+def test_a_subclass_may_use_the_names_that_tflrun_adds():
+    class Own(tflrun.Interpreter):
+        def __init__(self, content):
+            super().__init__(model_content=content, device="numpy")
+            self.device_name, self.context = "camera", 7
+
+    own = Own(CASES["ADD-float32"].content)
+    own.allocate_tensors(), own.invoke()
+    assert (own.device_name, own.context) == ("camera", 7)

@@ -76,6 +76,7 @@ def test_a_signature_on_the_command_line(tmp_path):
         ([0], {"picture": 0}, "twice"),
         ([np.zeros((16, 16, 3))], {}, "float64"),
         ([np.full((16, 16, 3), 200, np.uint8)], {}, "uint8"),
+        ([np.zeros((20, 16, 3), np.int8)], {}, r"int8\[20, 16, 3\].*int8\[1, 16, 16, 3\]"),
         ([[[1], [1, 2]]], {}, "cannot view"),
         (["photo.jpg"], {}, "int8"),
     ],
@@ -85,6 +86,11 @@ def test_a_bad_call_leaves_the_model_usable(ordered, named, reason):
     with pytest.raises(tflrun.InputError, match=reason):
         model(*ordered, **named)
     assert model(np.full((16, 16, 3), [-128, -128, 127])).argmax() == 2
+
+
+def test_run_resizes_any_axis():
+    wider = np.ones((1, 3), np.float32)
+    assert tflrun.load(arithmetic()).run([wider, 3 * wider])[0].tolist() == [[2, 2, 2]]
 
 
 def test_labels_and_metadata(public):

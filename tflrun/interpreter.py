@@ -5,6 +5,7 @@ import enum
 import mmap
 import os
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -138,12 +139,12 @@ class Interpreter:
         """Free the model's device memory now. Nothing can run afterwards."""
         self._runtime.close()
 
-    @property
+    @cached_property  # so that a subclass written for LiteRT may have attributes of these names
     def device_name(self) -> str:
         """The name of the OpenCL device, or "numpy"."""
         return self._session.device.name if self._session.device else "numpy"
 
-    @property
+    @cached_property
     def context(self) -> Any:
         """The `pyopencl.Context` to which device arrays must belong, or None on NumPy."""
         return self._session.device and self._session.device.context

@@ -52,8 +52,11 @@ class Port:
         bounds = np.iinfo(self.dtype)
         return np.clip(np.rint(real / (self.scale or 1)) + self.zero_point, bounds.min, bounds.max).astype(self.dtype)
 
-    def fitted(self, array: np.ndarray, what: str, strict: bool = True) -> np.ndarray:
-        """A leading axis of 1 may be missing, and the type may be another if no value changes beyond rounding."""
+    def fitted(self, array: np.ndarray, what: str, many: bool = False) -> np.ndarray:
+        """A leading axis of 1 may be missing, and the type may be another if no value changes beyond rounding.
+
+        With `many`, the first of several axes may have any length.
+        """
         signature, held = self.shape_signature, array
 
         def check(condition: object, remark: str = "") -> None:
@@ -63,7 +66,8 @@ class Port:
         if array.ndim == len(signature) - 1 and signature[0] in (1, -1):
             array = array[None]
         check(array.ndim == len(signature))
-        check(not strict or all(wanted in (-1, length) for wanted, length in zip(signature, array.shape)))
+        first = many and array.ndim > 1
+        check(all(wanted in (-1, length) for wanted, length in zip(signature[first:], array.shape[first:])))
         if array.dtype == self.dtype:
             return array
         alike = any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c"))

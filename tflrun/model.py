@@ -175,4 +175,4 @@ def _viewed(value: Any, port: Port) -> np.ndarray:
         raise InputError(f"NumPy cannot view {what}: {error}") from None
     if isinstance(value, int | list | tuple) and array.dtype.kind == "i" and port.dtype.kind == "f":
         array = array.astype(port.dtype)
-    return port.fitted(array, what, strict=False)
+    return port.fitted(array, what, many=True)
