@@ -1,12 +1,14 @@
 """Classes, masks, boxes and keypoints: chosen by shapes and metadata, and placed on the picture."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from cases import CASES
 from commands import BALLOONS, COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, run  # noqa: F401
 from tflrun import InputError, labels, load
 from tflrun.tasks.answers import Reader
@@ -140,6 +142,40 @@ def test_detections_are_counted_thresholded_and_clipped():
     assert "class 2" in run(*arguments, "--labels", "few.txt", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "said", "status"),
+    [
+        ("a\nb", "", 0),
+        ("???\na\nb", "", 0),
+        ("1 a\n2 b", "", 0),
+        ("a\nb\nc\nd", "4 labels, but the model detects 2 classes", 0),
+        ("a", "1 labels, but", 2),
+    ],
+)
+def test_a_detector_s_labels_are_held_against_its_classes(text, said, status):
+    case = CASES["TFLite_Detection_PostProcess-fast-few-float32"]
+    Path("model.tflite").write_bytes(case.content), Path("names").write_text(text), np.savez("x.npz", *case.feed)
+    done = run("model.tflite", "x.npz", "--labels", "names", "--threshold", 0, "--json", status=status)
+    assert said in done.stderr and ("labels" in done.stderr) == bool(said)
+    if not status:
+        found = json.loads(done.stdout)["detections"]
+        assert found and all(item["label"] == "ab"[item["index"]] for item in found)
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([[0.25]], [("a", 0.75), ("b\u3000c", 0.25)]),
+        ([[0, 1.0], [0.5, 0], [0.25, 0.5]], [("b\u3000c", 0.5), ("a", 0.25)]),
+    ],
+)
+def test_one_score_or_rows_of_scores_take_labels(scores, expected):
+    Path("names").write_text("a\nb\u3000c", encoding="utf-8")
+    arguments = *answering(scores), "--labels", "names"
+    assert [(item["label"], item["score"]) for item in as_json(*arguments)["outputs"][0]["top"]] == expected
+    assert "b\u3000c" in run(*arguments).stdout
+
+
 def test_metadata_says_how_to_read_boxes():
     outputs = [
         tensor("location", boxes=([0, 1, 2, 3], 3, 1)),
@@ -159,7 +195,7 @@ def test_the_legend_has_each_colour_and_moves_beside_a_small_picture():
 
 
 def test_the_legend_has_no_letter_that_its_font_lacks():
-    Path("own.txt").write_text("赤\ngrün\n파란 색", encoding="utf-8")
+    Path("own.txt").write_text("赤 (1)\ngrün\n파란, 색", encoding="utf-8")
     Path("plain.txt").write_text("class 0\ngrun\nclass 2")
     assert np.array_equal(*(drawn(COLOURS, "green.png", "--labels", name) for name in ("own.txt", "plain.txt")))
 

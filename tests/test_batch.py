@@ -49,7 +49,7 @@ def assert_as_single_runs(model, *options):
     for line in lines():
         single = as_json(model, Path("photos", line.pop("input")), *options)
         assert {key: single[key] for key in single.keys() - {"model", "device", "notes"}} | {
-            "settings": line["settings"]
+            key: line[key] for key in ("size", "settings")
         } == line
 
 
@@ -141,6 +141,28 @@ def test_resuming_after_a_cut_anywhere_in_a_line():
             for name in ledger.pending():
                 ledger.add(name, results[name])
         assert OUTPUT.read_bytes() == whole and (ledger.done, ledger.failed) == (3, 1)
+
+
+def test_a_linked_folder_is_entered():
+    photos(1), os.rename("photos", "cats"), photos(0), os.symlink("../cats", "photos/cats")
+    batch(COLOURS)
+    assert [(line["input"], line["task"]) for line in lines()] == [("cats/0000.jpg", "classify")]
+
+
+def test_resuming_says_that_files_are_others_now():
+    photos(2), batch(COLOURS)
+    assert "another size" not in batch(COLOURS, "--resume").stderr
+    os.replace("green.png", "photos/0001.jpg")
+    assert "1 inputs have another size" in batch(COLOURS, "--resume").stderr
+
+
+def test_workers_import_no_script_from_the_current_folder():
+    photos(2), Path("select.py").write_text("raise SystemExit(9)")
+    Path("bin").mkdir(), Path("bin/main").write_text("import tflrun.cli\nif __name__ == '__main__': tflrun.cli.main()")
+    command = python("bin/main", "batch", COLOURS, "photos", "--output", OUTPUT, "--workers", 2)
+    command["env"].pop("PYTHONSAFEPATH", None)
+    subprocess.run(**command, check=True)
+    assert [line["task"] for line in lines()] == ["classify"] * 2
 
 
 def test_resuming_passes_over_blank_lines():
@@ -235,6 +257,14 @@ def test_a_predictor_travels_with_its_model_and_takes_columns():
     assert [json.loads(result).keys() for result in by_path["result"]] == [{"task", "outputs"}, {"error"}]
     rows = np.broadcast_to(np.eye(3, dtype=int)[:, None, None] * 255 - 128, (3, 16, 16, 3))
     assert predictor({"data": rows})["scores"].argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_a_predictor_takes_numpy_s_types_and_refuses_what_is_no_table():
+    predictor = tflrun.Predictor(BALLOONS, labels=np.array(list("abcd")), threshold=np.float32(0.5))
+    assert json.loads(predictor({"path": ["green.png"]})["result"][0])["segments"][0]["label"] in "abcd"
+    for columns, reason in ({"path": "green.png"}, "a list"), ({"path": ["green.png"], "id": [1, 2]}, "length"):
+        with pytest.raises(tflrun.InputError, match=reason):
+            predictor(columns)
 
 
 def test_ray_runs_the_example_in_the_docs_and_outlives_one_of_two_workers():

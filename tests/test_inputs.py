@@ -45,6 +45,7 @@ def flat(mode="RGB", colour=ORANGE):
         (flat("L", 90), {"format": "JPEG"}, (90, 90, 90)),
         (flat("1", 1), {"format": "PNG"}, (255, 255, 255)),
         (flat("I;16", 90 * 257), {"format": "PNG"}, (90, 90, 90)),
+        (flat("I;16", 90), {"format": "PNG", "transparency": 90}, (255, 255, 255)),
         (flat("I;16B", 90 * 257), {"format": "TIFF"}, (90, 90, 90)),
     ],
 )
@@ -119,6 +120,8 @@ def test_an_input_of_open_size_takes_the_size_of_the_picture():
         ("int8", 1 / 255, -128, None, [], [76, -26, -128], "as they are"),
         ("int8", 0.02, -10, ([104, 52, 50], 50), [], [90, 40, -60], "quantised to int8"),
         ("uint8", 0.5, 10, None, ["--mean", "2", "--std", "4"], [111, 60, 9], "quantised to uint8"),
+        ("uint8", 1 / 128, 128, None, ["--std", "1"], [255, 255, 128], "only 2 of 256 levels stay apart"),
+        ("uint8", None, 0, None, ["--mean", "128", "--std", "128"], [1, 0, 0], "the input holds 0 to 255"),
         ("int16", 1 / 1000, 0, None, [], [800, 400, 0], "quantised to int16"),
     ],
 )
@@ -225,6 +228,7 @@ BAD_FILES = {
     "truncated": lambda: Path("green.png").read_bytes()[:70],
     "225,000,000 pixels": lambda: png_header(15_000, 15_000),
     "TFLRUN_MAX_PICTURE_PIXELS": lambda: png_header(100_000, 100_000),
+    "32-bit values": lambda: flat("I", 200).save("x.tif") or Path("x.tif").read_bytes(),
     "no PNG": lambda: b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 4 4\n",
     "cannot hold": lambda: saved(np.full((4, 4, 3), 1e300)),
     "neither normalised": lambda: saved(np.zeros((4, 4, 3), np.uint8)),
@@ -285,6 +289,7 @@ def test_label_files(content):
         ["0", "1", "2"],
         ["1 euro", "2 euro", "5 euro", "10 euro"],
         ["0-2", "3-9"],
+        ["1 finger", "2 fingers", "3 fingers"],
         ["7 up", "8 ball"],
         ["0.5 l", "1.5 l"],
     ],
@@ -295,6 +300,19 @@ def test_numbers_that_belong_to_the_names_stay(names):
 
 def test_numbers_may_have_gaps():
     assert labels.parse(b"0 person\n1 bicycle\n3 hot dog", "") == ["person", "bicycle", "", "hot dog"]
+    assert labels.parse(b"0 person\n1\n2 car\n16 cat", "") == ["person", "", "car", *[""] * 13, "cat"]
+
+
+def test_an_output_keeps_its_link_and_its_permissions():
+    Path("kept.npz").touch(0o600), Path("out.npz").symlink_to("kept.npz")
+    assert received(echo(BYTES), "green.png")[0].any() and Path("out.npz").is_symlink()
+    assert Path("kept.npz").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_batch_says_how_it_cut_a_sound():
+    Path("in").mkdir(), Path(write_wav([0.5] * 9)).rename("in/long.wav")
+    run("batch", echo(Tensor(shape=(1, 5))), "in", "--output", "out.jsonl")
+    assert "cut to 5 samples" in Path("out.jsonl").read_text()
 
 
 @pytest.mark.parametrize(

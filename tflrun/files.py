@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -30,13 +31,16 @@ def reading(what: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    draft = path.parent / f".tflrun.{os.getpid()}.part"
+    """A file that takes the place of `path` only once it is complete. Links to it and its permissions stay."""
+    target = path.resolve() if os.path.isfile(path) else path
+    draft = target.parent / f".tflrun.{os.getpid()}.part"
     try:
         try:
             with draft.open("wb") as file:
                 yield file
-            draft.replace(path)
+            with suppress(OSError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:

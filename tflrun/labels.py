@@ -9,7 +9,9 @@ from tflrun.errors import InputError
 from tflrun.files import reading
 from tflrun.limits import enforce
 
-_NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?)(\S.*)")
+_NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?|$)(.*)")
+_PLACEHOLDERS = ("", "???", "background", "bg", "unlabeled", "unlabelled")
+_WIDEST_GAP = 1000
 _LINE_BYTES = 64  # about what a string in a list costs
 
 
@@ -36,11 +38,16 @@ def parse(content: bytes, what: str) -> list[str]:
 def _numbered(lines: Sequence[str]) -> list[str] | None:
     """None unless the numbers are those of classes. In "1 euro", "2 euro", "5 euro" they belong to the names."""
     names = {int(match[1]): match[2] for line in lines if (match := _NUMBERED.fullmatch(line))}
-    if not names or len(names) < len(lines) or min(names) > 1 or max(names) > 2 * len(names):
+    if not any(names.values()) or len(names) < len(lines) or min(names) > 1:
         return None
-    if 2 * len(set(names.values())) <= len(names):
+    if max(names) > 2 * len(names) + _WIDEST_GAP * (0 in names) or 3 * len(set(names.values())) <= 2 * len(names):
         return None
     return [names.get(number, "") for number in range(max(names) + 1)]
+
+
+def is_placeholder(label: str) -> bool:
+    """Whether it stands for no object."""
+    return label.strip("_").lower() in _PLACEHOLDERS
 
 
 def fitting(labels: Sequence[str], count: int) -> Sequence[str] | None:

@@ -65,12 +65,14 @@ def read(file: IO[bytes], what: str) -> Image.Image:
             ) from None
         enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
         picture.load()
+        wide = picture.mode == "F" or (picture.mode, picture.format) == ("I", "TIFF")
         picture = _upright(picture)
         if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
+            if wide:
+                raise InputError(f"{what} has signed or 32-bit values, in no known range; give a .npy file")
             values = np.asarray(picture)
-            if picture.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-                raise InputError(f"{what} has 32 bits a value, in no known range; give a .npy file")
-            return Image.fromarray((values >> 8).astype(np.uint8))
+            shown = np.where(values == picture.info.get("transparency"), 255, values >> 8)
+            return Image.fromarray(shown.astype(np.uint8))
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")

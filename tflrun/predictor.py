@@ -73,6 +73,8 @@ class Predictor:
             raise InputError("labels must be a list of names; tflrun.labels.read gives one for a file")
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
+        labels = None if labels is None else [str(label) for label in labels]
+        threshold = None if threshold is None else float(threshold)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
         self.choices = dict(
             labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
@@ -114,6 +116,10 @@ class Predictor:
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
+        if any(isinstance(column, str | bytes | os.PathLike) for column in batch.values()):
+            raise InputError("each column must be a list or an array, with a row for each sample")
+        if len({len(column) for column in batch.values()}) > 1:
+            raise InputError(f"the columns differ in length: { {name: len(rows) for name, rows in batch.items()} }")
         if "path" not in batch and "bytes" not in batch:
             return self._columns(batch)
         paths = batch["path"] if "path" in batch else ["the input"] * len(batch["bytes"])
@@ -133,7 +139,7 @@ class Predictor:
                 elif isinstance(arrays := next(outputs), Error):
                     yield {"error": str(arrays)}
                 else:
-                    yield self.reader(arrays, sample.frame).result
+                    yield self.reader(arrays, sample.frame).result | ({"notes": sample.notes} if sample.notes else {})
 
     def _columns(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         inputs = self.feeder.inputs

@@ -15,14 +15,18 @@ from tflrun.files import reading, to_json
 _START = b'{"input": "'
 
 
-def _walk(folder: str, prefix: str, skipped: str) -> Iterator[tuple[bytes]]:
-    """A folder that cannot be listed counts as a file, so that it gets a line with an error."""
-    with os.scandir(folder) as entries:
+def _walk(folders: tuple[str, ...], prefix: str, skipped: str) -> Iterator[tuple[bytes]]:
+    """The files below the last of `folders`, which are real paths and lead to it.
+
+    A folder that cannot be listed, or a link back, counts as a file, so that it gets a line with an error.
+    """
+    with os.scandir(folders[-1]) as entries:
         for entry in entries:
             if entry.name.startswith(".") or entry.path == skipped:
                 continue
-            if entry.is_dir(follow_symlinks=False) and os.access(entry.path, os.R_OK | os.X_OK):
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", skipped)
+            inner = os.path.realpath(entry) if os.path.isdir(entry) and os.access(entry, os.R_OK | os.X_OK) else None
+            if inner and inner not in folders:
+                yield from _walk((*folders, inner), f"{prefix}{entry.name}/", skipped)
             else:
                 yield (os.fsencode(prefix + entry.name),)
 
@@ -36,14 +40,14 @@ class Ledger:
     def __init__(self, folder: Path, output: Path, digest: str, resume: bool = False, overwrite: bool = False) -> None:
         if output.suffix.lower() not in (".jsonl", ".ndjson"):
             raise InputError(f"--output must name a .jsonl file, not {output}")
-        self._output, self._digest = output, digest
-        self.resumed = self.failed = 0
+        self._folder, self._output, self._digest = folder, output, digest
+        self.resumed = self.failed = self.changed = 0
         self.first_error: str | None = None  # of this run
         with ExitStack() as stack:
             self._names = stack.enter_context(closing(sqlite3.connect("")))
             self._names.execute("create table pending (name blob primary key) without rowid")
             with reading(f"the folder {folder}"):
-                names = _walk(os.path.realpath(folder), "", os.path.realpath(output))
+                names = _walk((os.path.realpath(folder),), "", os.path.realpath(output))
                 self.total = self._names.executemany("insert or ignore into pending values (?)", names).rowcount
             if not self.total:
                 raise InputError(f"the folder {folder} holds no files")
@@ -51,7 +55,7 @@ class Ledger:
             self._file = stack.enter_context(self._opened())
             if not (resume or overwrite) and self._file.seek(0, os.SEEK_END):
                 raise InputError(f"{output} exists: --resume adds to it, and --overwrite replaces it")
-            self._end: int | None = self._recall(folder) if resume else 0  # where to cut before the first new line
+            self._end: int | None = self._recall() if resume else 0  # where to cut before the first new line
             self.done, self._stack = self.resumed, stack.pop_all()
         if self.done == self.total:
             self._file.truncate(self._end)
@@ -71,10 +75,17 @@ class Ledger:
         if self._end is not None:
             self._file.truncate(self._end)
             self._end = None
-        self._file.write(to_json({"input": name, **result, "settings": self._digest}).encode() + b"\n")
+        record = {"input": name, **result, "size": self._size(name), "settings": self._digest}
+        self._file.write(to_json(record).encode() + b"\n")
         self._file.flush()
         self.done, self.failed = self.done + 1, self.failed + ("error" in result)
         self.first_error = self.first_error or result.get("error")
+
+    def _size(self, name: str) -> int | None:
+        try:
+            return os.stat(os.path.join(self._folder, name)).st_size
+        except OSError:
+            return None
 
     def _opened(self) -> IO[bytes]:
         try:
@@ -93,7 +104,7 @@ class Ledger:
                 pass
         return file
 
-    def _recall(self, folder: Path) -> int:
+    def _recall(self) -> int:
         """Strike out what has a whole line, and give the end of the last one."""
         end = lines = records = 0
         self._file.seek(0)
@@ -115,6 +126,7 @@ class Ledger:
                 raise InputError(f"cannot resume: {self._output} was made with another model or other options")
             if self._names.execute("delete from pending where name = ?", (name,)).rowcount:
                 self.resumed, self.failed = self.resumed + 1, self.failed + ("error" in record)
+                self.changed += "size" in record and record["size"] != self._size(os.fsdecode(name))
         if records and not self.resumed:
-            raise InputError(f"cannot resume: none of the inputs in {self._output} is in {folder}")
+            raise InputError(f"cannot resume: none of the inputs in {self._output} is in {self._folder}")
         return end

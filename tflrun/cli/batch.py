@@ -52,6 +52,7 @@ def command(
         raise click.UsageError("--resume and --overwrite exclude each other")
     start = time.perf_counter()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each decoding process starts a thread for every core
+    os.environ.setdefault("PYTHONSAFEPATH", "1")  # or it imports a script such as select.py from the current folder
     for key in ("device", "kernels"):  # a cluster's nodes do not see this shell's variables
         options[key] = options[key] or os.environ.get(f"TFLRUN_{key.upper()}")
     predictor = Predictor(model, labels=read_labels(labels) if labels else None, **options)
@@ -68,6 +69,8 @@ def command(
             with closing(results), closing(_with_progress(results, ledger.done, ledger.total)) as shown:
                 for name, result in shown:
                     ledger.add(name, result)
+    if ledger.changed:
+        note(f"{ledger.changed:,} inputs have another size than when they got their lines; --overwrite runs all again.")
     for remark in predictor.reader.misfit, ledger.first_error and f"The first failure: {ledger.first_error}":
         if remark:
             note(remark)

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+_IN_WORDS = "\u00a0\u202f\u3000\u200c\u200d"  # spaces and joiners that Python counts as unprintable
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else on standard output.")
 signature_option = click.option("--signature", help="Take this signature instead of the main graph.")
 batch_option = click.option("--batch-size", type=click.IntRange(1), help="Run this many samples at once.")
@@ -63,7 +65,7 @@ answer_options = _together(
 
 def printable(text: str) -> str:
     """Text from a model or a file, with no control characters left for a terminal to act on."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _IN_WORDS else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:

@@ -18,6 +18,7 @@ from tflrun.ops.convert import dequantize, dequantized
 from tflrun.ops.reduce import fold
 from tflrun.ops.registry import Gap, Lowering, define, flexible_options
 
+POST_PROCESS = "TFLite_Detection_PostProcess"
 _DTYPES = ("float32", "uint8")
 _BAD_BOX = "an anchor has a negative height or width"
 
@@ -51,6 +52,11 @@ def _options(op: Operator) -> _Options:
             np.float32(given["nms_iou_threshold"]),
             np.array([given[f"{name}_scale"] for name in "yxhw"], np.float32),
         )
+
+
+def class_count(op: Operator | None) -> int | None:
+    """How many classes an operator tells apart, if it is this one."""
+    return _options(op).classes if op and op.name == POST_PROCESS else None
 
 
 def _infer(op: Operator) -> list[Shape]:
@@ -209,7 +215,7 @@ def _refuses(op: Operator) -> str | None:
 
 
 define(
-    "TFLite_Detection_PostProcess",
+    POST_PROCESS,
     _DTYPES,
     _infer,
     _reference,

@@ -1,7 +1,7 @@
 """What a model's outputs mean. The task follows from the metadata, the last operators, shapes and values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from tflrun.errors import InputError
 from tflrun.ir import Operator
-from tflrun.labels import fitting
+from tflrun.labels import fitting, is_placeholder
 from tflrun.metadata import Port
 from tflrun.model import Model
+from tflrun.ops.detection import POST_PROCESS, class_count
 from tflrun.pictures import Frame
 from tflrun.tasks.feeding import layout
 
@@ -67,7 +68,7 @@ class Reader:
         if threshold is not None and np.isnan(threshold):
             raise InputError("threshold must be a number")
         self._task, self._given, self._threshold = task, labels, threshold
-        self.misfit: str | None = None  # why the model's own labels went unused
+        self.misfit: str | None = None  # what was amiss with the labels
         producers = model.graph.producers()
         self._outputs = [(port, producers.get(port.index), labels or model.labels_of(port)) for port in model.outputs]
         self._headings = [
@@ -99,7 +100,8 @@ class Reader:
     def _fitting(self, output: _Output, count: int, answer: Answer) -> Sequence[str]:
         labels = fitting(output.labels, count) if output.labels else ()
         if labels is None and output.labels:
-            hint = '; is "background" missing from the first line?' if len(output.labels) == count - 1 else ""
+            short = len(output.labels) == count - 1 and class_count(output.producer) is None
+            hint = '; is "background" missing from the first line?' if short else ""
             self._misfit(f"{len(output.labels)} labels, but '{output.port.name}' has {count} classes{hint}", answer)
         return labels or ()
 
@@ -108,6 +110,19 @@ class Reader:
             self._misfit(f"{len(output.labels)} labels, but '{output.port.name}' holds class {max(classes)}", answer)
             return ()
         return output.labels or ()
+
+    def _detectable(self, output: _Output, classes: Sequence[int], answer: Answer) -> Sequence[str]:
+        """A detector's classes leave out the background, which label files often have on their first line."""
+        labels, count = output.labels, class_count(output.producer)
+        if not labels or count is None:
+            return self._covering(output, classes, answer)
+        if len(labels) == count + 1 and is_placeholder(labels[0]):
+            return labels[1:]
+        if len(labels) <= count or fitting(labels, count):
+            return self._fitting(output, count, answer)
+        self.misfit = f"There are {len(labels)} labels, but the model detects {count} classes: they get the first ones."
+        answer.notes.append(self.misfit)
+        return labels
 
     def _misfit(self, reason: str, answer: Answer) -> None:
         if self._given is not None:
@@ -121,6 +136,7 @@ class Reader:
         return bar
 
     def _classify(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
+        outputs = [_as_vector(output, answer) for output in outputs]
         vectors = [output for output in outputs if output.stored.size == max(output.stored.shape, default=1)]
         chosen = [output for output in vectors if output.labels and fitting(output.labels, output.stored.size)]
         vectors = [output for output in vectors if output.stored.size > 1]
@@ -204,7 +220,7 @@ class Reader:
         kept = [i for i in np.argsort(-values, kind="stable").tolist() if usable[i] and values[i] >= bar]
         if not kept and usable.any():
             answer.notes.append(f"The best score is {values[usable].max():.2g}; --threshold is {bar:g}.")
-        labels, frame = self._covering(classes, [int(ids[i]) for i in kept], answer), frame or _UNIT
+        labels, frame = self._detectable(classes, [int(ids[i]) for i in kept], answer), frame or _UNIT
         answer.result["detections"] = [
             {
                 "index": int(ids[i]),
@@ -228,11 +244,7 @@ class Reader:
 
         def unlike_classes(output: _Output) -> tuple[bool, ...]:
             op, values, facts = output.producer, output.real, output.port.metadata
-            placed = (
-                op is not None
-                and op.name == "TFLite_Detection_PostProcess"
-                and op.outputs[1].index == output.port.index
-            )
+            placed = op is not None and op.name == POST_PROCESS and op.outputs[1].index == output.port.index
             named = facts.get("name", "").lower() in ("category", "classes")
             return not placed, not named, bool((values != np.round(values.astype(float))).any())
 
@@ -278,6 +290,19 @@ class Reader:
             ]
             return True
         return False
+
+
+def _as_vector(output: _Output, answer: Answer) -> _Output:
+    """One score for each label: from the share of the second of two, or as the mean of rows, such as audio frames."""
+    stored, labels, port = output.stored, output.labels, output.port
+    if not labels or fitting(labels, stored.size) or output.real.dtype.kind != "f":
+        return output
+    if stored.size == 1 and fitting(labels, 2) and 0 <= (share := output.real.item()) <= 1:
+        return replace(output, stored=port.stored(np.array([1 - share, share])))
+    if stored.ndim == 2 and stored.shape[1] > 1 and fitting(labels, stored.shape[1]):
+        answer.notes.append(f"The scores of '{port.name}' are the means of its {len(stored)} rows.")
+        return replace(output, stored=port.stored(output.real.mean(axis=0)))
+    return output
 
 
 _type_name = cache(lambda dtype: dtype.name)  # NumPy works it out in Python each time

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from tflrun.labels import is_placeholder
 from tflrun.pictures import Frame
 from tflrun.tasks.answers import JOINTS, Answer
 
@@ -55,7 +56,7 @@ def _name(item: dict[str, Any]) -> str:
     """In ASCII, which is all that Pillow's own font has: accents go, and a name in another script gives its number."""
     letters = (c for c in unicodedata.normalize("NFKD", item["label"][: _LETTERS + 1]) if not unicodedata.combining(c))
     name = "".join(c if c.isascii() and c.isprintable() else "?" for c in letters)
-    name = name if name.strip("? ") else f"class {item['index']}"
+    name = name if any(map(str.isalpha, name)) or (name and "?" not in name) else f"class {item['index']}"
     return name if len(name) <= _LETTERS else name[: _LETTERS - 3] + "..."
 
 
@@ -64,9 +65,7 @@ def _mask(
 ) -> tuple[Image.Image, list[Entry]]:
     """Class 0 stays uncoloured, unless its label says that it is no background."""
     colours = {
-        item["index"]: colour(item["index"])
-        for item in segments
-        if item["index"] or item["label"].strip("_").lower() not in ("", "background", "bg", "unlabeled", "unlabelled")
+        item["index"]: colour(item["index"]) for item in segments if item["index"] or not is_placeholder(item["label"])
     }
     classes, cells = np.unique_inverse(mask)
     palette = np.array(

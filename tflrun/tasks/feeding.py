@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tflrun import files, pictures, sounds
+from tflrun import files, pictures, quant, sounds
 from tflrun.errors import Error, InputError
 from tflrun.limits import enforce
 from tflrun.metadata import Port, find, open_archive
@@ -72,7 +72,7 @@ class Feeder:
         return next((pixels.describe(self.fit) for pixels in self._pixels if pixels.layout), None)
 
     def sample(self, path: Path, content: bytes | None = None) -> Sample | str:
-        """One of many files, or why it cannot be used."""
+        """One of many files, or why it cannot be used. All pictures fare alike, so they go without notes."""
         sample = Sample()
         try:
             if content is None and os.path.exists(path) and not os.path.isfile(path):
@@ -80,7 +80,7 @@ class Feeder:
             self.read(sample, path, content=content)
         except (Error, MemoryError) as error:
             return str(error)
-        return Sample(sample.arrays, sample.frame)
+        return Sample(sample.arrays, sample.frame, notes=[] if sample.frame else sample.notes)
 
     def read(self, sample: Sample, path: Path, position: int | None = None, content: bytes | None = None) -> None:
         """Add a file, by its content and not its name. Without `position` it goes to a free input that suits it."""
@@ -200,15 +200,20 @@ class _Pixels:
             )
         real = np.broadcast_to((_LEVELS - mean) / std, (256, channels))
         table = port.stored(real)
+        levels = len(np.unique(table[:, 0]))
+        lossy = levels < 0.6 * 256
         if port.dtype.kind != "f" and not given and (port.dtype.itemsize == 1 or not port.scale):
             raw = np.broadcast_to(_LEVELS - 128 * (port.dtype == np.int8), table.shape)
             # A uint8 model often lists its float original's numbers, yet takes the pixels as they are.
-            lossy = len(np.unique(table[:, 0])) < 0.6 * 256
             if not stated or not port.scale or (port.dtype == np.uint8 and (lossy or np.abs(table - raw).max() <= 1)):
                 how = f"values {raw[0, 0]:g} to {raw[-1, 0]:g} (the pixels as they are)"
                 return None if port.dtype == np.uint8 else raw.astype(port.dtype), how
         quantised = "" if port.dtype.kind == "f" else f", quantised to {port.dtype.name}"
-        return table, f"values {real.min():.3g} to {real.max():.3g}{quantised} ({how}, {source})"
+        words = f"values {real.min():.3g} to {real.max():.3g}{quantised} ({how}, {source})"
+        if lossy and quantised:
+            low, high = port.real(np.array(quant.limits(port.dtype)))
+            words += f". Beware: only {levels} of 256 levels stay apart, since the input holds {low:.3g} to {high:.3g}"
+        return table, words
 
 
 def _listed(numbers: np.ndarray) -> str:
