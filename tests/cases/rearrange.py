@@ -1,4 +1,6 @@
-from cases.base import each_type
+import numpy as np
+
+from cases.base import case, each_type
 from tools.builder import Tensor, const
 
 
@@ -87,3 +89,17 @@ def _(r, dtype, name):
     spec = r.spec(dtype, (3, 4, 5))
     shapes = [((3, 4, 5), spec.shape), ((3,), spec.shape) if name == "SELECT" else ((4, 1), (5,))]
     return [r.op(name, [r.x("bool", a), r.given(spec), r.given(spec.like(shape=b))], spec.like()) for a, b in shapes]
+
+
+@case("single-elements", ("float32",))
+def _(r, dtype):
+    """A selection among them has the shape that the file declares."""
+    forms = ((), (), (1,)), ((1,), (1,), ()), ((1,), (), (1, 1))
+    return [
+        r.op("MIRROR_PAD", [r.x(dtype, ()), r.parameter(np.zeros((0, 2)))]),
+        *(
+            r.op(name, [r.x("bool", condition), r.x(dtype, values), r.x(dtype, values)], Tensor(dtype, result))
+            for name in ("SELECT", "SELECT_V2")
+            for condition, values, result in forms
+        ),
+    ]

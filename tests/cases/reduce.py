@@ -147,3 +147,12 @@ def _(r, dtype, name):
     return [
         r.op(name, [r.x(dtype, shape)], radius=radius, bias=1.5, alpha=0.2, beta=beta) for shape, radius, beta in table
     ]
+
+
+@case("extremes-of-everything", ("float32",))
+def _(r, dtype):
+    rows = [-np.inf] * 2, [np.inf] * 2, [np.nan, 1], [1, np.nan], [-np.inf] * 4096
+    inputs = [r.op("NEG", [r.x(dtype, (1, len(row)), row)]) for row in rows]
+    return [
+        r.op(name, [x, const(axes)]) for name in ("REDUCE_MAX", "REDUCE_MIN") for x in inputs for axes in ([0, 1], [1])
+    ]

@@ -111,10 +111,10 @@ def _infer_select(op: Operator) -> Shape:
     condition, x, y = op.inputs
     require(condition.dtype == np.bool_, f"the condition must be bool, not {condition.dtype.name}")
     same_types([x, y])
+    if all(operand.size == 1 for operand in (*op.inputs, op.output)):
+        return op.output.shape
     if op.name == "SELECT_V2":
         return broadcast_shape(op.inputs)
-    if all(operand.size == 1 for operand in (*op.inputs, op.output)) and x.shape != y.shape:
-        return op.output.shape
     fits = x.shape == y.shape and condition.shape in (x.shape, x.shape[:1], ())
     require(fits, f"the shapes {[list(operand.shape) for operand in op.inputs]} do not fit together")
     return x.shape

@@ -186,7 +186,7 @@ define(
     "MIRROR_PAD",
     ANY_TYPE,
     _infer_mirror_pad,
-    lambda op, x, _: np.pad(x, paddings_of(op), "reflect" if _skips_edge(op) else "symmetric"),
+    lambda op, x, _: np.pad(x, paddings_of(op), "reflect" if _skips_edge(op) else "symmetric") if x.ndim else x,
     _lower_mirror_pad,
     inputs=(2, 2),
     host_inputs=(1,),

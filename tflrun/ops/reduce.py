@@ -174,17 +174,28 @@ def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else quant.limits(dtype)
 
 
+def _starts_with_first(op: Operator) -> bool:
+    """Over all axes LiteRT starts from the first float, not from a finite limit. If that is NaN, so is the result."""
+    x = op.inputs[0]
+    return x.dtype.kind == "f" and x.size > 0 and len(_axes(op)) == x.rank
+
+
 def _extremum(name: str, dtypes: Sequence[str], function: np.ufunc, combine: str, end: int) -> None:
     """Without elements, the result is the lowest value of the type for an `end` of 0, and the highest for 1."""
-    define(
-        name,
-        dtypes,
-        _infer_unscaled,
-        lambda op, x, _: function.reduce(x, tuple(_axes(op)), x.dtype, initial=_extremes(x.dtype)[end]),
-        lambda op, ctx, x, _: fold(ctx, around(x, _axes(op)), combine, _extremes(x.dtype)[end]),
-        inputs=(2, 2),
-        host_inputs=(1,),
-    )
+
+    def reference(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
+        if _starts_with_first(op):
+            return x.flat[0] if np.isnan(x.flat[0]) else function.reduce(x, None)
+        return function.reduce(x, tuple(_axes(op)), x.dtype, initial=_extremes(x.dtype)[end])
+
+    def lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
+        x = around(x, _axes(op))
+        if not _starts_with_first(op):
+            return fold(ctx, x, combine, _extremes(x.dtype)[end])
+        extreme, first = fold(ctx, x, combine, (-np.inf, np.inf)[end]), x.slice(1, 0, 1)
+        return apply("isnan(x1) ? x1 : x0", x.dtype, extreme, first.reshape(extreme.shape))
+
+    define(name, dtypes, _infer_unscaled, reference, lower, inputs=(2, 2), host_inputs=(1,))
 
 
 _extremum("REDUCE_MAX", (*NUMBERS, "bool"), np.fmax, "b > a ? b : a", 0)
