@@ -123,6 +123,41 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert printed(started(tmp_path, text, device)) == "[True, True, True, True] 1"
 
 
+def test_a_fork_during_another_thread_s_call_does_not_hang_on_opencl(device, tmp_path):
+    text = f"""
+import threading
+model, x = tflrun.load({str(DEMO)!r}), np.zeros((16, 16, 3), np.int8)
+inside = threading.Event()
+model.resize = lambda arrays: (inside.set(), threading.Event().wait())
+threading.Thread(target=model, args=(x,), daemon=True).start()
+inside.wait()
+def refusal():
+    try:
+        model(x)
+    except tflrun.DeviceError as error:
+        return "'spawn'" in str(error)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(refusal).get(60))
+"""
+    assert printed(started(tmp_path, text, device)) == "True"
+
+
+def test_a_buffer_beyond_the_host_s_memory_is_an_error_on_opencl(device, tmp_path):
+    if device.kind != "cpu":
+        pytest.skip("a cap on the process does not bound this device's memory")
+    text = """
+import resource, tflrun.device as driver
+device = driver.find("cpu")
+resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
+try:
+    with driver.driver_errors("allocating"):
+        [device.buffer(128 << 20) for _ in range(16)]
+except tflrun.DeviceError as error:
+    print("smaller batch" in str(error))
+"""
+    assert printed(started(tmp_path, text, device)) == "True"
+
+
 def caches(folder):
     return dict.fromkeys(("XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
 

@@ -209,7 +209,9 @@ class Device:
         return cl.CommandQueue(self.context, self.handle, properties)
 
     def buffer(self, size: int) -> Buffer:
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
+        """PoCL allocates other than host memory only at the first launch, and aborts if it cannot."""
+        flags = cl.mem_flags.ALLOC_HOST_PTR if self.kind == "cpu" else cl.mem_flags.READ_WRITE
+        return cl.Buffer(self.context, flags, max(size, 1))
 
     def upload(self, data: np.ndarray) -> Buffer:
         if not data.size:

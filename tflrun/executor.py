@@ -205,7 +205,8 @@ class Executor:
     def _clear_outputs(self) -> None:
         self.queue.finish()
         self._received[:] = 0
-        driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
+        if "_on_device" in vars(self):  # it is allocated on first use
+            driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
         self._unchecked = False
 
     def _complete(self) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -40,7 +39,6 @@ class Model:
         self.signatures = list(stored.signatures)
         if signature is not None and signature not in stored.signatures:
             raise InputError(f"the model has no signature {signature!r}; it has {self.signatures or 'none'}")
-        self._lock = threading.Lock()
         if signature is None:
             self._runner, self.graph = None, stored.graphs[0]
             own = next((entry for entry in stored.signatures.values() if entry.graph == 0), None)
@@ -109,7 +107,7 @@ class Model:
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From an array of the right type for each of `inputs` to one for each of `outputs`."""
         interpreter = self.interpreter
-        with self._lock:
+        with interpreter._runtime.lock:
             if self._runner is not None:
                 results = self._runner(**{port.name: array for port, array in zip(self.inputs, arrays)})
                 return [results[port.name] for port in self.outputs]
@@ -129,8 +127,7 @@ class Model:
 
     def reset(self) -> None:
         """Start the states of recurrent layers anew."""
-        with self._lock:
-            self.interpreter.reset_all_variables()
+        self.interpreter.reset_all_variables()
 
     def close(self) -> None:
         """Free the device's memory now."""
