@@ -162,18 +162,23 @@ def test_a_detector_s_labels_are_held_against_its_classes(text, said, status):
         assert found and all(item["label"] == "ab"[item["index"]] for item in found)
 
 
-@pytest.mark.parametrize(
-    ("scores", "expected"),
-    [
-        ([[0.25]], [("a", 0.75), ("b\u3000c", 0.25)]),
-        ([[0, 1.0], [0.5, 0], [0.25, 0.5]], [("b\u3000c", 0.5), ("a", 0.25)]),
-    ],
-)
-def test_one_score_or_rows_of_scores_take_labels(scores, expected):
+def test_rows_of_scores_are_averaged():
     Path("names").write_text("a\nb\u3000c", encoding="utf-8")
-    arguments = *answering(scores), "--labels", "names"
-    assert [(item["label"], item["score"]) for item in as_json(*arguments)["outputs"][0]["top"]] == expected
-    assert "b\u3000c" in run(*arguments).stdout
+    arguments = *answering([[0, 1.0], [0.5, 0], [0.25, 0.5]]), "--labels", "names"
+    top = as_json(*arguments)["outputs"][0]["top"]
+    assert [(item["label"], item["score"]) for item in top] == [("b\u3000c", 0.5), ("a", 0.25)]
+    assert "b\u3000c" in run(*arguments).stdout and "means of its rows" in run(*arguments).stderr
+
+
+def test_one_score_takes_two_labels_if_it_is_a_sigmoid():
+    b = Builder()
+    share = b.op("LOGISTIC", [b.input(Tensor(shape=(1, 1)))])
+    Path("sigmoid.tflite").write_bytes(b.finish(b.op("QUANTIZE", [share], Tensor("uint8", (1, 1), 1 / 512))))
+    Path("names").write_text("cat\ndog"), np.save("x.npy", [-np.log(3)])
+    top = as_json("sigmoid.tflite", "x.npy", "--labels", "names")["outputs"][0]["top"]
+    assert [(item["label"], item["score"]) for item in top] == [("cat", 0.75), ("dog", 0.25)]
+    assert "0.7500" in run("sigmoid.tflite", "x.npy", "--labels", "names").stdout
+    assert "2 labels" in run(*answering([[0.25]]), "--labels", "names", status=2).stderr
 
 
 def test_metadata_says_how_to_read_boxes():

@@ -145,8 +145,10 @@ def test_resuming_after_a_cut_anywhere_in_a_line():
 
 def test_a_linked_folder_is_entered():
     photos(1), os.rename("photos", "cats"), photos(0), os.symlink("../cats", "photos/cats")
+    os.symlink("../photos", "cats/back"), os.symlink("..", "photos/up")
     batch(COLOURS)
-    assert [(line["input"], line["task"]) for line in lines()] == [("cats/0000.jpg", "classify")]
+    tasks = {line["input"]: line.get("task") for line in lines()}
+    assert tasks == {"cats/0000.jpg": "classify", "cats/back": None, "up": None}
 
 
 def test_resuming_says_that_files_are_others_now():
@@ -262,7 +264,11 @@ def test_a_predictor_travels_with_its_model_and_takes_columns():
 def test_a_predictor_takes_numpy_s_types_and_refuses_what_is_no_table():
     predictor = tflrun.Predictor(BALLOONS, labels=np.array(list("abcd")), threshold=np.float32(0.5))
     assert json.loads(predictor({"path": ["green.png"]})["result"][0])["segments"][0]["label"] in "abcd"
-    for columns, reason in ({"path": "green.png"}, "a list"), ({"path": ["green.png"], "id": [1, 2]}, "length"):
+    for columns, reason in (
+        ({"path": "green.png"}, "a list"),
+        ({"id": 3}, "a list"),
+        ({"path": ["green.png"], "id": [1, 2]}, "length"),
+    ):
         with pytest.raises(tflrun.InputError, match=reason):
             predictor(columns)
 

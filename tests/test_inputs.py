@@ -290,6 +290,8 @@ def test_label_files(content):
         ["1 euro", "2 euro", "5 euro", "10 euro"],
         ["0-2", "3-9"],
         ["1 finger", "2 fingers", "3 fingers"],
+        ["0 to 17", "18 to 64", "65 and over"],
+        ["0", "1 person", "2 people"],
         ["7 up", "8 ball"],
         ["0.5 l", "1.5 l"],
     ],
@@ -300,13 +302,14 @@ def test_numbers_that_belong_to_the_names_stay(names):
 
 def test_numbers_may_have_gaps():
     assert labels.parse(b"0 person\n1 bicycle\n3 hot dog", "") == ["person", "bicycle", "", "hot dog"]
-    assert labels.parse(b"0 person\n1\n2 car\n16 cat", "") == ["person", "", "car", *[""] * 13, "cat"]
 
 
 def test_an_output_keeps_its_link_and_its_permissions():
     Path("kept.npz").touch(0o600), Path("out.npz").symlink_to("kept.npz")
     assert received(echo(BYTES), "green.png")[0].any() and Path("out.npz").is_symlink()
     assert Path("kept.npz").stat().st_mode & 0o777 == 0o600
+    Path("kept.npz").unlink()
+    assert received("echo.tflite", "green.png")[0].any() and Path("kept.npz").is_file()
 
 
 def test_a_batch_says_how_it_cut_a_sound():

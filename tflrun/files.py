@@ -32,7 +32,7 @@ def reading(what: str) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete. Links to it and its permissions stay."""
-    target = path.resolve() if os.path.isfile(path) else path
+    target = Path(os.path.realpath(path)) if os.path.isfile(path) or not os.path.exists(path) else path
     draft = target.parent / f".tflrun.{os.getpid()}.part"
     try:
         try:

@@ -9,9 +9,8 @@ from tflrun.errors import InputError
 from tflrun.files import reading
 from tflrun.limits import enforce
 
-_NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?|$)(.*)")
+_NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?)(\S.*)")
 _PLACEHOLDERS = ("", "???", "background", "bg", "unlabeled", "unlabelled")
-_WIDEST_GAP = 1000
 _LINE_BYTES = 64  # about what a string in a list costs
 
 
@@ -38,9 +37,9 @@ def parse(content: bytes, what: str) -> list[str]:
 def _numbered(lines: Sequence[str]) -> list[str] | None:
     """None unless the numbers are those of classes. In "1 euro", "2 euro", "5 euro" they belong to the names."""
     names = {int(match[1]): match[2] for line in lines if (match := _NUMBERED.fullmatch(line))}
-    if not any(names.values()) or len(names) < len(lines) or min(names) > 1:
+    if not names or len(names) < len(lines) or min(names) > 1 or max(names) > 2 * len(names):
         return None
-    if max(names) > 2 * len(names) + _WIDEST_GAP * (0 in names) or 3 * len(set(names.values())) <= 2 * len(names):
+    if 2 * len({name.removesuffix("s") for name in names.values()}) <= len(names):
         return None
     return [names.get(number, "") for number in range(max(names) + 1)]
 

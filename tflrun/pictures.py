@@ -71,7 +71,7 @@ def read(file: IO[bytes], what: str) -> Image.Image:
             if wide:
                 raise InputError(f"{what} has signed or 32-bit values, in no known range; give a .npy file")
             values = np.asarray(picture)
-            shown = np.where(values == picture.info.get("transparency"), 255, values >> 8)
+            shown = np.where(values == picture.info.get("transparency", -1), 255, values >> 8)
             return Image.fromarray(shown.astype(np.uint8))
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
@@ -73,7 +73,7 @@ class Predictor:
             raise InputError("labels must be a list of names; tflrun.labels.read gives one for a file")
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
-        labels = None if labels is None else [str(label) for label in labels]
+        labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
         threshold = None if threshold is None else float(threshold)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
         self.choices = dict(
@@ -116,10 +116,11 @@ class Predictor:
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
-        if any(isinstance(column, str | bytes | os.PathLike) for column in batch.values()):
+        if any(isinstance(rows, str | bytes) or not isinstance(rows, Sized) for _, rows in batch.items()):
             raise InputError("each column must be a list or an array, with a row for each sample")
-        if len({len(column) for column in batch.values()}) > 1:
-            raise InputError(f"the columns differ in length: { {name: len(rows) for name, rows in batch.items()} }")
+        lengths = {name: len(rows) for name, rows in batch.items()}
+        if len({*lengths.values()}) > 1:
+            raise InputError(f"the columns differ in length: {lengths}")
         if "path" not in batch and "bytes" not in batch:
             return self._columns(batch)
         paths = batch["path"] if "path" in batch else ["the input"] * len(batch["bytes"])

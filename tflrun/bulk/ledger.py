@@ -15,18 +15,19 @@ from tflrun.files import reading, to_json
 _START = b'{"input": "'
 
 
-def _walk(folders: tuple[str, ...], prefix: str, skipped: str) -> Iterator[tuple[bytes]]:
-    """The files below the last of `folders`, which are real paths and lead to it.
+def _walk(folder: str, prefix: str, skipped: str, root: Path | None) -> Iterator[tuple[bytes]]:
+    """A link is followed if it leads to a folder apart from `root`, and no link is followed behind it.
 
-    A folder that cannot be listed, or a link back, counts as a file, so that it gets a line with an error.
+    A folder that is not entered counts as a file, so that it gets a line with an error.
     """
-    with os.scandir(folders[-1]) as entries:
+    with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.startswith(".") or entry.path == skipped:
                 continue
-            inner = os.path.realpath(entry) if os.path.isdir(entry) and os.access(entry, os.R_OK | os.X_OK) else None
-            if inner and inner not in folders:
-                yield from _walk((*folders, inner), f"{prefix}{entry.name}/", skipped)
+            target = Path(os.path.realpath(entry)) if root and entry.is_symlink() and os.path.isdir(entry) else None
+            apart = root and target and not (target.is_relative_to(root) or root.is_relative_to(target))
+            if (apart or entry.is_dir(follow_symlinks=False)) and os.access(entry.path, os.R_OK | os.X_OK):
+                yield from _walk(str(target or entry.path), f"{prefix}{entry.name}/", skipped, None if apart else root)
             else:
                 yield (os.fsencode(prefix + entry.name),)
 
@@ -47,7 +48,8 @@ class Ledger:
             self._names = stack.enter_context(closing(sqlite3.connect("")))
             self._names.execute("create table pending (name blob primary key) without rowid")
             with reading(f"the folder {folder}"):
-                names = _walk((os.path.realpath(folder),), "", os.path.realpath(output))
+                root = os.path.realpath(folder)
+                names = _walk(root, "", os.path.realpath(output), Path(root))
                 self.total = self._names.executemany("insert or ignore into pending values (?)", names).rowcount
             if not self.total:
                 raise InputError(f"the folder {folder} holds no files")

@@ -71,7 +71,7 @@ def command(
                     ledger.add(name, result)
     if ledger.changed:
         note(f"{ledger.changed:,} inputs have another size than when they got their lines; --overwrite runs all again.")
-    for remark in predictor.reader.misfit, ledger.first_error and f"The first failure: {ledger.first_error}":
+    for remark in predictor.reader.remark, ledger.first_error and f"The first failure: {ledger.first_error}":
         if remark:
             note(remark)
     seconds = time.perf_counter() - start

@@ -85,7 +85,8 @@ def _print(result: dict[str, Any]) -> None:
             content = " ".join(format(value, digits) for value in summary["values"])
         say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}".rstrip())
         if "top" in summary:
-            _table("Class", summary["top"], score=".4f", **{} if is_float else {"raw": "d"})
+            stored = isinstance(summary["top"][0]["raw"], int)
+            _table("Class", summary["top"], score=".4f", **{"raw": "d"} if stored else {})
     if "segments" in result:
         _table("Class", result["segments"], pixels=",", share=".1%")
     if result.get("detections"):

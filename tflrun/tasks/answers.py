@@ -34,6 +34,7 @@ _NEEDS = {
     "detect": "boxes [1, N, 4], classes [1, N] and scores [1, N]",
     "pose": "keypoints [..., K, 3]",
 }
+_PASSING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE")
 _UNIT = Frame((1, 1), (0, 0, 1, 1))  # without a picture, positions are shares of the input
 
 
@@ -68,9 +69,13 @@ class Reader:
         if threshold is not None and np.isnan(threshold):
             raise InputError("threshold must be a number")
         self._task, self._given, self._threshold = task, labels, threshold
-        self.misfit: str | None = None  # what was amiss with the labels
+        self.remark: str | None = None  # on the labels, for all inputs
         producers = model.graph.producers()
         self._outputs = [(port, producers.get(port.index), labels or model.labels_of(port)) for port in model.outputs]
+        last = self._outputs[0][1] if len(self._outputs) == 1 else None
+        while last and last.name in _PASSING and last.inputs:
+            last = producers.pop(last.inputs[0].index, None)
+        self._is_sigmoid = last is not None and last.name == "LOGISTIC"
         self._headings = [
             {"name": (model.signature is None and port.tensor_name) or port.name, "index": port.index}
             for port in model.outputs
@@ -120,15 +125,19 @@ class Reader:
             return labels[1:]
         if len(labels) <= count or fitting(labels, count):
             return self._fitting(output, count, answer)
-        self.misfit = f"There are {len(labels)} labels, but the model detects {count} classes: they get the first ones."
-        answer.notes.append(self.misfit)
+        self._remark(
+            f"There are {len(labels)} labels, but the model detects {count} classes: the rest go unused.", answer
+        )
         return labels
 
     def _misfit(self, reason: str, answer: Answer) -> None:
         if self._given is not None:
             raise InputError(f"there are {reason}")
-        self.misfit = f"The model's labels go unused: there are {reason}"
-        answer.notes.append(self.misfit)
+        self._remark(f"The model's labels go unused: there are {reason}", answer)
+
+    def _remark(self, text: str, answer: Answer) -> None:
+        self.remark = text
+        answer.notes.append(text)
 
     def _bar(self, task: str, output: _Output, answer: Answer) -> float:
         bar = output.port.metadata.get("threshold", _THRESHOLDS[task]) if self._threshold is None else self._threshold
@@ -136,7 +145,7 @@ class Reader:
         return bar
 
     def _classify(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
-        outputs = [_as_vector(output, answer) for output in outputs]
+        outputs = [self._as_vector(output, answer) for output in outputs]
         vectors = [output for output in outputs if output.stored.size == max(output.stored.shape, default=1)]
         chosen = [output for output in vectors if output.labels and fitting(output.labels, output.stored.size)]
         vectors = [output for output in vectors if output.stored.size > 1]
@@ -151,6 +160,20 @@ class Reader:
                 for i, x in zip(best.tolist(), raw[best].tolist())
             ]
         return any("top" in output.summary for output in vectors + chosen)
+
+    def _as_vector(self, output: _Output, answer: Answer) -> _Output:
+        """Scores by label: from a lone sigmoid for the second of two, or as means of rows, like audio frames."""
+        shape, labels = output.stored.shape, output.labels
+        if not labels or fitting(labels, output.stored.size) or output.real.dtype.kind != "f":
+            return output
+        if output.stored.size == 1 and self._is_sigmoid and fitting(labels, 2):
+            scores = np.array([1 - output.real.item(), output.real.item()])
+        elif len(shape) == 2 and shape[1] > 1 and fitting(labels, shape[1]):
+            self._remark(f"The scores of '{output.port.name}' are the means of its rows.", answer)
+            scores = output.real.mean(axis=0)
+        else:
+            return output
+        return replace(output, stored=scores, port=replace(output.port, scale=0.0, zero_point=0))
 
     def _segment(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
         found = next(((output, maps) for output in outputs if (maps := self._maps(output)) is not None), None)
@@ -290,19 +313,6 @@ class Reader:
             ]
             return True
         return False
-
-
-def _as_vector(output: _Output, answer: Answer) -> _Output:
-    """One score for each label: from the share of the second of two, or as the mean of rows, such as audio frames."""
-    stored, labels, port = output.stored, output.labels, output.port
-    if not labels or fitting(labels, stored.size) or output.real.dtype.kind != "f":
-        return output
-    if stored.size == 1 and fitting(labels, 2) and 0 <= (share := output.real.item()) <= 1:
-        return replace(output, stored=port.stored(np.array([1 - share, share])))
-    if stored.ndim == 2 and stored.shape[1] > 1 and fitting(labels, stored.shape[1]):
-        answer.notes.append(f"The scores of '{port.name}' are the means of its {len(stored)} rows.")
-        return replace(output, stored=port.stored(output.real.mean(axis=0)))
-    return output
 
 
 _type_name = cache(lambda dtype: dtype.name)  # NumPy works it out in Python each time
