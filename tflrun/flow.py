@@ -14,14 +14,17 @@ from tflrun.ir import Graph, Operand, Operator, Shape
 from tflrun.looping import SHAPE_ELEMENTS, Count, allow_turn, goes_on, repeat
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
+from tflrun.passes.cut import cut
 from tflrun.passes.prune import prune
-from tflrun.passes.specialize import Specialized, specialize
+from tflrun.passes.specialize import Specialized, specialize, unused_indices
 from tflrun.reference import blaming
 from tflrun.resident import Resident
 from tflrun.runners import Backend, HostRunner, Runner, Slot, Tensor, agreed, on_host
 
 KEPT_PLANS = 16
 _KEPT_IN_LOOPS = 128  # the turns of a loop may each have shapes of their own
+_KEPT_IN_PARTS = 2  # each of a flow's kept ways has parts of its own
+DECISIONS = 16  # after this many stages, what is left is cut into parts with this many decisions each
 Kind = tuple[Shape, np.dtype]
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
 
@@ -30,7 +33,8 @@ _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of 
 class Stage:
     """What can run before the host has to look: `front`, on `runner`.
 
-    Then the host reads the `pending` tensors and drives the `blocking` operators, and `rest` is specialised in turn.
+    Then the host reads the `pending` tensors and drives the `blocking` operators, and `rest` is specialised in turn:
+    as a whole, or in its `parts` if it has any.
     """
 
     graph: Graph  # everything whose shape is known by now
@@ -42,11 +46,12 @@ class Stage:
     blocking: tuple[Operator, ...] = ()
     rest: Graph | None = None
     loops: dict[Operator, "Loop"] = field(default_factory=dict)
+    parts: Sequence["Flow"] = ()
 
     @property
     def device_bytes(self) -> int:
         own = self.runner.device_bytes if isinstance(self.runner, Executor) else 0
-        return own + sum(loop.flow.device_bytes for loop in self.loops.values())
+        return own + sum(flow.device_bytes for flow in (*(loop.flow for loop in self.loops.values()), *self.parts))
 
     def with_loops(self) -> Iterator["Stage"]:
         yield self
@@ -64,6 +69,7 @@ class Flow:
     """A graph and its stages for recent shapes and decisions. The host sets and gets the tensors in `crossing`.
 
     `carried` has for some inputs the output that they usually are in the next run, which then needs no copy.
+    The parts of one graph share `indices`, so that the tensors which they inline stay apart.
     """
 
     def __init__(
@@ -73,9 +79,10 @@ class Flow:
         crossing: Collection[int] = (),
         carried: Mapping[int, int] = {},
         capacity: int = KEPT_PLANS,
+        indices: Iterator[int] | None = None,
     ) -> None:
         self.graph, self.backend, self.crossing, self.capacity = graph, backend, frozenset(crossing), capacity
-        self.carried = carried
+        self.carried, self._indices = carried, indices
         self.ran: list[Stage] = []  # in the last run
         self._stages: OrderedDict[_Key, Stage] = OrderedDict()
         self._depth = 1
@@ -89,7 +96,13 @@ class Flow:
         return self._stage((), self.graph, kinds, {})[1]
 
     def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
-        tensors, known, ran = dict(inputs), dict[int, np.ndarray](), []
+        tensors = dict(inputs)
+        self._run(tensors, {})
+        return [tensors[index] for index in self.graph.outputs]
+
+    def _run(self, tensors: dict[int, Tensor], constants: dict[int, np.ndarray]) -> None:
+        """Add the results to `tensors`, and those outputs that were folded to `constants` as well."""
+        known, ran = {index: constants[index] for index in self.graph.inputs if index in constants}, []
         key: _Key = ()
         graph: Graph | None = self.graph
         while graph is not None:
@@ -102,23 +115,36 @@ class Flow:
                 with blaming(op):
                     tensors |= {x.index: y for x, y in zip(op.outputs, self._drive(stage, op, tensors))}
             known = {index: agreed(tensors[index], stage.graph.operands[index].name) for index in stage.pending}
-            graph = stage.rest
-        self.ran, table = ran, ran[-1].graph.operands
-        return [tensors[i] if i in tensors else self.backend.batched(table[i].value) for i in self.graph.outputs]
+            graph = None if stage.parts else stage.rest
+        for part in stage.parts:
+            part._run(tensors, constants)
+            ran += part.ran
+        for index in self.graph.outputs:
+            if index not in tensors:
+                constants[index] = stage.graph.operands[index].value
+                tensors[index] = self.backend.batched(constants[index])
+        self.ran = ran
 
     def _stage(
         self, parent: _Key, graph: Graph, kinds: Mapping[int, Kind], known: Mapping[int, np.ndarray]
     ) -> tuple[_Key, Stage]:
-        key = *parent, (*kinds.values(), *(x.tobytes() for x in known.values()))
+        key = *parent, (*kinds.values(), *((index, x.tobytes()) for index, x in known.items()))
         if key not in self._stages:
             shapes, dtypes = {i: kind[0] for i, kind in kinds.items()}, {i: kind[1] for i, kind in kinds.items()}
-            found = specialize(graph, shapes, known, dtypes)
-            self._stages[key] = (
-                self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
-            )
+            found = specialize(graph, shapes, known, dtypes, self._indices)
+            stage = self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
+            if stage.rest is not None and len(key) >= DECISIONS:
+                stage.parts = self._parts(stage.rest)
+            self._stages[key] = stage
             self._evict()
         self._stages.move_to_end(key)
         return key, self._stages[key]
+
+    def _parts(self, rest: Graph) -> list["Flow"]:
+        """None if it has few decisions. Without parts, a chain of decisions would cost their square to plan."""
+        parts, indices = cut(rest, DECISIONS), self._indices or unused_indices(rest)
+        given = self.crossing.intersection(self.graph.inputs)
+        return [Flow(part, self.backend, given, {}, _KEPT_IN_PARTS, indices) for part in parts if len(parts) > 1]
 
     def _evict(self) -> None:
         """Drop the least recent stages. Each has its own weights, so a few large ones could fill a device."""

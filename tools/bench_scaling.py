@@ -6,7 +6,7 @@ import numpy as np
 
 from tflrun import Interpreter
 from tflrun.kernels.target import Capabilities, Target
-from tflrun.passes.specialize import specialize
+from tflrun.samples import caller
 from tflrun.schedule import plan_graph
 from tools.builder import Builder, Tensor, const
 
@@ -36,19 +36,33 @@ def long_lived(builder, x, count):
     return x
 
 
+def decisions(builder, x, count):
+    """Each IF depends on the one before."""
+    spec, flag = builder.specs[x], Tensor("bool")
+    then, otherwise = (builder.subgraph([spec], lambda x, name=name: builder.op(name, [x])) for name in ("NEG", "COS"))
+    for _ in range(count // 3):
+        positive = builder.op("GREATER", [builder.op("SUM", [x, const([0, 1])]), const(0, "float32")], flag)
+        x = builder.op("IF", [positive, x], spec.like(), then_subgraph_index=then, else_subgraph_index=otherwise)
+    return x
+
+
 def seconds(shape, count):
     builder = Builder()
     content = builder.finish(shape(builder, builder.input(Tensor("float32", (4, 16))), count))
     start = time.process_time()
-    session = Interpreter(model_content=content, device="numpy")._session
-    loaded = time.process_time()
-    plan_graph(specialize(session.linked.graph, session.shapes, {}).graph, Target(CAPS), session.backend.settings)
+    interpreter = Interpreter(model_content=content, device="numpy")
+    session, loaded = interpreter._session, time.process_time()
+    session.allocate()
+    if session.first.rest is not None:  # only a run finds its other stages
+        caller(interpreter)([np.ones((4, 16), np.float32)])
+    for stage in session.stages:
+        plan_graph(stage.front, Target(CAPS), session.backend.settings, stage.kept)
     return loaded - start, time.process_time() - loaded
 
 
 if __name__ == "__main__":
     print("| Graph | Loading, 1,000 | 10,000 | Planning, 1,000 | 10,000 |\n|---|---|---|---|---|")
-    for shape in (chain, residual, wide, long_lived):
+    for shape in (chain, residual, wide, long_lived, decisions):
         (load, plan), (more_load, more_plan) = (seconds(shape, count) for count in (1_000, 10_000))
         print(
             f"| {shape.__name__.replace('_', '-')} | {load:.2f} | {more_load:.2f} | {plan:.2f} | {more_plan:.2f} |",
