@@ -141,10 +141,12 @@ class Flow:
         return key, self._stages[key]
 
     def _parts(self, rest: Graph) -> list["Flow"]:
-        """None if it has few decisions. Without parts, a chain of decisions would cost their square to plan."""
-        parts, indices = cut(rest, DECISIONS), self._indices or unused_indices(rest)
-        given = self.crossing.intersection(self.graph.inputs)
-        return [Flow(part, self.backend, given, {}, _KEPT_IN_PARTS, indices) for part in parts if len(parts) > 1]
+        """Without parts, a chain of decisions would cost their square to plan. A rest with few needs none."""
+        parts = cut(rest, DECISIONS)
+        if len(parts) == 1:
+            return []
+        given, indices = self.crossing.intersection(self.graph.inputs), self._indices or unused_indices(rest)
+        return [Flow(part, self.backend, given, {}, _KEPT_IN_PARTS, indices) for part in parts]
 
     def _evict(self) -> None:
         """Drop the least recent stages. Each has its own weights, so a few large ones could fill a device."""
