@@ -1,6 +1,7 @@
 """Assembles OpenCL C: a function for each value that a kernel reads, its store, and its handwritten body.
 
 Generated names start with `$`, which `entry.py` replaces so that many bodies can share one program.
+Structs go by pointer and are never copied, here and in the bodies: Mesa's compiler gets such copies wrong.
 """
 
 from collections.abc import Iterable, Mapping
@@ -50,7 +51,7 @@ class Emitter:
     def body(self, code: Code, epilogue: Load, output: View) -> None:
         """Emit `$body`. It hands each result to `STORE(row, col, result)`, which passes it through `epilogue`.
 
-        A body may call `FETCH(row, col)` early for the epilogue's other operands and then `FINISH` with them.
+        A body may `FETCH(row, col, &operands)` the epilogue's other operands early, and later `FINISH` with them.
         It calls `AWAIT()` before it reads anything but constants; if it does not, that comes first.
         """
         value, width, columns = epilogue
@@ -59,10 +60,10 @@ class Emitter:
         fields = [f"{c_type(node.dtype, width)} v{i};" for i, node in enumerate(others)]
         self._parts.append(f"typedef struct {{ {' '.join(fields) or 'int none;'} }} $Operands;\n")
         fetches = [
-            f"o.v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
+            f"o->v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
         ]
-        self._write(f"$Operands $fetch({_POSITION})", ["$Operands o = {0};", *fetches, "return o;"])
-        lines, result = self._chain(value, width, {produced: "result"} | {n: f"o.v{i}" for i, n in enumerate(others)})
+        self._write(f"void $fetch({_POSITION}, $Operands* o)", fetches)
+        lines, result = self._chain(value, width, {produced: "result"} | {n: f"o->v{i}" for i, n in enumerate(others)})
         piece = min(width, output.widest)
         address = layout.address(output.axes, columns)
         for start in range(0, width, piece):
@@ -70,13 +71,15 @@ class Emitter:
             place = f"{self._pointer(output)} + {address.replace('col', f'(col + {start})')}"
             lines.append(f"*(global {words}*)({place}) = as_{words}({_lanes(result, width, start, piece)});")
         self._write(
-            f"void $finish({_POSITION}, const $Operands o, const {c_type(produced.dtype, width)} result)", lines
+            f"void $finish({_POSITION}, const $Operands* o, const {c_type(produced.dtype, width)} result)", lines
         )
         macros = {
             "OPERANDS": "$Operands",
-            "FETCH(row, col)": "$fetch(args, row, col)",
+            "FETCH(row, col, operands)": "$fetch(args, row, col, operands)",
             "FINISH(row, col, operands, result)": "$finish(args, row, col, operands, result)",
-            "STORE(row, col, result)": "FINISH(row, col, FETCH(row, col), result)",
+            "STORE(row, col, result)": (
+                "do { OPERANDS o_; FETCH(row, col, &o_); FINISH(row, col, &o_, result); } while (0)"
+            ),
         }
         signature = "void $body(const $Args* args, const int tile, local uint4* scratch)"
         opening = [] if "AWAIT()" in code.text else ["AWAIT();"]

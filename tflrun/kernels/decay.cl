@@ -17,7 +17,8 @@ const float scale = sigma > 0 ? divide(-0.5f, sigma) : 0;
 int count = 0, awake = 0;
 ulong mine = 0;
 bool going = true;
-ROLLED do {  // one exit and no barrier in a branch: PoCL's compiler fails on more
+// One exit and no barrier in a branch: PoCL's compiler fails on more. No pragma: before `do`, it aborts Mesa's.
+do {
     ulong best = mine;
     ACROSS_LANES(WG, ulong, best, max(a, b))
 #if WG > 1

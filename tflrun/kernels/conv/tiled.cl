@@ -47,7 +47,7 @@ ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
         if (CONSTANT_WEIGHTS) { AWAIT(); }
         UNROLL for (int r = 0; r < (EARLY ? OUT_ROUNDS : 0); r++) {
             const int m = m0 + DIV(r * WG + LID, BN / V), n = n0 + MOD(r * WG + LID, BN / V) * V;
-            operands[r] = FETCH(MIN(m, ROWS - 1), group * OUTPUTS + MIN(n, OUTPUTS - V));
+            FETCH(MIN(m, ROWS - 1), group * OUTPUTS + MIN(n, OUTPUTS - V), operands + r);
         }
     }
     ROLLED for (int first = LID; first < BM * X_PER_ROW; first += X_BATCH * WG) {
@@ -118,10 +118,10 @@ OUT_LOOP for (int r = 0; r < OUT_ROUNDS; r++) {
     const int m = DIV(r * WG + LID, BN / V), n = MOD(r * WG + LID, BN / V) * V;
     if (m >= MIN(BM, ROWS - m0) || n0 + n >= OUTPUTS) continue;
     const int row = m0 + m, col = group * OUTPUTS + n0 + n;
-    if (!EARLY) operands[0] = FETCH(row, col);
+    if (!EARLY) FETCH(row, col, operands);
     VEC(T) sum = *(local VEC(T)*)(partial + m * OUT_PITCH + n);
     UNROLL for (int p = 1; p < SPLIT; p++) sum += *(local VEC(T)*)(partial + (p * BM + m) * OUT_PITCH + n);
-    FINISH(row, col, operands[EARLY ? r : 0], sum);
+    FINISH(row, col, operands + (EARLY ? r : 0), sum);
 }
 #undef PER_WORD
 #undef X_PER_ROW
