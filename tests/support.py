@@ -43,7 +43,7 @@ SMALL = Capabilities(compute_units=2, group_size=32, local_bytes=4096, max_alloc
 
 def portable_gpu(device):
     """The device, planned for as a GPU with nothing beyond OpenCL 1.2."""
-    return device.assuming(Capabilities(doubles=device.caps.doubles, exact_division=device.caps.exact_division))
+    return device.portable
 
 
 def separate_launches(device):

@@ -41,7 +41,7 @@ def count_wrong_results(device, invocations):
 def test_two_processes_share_the_opencl_device(device):
     invocations = 10_000 if device.kind == "gpu" else 50
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        assert list(pool.map(count_wrong_results, [device.name] * 2, [invocations] * 2, timeout=600)) == [0, 0]
+        assert list(pool.map(count_wrong_results, [device.selector] * 2, [invocations] * 2, timeout=600)) == [0, 0]
 
 
 @pytest.mark.parametrize("units", [1, 3, 4000], ids=["one-unit", "few-units", "more-groups-than-fit"])
@@ -93,7 +93,7 @@ def test_helper_processes_build_opencl_programs(device, monkeypatch):
     monkeypatch.setattr(building, "_CACHED_SECONDS", 0)
     monkeypatch.setattr(building, "build_elsewhere", lambda text, *rest: done.append(elsewhere(text, *rest) or text))
     built = building.helped(
-        lambda text: time.sleep(0.1) or text.upper(), texts, device.name, building.options(device.caps)
+        lambda text: time.sleep(0.1) or text.upper(), texts, device._position, building.options(device.caps)
     )
     assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]
 

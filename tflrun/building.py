@@ -14,14 +14,15 @@ from typing import TypeVar
 from tflrun.kernels.target import Capabilities
 
 Program = TypeVar("Program")
+Position = tuple[int, int]  # of a platform among all, and of a device in that: equal cards have equal names
 
 _CACHED_SECONDS = 0.3  # a build that takes longer did not come from the driver's cache
 _HELPERS = 4
 _HELPER_SECONDS = 120
 _HELPER = """
 import json, sys, pyopencl as cl
-name, options, text = json.load(sys.stdin)
-device = next(d for p in cl.get_platforms() for d in p.get_devices() if d.name.strip() == name)
+(platform, number), options, text = json.load(sys.stdin)
+device = cl.get_platforms()[platform].get_devices()[number]
 cl.Program(cl.Context([device]), text).build(options, devices=[device])
 """
 
@@ -31,7 +32,9 @@ def options(caps: Capabilities) -> list[str]:
     return portable + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
 
 
-def helped(build: Callable[[str], Program], texts: Sequence[str], device: str, flags: Sequence[str]) -> list[Program]:
+def helped(
+    build: Callable[[str], Program], texts: Sequence[str], device: Position, flags: Sequence[str]
+) -> list[Program]:
     """`build` each text. If the first is not cached, other processes meanwhile put the rest into the cache."""
     with ThreadPoolExecutor(1) as own, ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
         first = own.submit(build, texts[0])
@@ -41,6 +44,6 @@ def helped(build: Callable[[str], Program], texts: Sequence[str], device: str, f
     return [first.result(), *map(build, texts[1:])]
 
 
-def build_elsewhere(text: str, device: str, flags: Sequence[str]) -> None:
+def build_elsewhere(text: str, device: Position, flags: Sequence[str]) -> None:
     command, request = [sys.executable, "-P", "-c", _HELPER], json.dumps([device, flags, text]).encode()
     subprocess.run(command, input=request, capture_output=True, check=True, timeout=_HELPER_SECONDS)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import sys
 import threading
 import warnings
@@ -70,29 +71,39 @@ def driver_errors(doing: str) -> Iterator[None]:
         raise failure(doing, error) from None
 
 
-def _claims(device: cl.Device) -> Iterator[Capabilities]:
+def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
     """What the device may be able to do, the most first. Each claim is tested before it is relied on."""
     cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
     group_size = min(device.max_work_group_size, device.max_work_item_sizes[0], 256)
+    small = Capabilities()  # the GPU that a CPU stands in for
     portable = Capabilities(
-        cpu=cpu,
-        compute_units=device.max_compute_units,
-        group_size=1 if cpu else 1 << group_size.bit_length() - 1,
-        groups_per_unit=1 if cpu else 2,
-        local_bytes=device.local_mem_size if cpu else min(device.local_mem_size, 48 << 10),
-        vector_width=min(max(device.native_vector_width_float, 4), 16) if cpu else 4,
+        compute_units=small.compute_units if cpu else device.max_compute_units,
+        group_size=1 << group_size.bit_length() - 1,
+        local_bytes=min(device.local_mem_size, small.local_bytes if cpu else 48 << 10),
         max_allocation=device.max_mem_alloc_size,
         argument_bytes=device.max_parameter_size,
         doubles="cl_khr_fp64" in device.extensions,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
     )
-    if "cl_nv_device_attribute_query" in device.extensions and group_size == 256:
+    if cpu and not only_portable:
+        vectors = replace(
+            portable,
+            cpu=True,
+            compute_units=device.max_compute_units,
+            group_size=1,
+            groups_per_unit=1,
+            local_bytes=device.local_mem_size,
+            vector_width=min(max(device.native_vector_width_float, 4), 16),
+        )
+        if device.platform.name == pocl.PLATFORM:  # each work-group runs to its end on a thread, in coherent memory
+            yield replace(vectors, one_launch=True)
+        yield vectors
+        return
+    if "cl_nv_device_attribute_query" in device.extensions and group_size == 256 and not only_portable:
         if device.compute_capability_major_nv >= 8:
             yield replace(portable, ptx=True, mma=True, one_launch=True)
         if device.compute_capability_major_nv >= 7:
             yield replace(portable, ptx=True, one_launch=True)
-    elif cpu and device.platform.name == pocl.PLATFORM:
-        yield replace(portable, one_launch=True)  # each work-group runs to its end on a thread, in coherent memory
     yield portable
 
 
@@ -103,6 +114,7 @@ class Device:
     handle: cl.Device
     shared_context: cl.Context | None = None
     assumed: Capabilities | None = None  # plan for these instead of the device's own
+    only_portable: bool = False
     builds: int = 0
     _programs: OrderedDict[str, cl.Program] = field(default_factory=OrderedDict)
 
@@ -123,6 +135,22 @@ class Device:
         kind = self.handle.type
         return "gpu" if kind & cl.device_type.GPU else "cpu" if kind & cl.device_type.CPU else "accelerator"
 
+    @property
+    def selector(self) -> str:
+        """What `find` takes for this very device, such as "gpu:1"."""
+        return f"{self.kind}:{[device.handle for device in _matching(self.kind)].index(self.handle)}"
+
+    @property
+    def _position(self) -> tuple[int, int]:
+        """The numbers of its platform and of itself in that, by which another process finds it."""
+        platform = self.handle.platform
+        return cl.get_platforms().index(platform), platform.get_devices().index(self.handle)
+
+    @cached_property
+    def portable(self) -> Self:
+        """The same device with the kernels that any maker's GPU gets: OpenCL 1.2, and a launch for each step."""
+        return self if self.only_portable else type(self)(self.handle, self.context, only_portable=True)
+
     @cached_property
     def context(self) -> cl.Context:
         return self.shared_context or cl.Context([self.handle])
@@ -132,7 +160,7 @@ class Device:
         if self.platform == pocl.PLATFORM:
             pocl.drop_damaged_entries()
         problem = "it has no compiler"
-        for caps in _claims(self.handle) if self.handle.compiler_available else ():
+        for caps in _claims(self.handle, self.only_portable) if self.handle.compiler_available else ():
             try:
                 program = self._compile(header(caps) + source("probe"), caps)
                 if self._computes(program, caps):
@@ -192,9 +220,8 @@ class Device:
         with driver_errors("building a kernel"), _lock, _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
                 build, helped = partial(self._compile, caps=self.caps), self.caps.ptx and len(new) > 1
-                built = (
-                    building.helped(build, new, self.name, building.options(self.caps)) if helped else map(build, new)
-                )
+                flags = building.options(self.caps)
+                built = building.helped(build, new, self._position, flags) if helped else map(build, new)
                 self._programs.update(zip(new, built))
                 self.builds += len(new)
             for text in texts:
@@ -306,20 +333,32 @@ def devices() -> tuple[Device, ...]:
         return _devices()
 
 
+def _matching(word: str) -> list[Device]:
+    if word in ("auto", "gpu", "cpu", "accelerator"):
+        return [device for device in devices() if word in ("auto", device.kind)]
+    return [device for device in devices() if word in device.name.lower()]
+
+
 def find(wanted: str) -> Device:
-    """The best usable device of a kind ("auto", "gpu" or "cpu"), or with `wanted` in its name."""
+    """The best usable device of a kind ("auto", "gpu" or "cpu"), or with `wanted` in its name.
+
+    With ":N" at the end, it is the match of that number, counted from 0. Unusable devices count too, so that a
+    number means the same card in every process.
+    """
     word = wanted.lower()
-    matching = [
-        d for d in devices() if (word in ("auto", d.kind) if word in ("auto", "gpu", "cpu") else word in d.name.lower())
-    ]
+    if numbered := re.fullmatch(r"(.+):([0-9]{1,9})", word):
+        matching = _matching(numbered[1])[int(numbered[2]) :][:1]
+    else:
+        matching = _matching(word)
     for device in matching:
         if device.problem is None:
             return device
     what = "OpenCL device" if word == "auto" else f"OpenCL device matching {wanted!r}"
     if matching:
         raise DeviceError(f"no usable {what} ({matching[0].name}: {matching[0].problem}); {ADVICE}")
-    others = f" (there is {', '.join(device.name for device in devices())})" if devices() else ""
-    raise DeviceError(f"no {what} was found{others}; {ADVICE}")
+    others = ", ".join(f"{device.name} as {device.selector}" for device in devices())
+    advice = "the numbers start at 0" if numbered and _matching(numbered[1]) else ADVICE
+    raise DeviceError(f"no {what} was found{f' (there is {others})' if others else ''}; {advice}")
 
 
 _adopted: OrderedDict[tuple[int, int], Device] = OrderedDict()

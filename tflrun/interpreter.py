@@ -79,11 +79,13 @@ class Interpreter:
     """Runs a .tflite model. The arguments up to `device` are LiteRT's; delegates and threads have no effect.
 
     Args:
-        device: "auto", "gpu", "cpu", "numpy" or part of a device's name. The default is `TFLRUN_DEVICE` or "auto".
+        device: "auto", "gpu", "cpu", "numpy" or part of a device's name; "gpu:1" is the second GPU.
+            The default is `TFLRUN_DEVICE` or "auto".
         precision: "exact", or "fast" to let float convolutions round their factors to tf32.
         batch_size: run this many independent samples at once. A leading axis of 1 grows to hold them;
             a tensor without one gets a new first axis.
-        kernels: "tuned", "simple" or "simple:OPERATOR,...". The default is `TFLRUN_KERNELS` or "tuned".
+        kernels: "tuned", "portable" (those that any maker's GPU gets), "simple" or "simple:OPERATOR,...".
+            The default is `TFLRUN_KERNELS` or "tuned".
     """
 
     def __init__(
@@ -123,9 +125,9 @@ class Interpreter:
         else:
             raise InputError("model_path or model_content must be given, and not be empty")
         self._graph = self._model.graphs[0]
-        self._runtime = Runtime(
-            self._model, Backend(choose_device(device), settings), experimental_preserve_all_tensors
-        )
+        chosen = choose_device(device)
+        backend = Backend(chosen.portable if chosen and settings.portable else chosen, settings)
+        self._runtime = Runtime(self._model, backend, experimental_preserve_all_tensors)
         self._session = self._runtime.session(0)
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 

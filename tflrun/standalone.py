@@ -118,7 +118,9 @@ class Configured:
             (operation._shape, operation._dtype),
             *((shape, _INT32) for shape in operation._parameter_shapes()),
         ]
-        self._device, self._plain = driver.owner(queue), operation._operator in Settings.parse().simple
+        device, settings = driver.owner(queue), Settings.parse()
+        self._device = device.portable if settings.portable else device
+        self._plain = operation._operator in settings.simple
         self._kernels: dict[tuple[int, tuple[Layout, ...]], BoundKernel] = {}
         self._elements = [operation._element, *[_INT32] * (len(self._inputs) - 1), operation._element]
         for number, (shape, _) in enumerate(self._outputs):

@@ -15,7 +15,8 @@ from tflrun.version import __version__
 
 def path(device: Device) -> Path:
     identity = hashlib.sha256(f"{device.platform}\n{device.name}\n{device.driver}".encode()).hexdigest()[:16]
-    return platformdirs.user_cache_path("tflrun") / f"tuning-{__version__}-{identity}.json"
+    kernels = "-portable" * device.only_portable
+    return platformdirs.user_cache_path("tflrun") / f"tuning-{__version__}-{identity}{kernels}.json"
 
 
 def stored(device: Device) -> dict[str, str]:

@@ -30,8 +30,12 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None
 
 
 device_options = _together(  # the keywords of `Interpreter`
-    click.option("--device", help="auto, gpu, cpu, numpy or part of a device's name. [default: TFLRUN_DEVICE or auto]"),
-    click.option("--kernels", help="tuned, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
+    click.option(
+        "--device",
+        help="auto, gpu, cpu, numpy or part of a device's name; gpu:1 is the second GPU. "
+        "[default: TFLRUN_DEVICE or auto]",
+    ),
+    click.option("--kernels", help="tuned, portable, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
     click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
 )
 picture_options = _together(  # the keywords of `Feeder`

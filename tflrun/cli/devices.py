@@ -18,6 +18,7 @@ def command(as_json: bool) -> None:
     found: list[dict[str, Any]] = [
         {
             "name": device.name,
+            "selector": device.selector,
             "kind": device.kind,
             "platform": device.platform,
             "driver": device.driver,
@@ -34,6 +35,7 @@ def command(as_json: bool) -> None:
     found.append(
         {
             "name": "numpy",
+            "selector": "numpy",
             "kind": "host",
             "platform": "NumPy",
             "driver": "",
@@ -45,7 +47,7 @@ def command(as_json: bool) -> None:
     if as_json:
         return print_json(found)
     rows = (
-        (d["name"], d["kind"], f"{d['platform']} {d['driver']}", ", ".join(d["features"]), d["problem"] or "usable")
+        (d["selector"], d["name"], f"{d['platform']} {d['driver']}", ", ".join(d["features"]), d["problem"] or "usable")
         for d in found
     )
-    return print_table(["Name", "Kind", "Driver", "Features", "Status"], rows)
+    return print_table(["--device", "Name", "Driver", "Features", "Status"], rows)
