@@ -75,6 +75,70 @@ def test_the_top_five_have_the_labels_in_the_archive():
     assert [(item["label"], item["score"]) for item in top] == [("b", 5), ("d", 5), ("e", 3), ("g", 2), ("c", 1)]
 
 
+def ranked(*arguments):
+    return [(item["index"], item["score"]) for item in as_json(*arguments)["outputs"][0]["top"]]
+
+
+@pytest.mark.parametrize(
+    ("transform", "first", "second"),
+    [(0, 0.9 / (1 + np.e**-1.5), 0.5), (1, 0.9 / (1 + 16 / np.e), 0.5), (2, 0.9 / (1 + 9 / np.e), 0.5)],
+)
+def test_a_classifier_s_scores_are_calibrated_before_they_are_ranked(transform, first, second):
+    outputs, files = (
+        [tensor(calibration=("c.csv", transform, 0.015625))],
+        {"c.csv": "0.9,2,1\n\n1,0,0,0.125\n1,1,1,0.5\n"},
+    )
+    top = ranked(*answering([[0.25, 0.9, 0.125, 0.25, 0.7]], outputs=outputs, files=files))
+    expected = {0: first, 2: second} | dict.fromkeys((1, 3, 4), 0.015625)
+    assert dict(top) == pytest.approx(expected) and [i for i, _ in top] == sorted(expected, key=lambda i: -expected[i])
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"), [("1,2", "3 or 4 numbers"), ("a,b,c", "damaged"), ("1,1,1\n" * 5, "5 lines")]
+)
+def test_a_damaged_calibration_goes_unused_with_a_note(text, reason):
+    arguments = answering([[0.25, 0.75]], outputs=[tensor(calibration=("c.csv", 0, 0))], files={"c.csv": text})
+    assert ranked(*arguments) == [(1, 0.75), (0, 0.25)] and reason in run(*arguments).stderr
+
+
+def test_a_detector_s_scores_are_calibrated_by_class():
+    outputs = [tensor("location"), tensor("category"), tensor("score", calibration=("c.csv", 0, 0))]
+    arrays = [[[0, 0, 1.0, 1]] * 3], [[1.0, 0, 2]], [[0.125, 0.875, 0.875]]
+    found = as_json(*answering(*arrays, outputs=outputs, files={"c.csv": "0.75,0,0\n1,8,-1\n"}))["detections"]
+    assert [(item["index"], item["score"]) for item in found] == [(1, 0.5), (0, 0.375)]
+
+
+def test_a_classifier_s_threshold_cuts_its_top_five():
+    arguments = answering([[0.125, 0.5, 0.375]], outputs=[tensor(threshold=0.375)])
+    assert ranked(*arguments) == [(1, 0.5), (2, 0.375)] and len(ranked(*arguments, "--threshold", 0)) == 3
+    assert "No score reaches 0.9" in run(*arguments, "--threshold", 0.9, "--output", "result.png").stdout
+
+
+NOISE = np.random.default_rng(0).normal(size=(1, 1404))
+
+
+@pytest.mark.parametrize(
+    ("vector", "name", "meaning"),
+    [
+        (np.abs(NOISE[:, :1280]), "", "an embedding"),
+        (NOISE[:, :100] / np.linalg.norm(NOISE[:, :100]), "", "an embedding"),
+        (NOISE[:, :10], "embedding", "an embedding"),
+        (NOISE * 20 + 96, "", "coordinates"),
+        (NOISE[:, :136] / 8 + 0.5, "", "coordinates"),
+        (NOISE[:, :10], "face_landmarks", "coordinates"),
+        (NOISE[:, :1000] + 20, "", None),
+        (NOISE[:, :10] * 5, "", None),
+        (np.full((1, 128), 1 / 128), "", None),
+    ],
+)
+def test_an_embedding_or_coordinates_get_no_top_five(vector, name, meaning):
+    arguments = answering(vector, outputs=[tensor(name)], shape=(1, 192, 192, 3))
+    result = as_json(*arguments)
+    assert result["task"] == ("raw" if meaning else "classify") and ("top" in result["outputs"][0]) == (not meaning)
+    assert not meaning or f"looks like {meaning}" in result["notes"][-1]
+    assert len(ranked(*arguments, "--task", "classify")) == 5
+
+
 def test_text_from_a_model_stays_text():
     files = {"l.txt": "[bold]:smile:[/x]\n\x1b]0;title\x07\u202e"}
     arguments = answering([[1.0, 0.0]], outputs=[tensor(labels="l.txt")], files=files)

@@ -18,7 +18,8 @@ from tflrun.limits import enforce
 _CONTENTS = {1: "feature", 2: "image", 3: "boxes", 4: "audio"}
 _FILE_KINDS = {1: "description", 2: "axis labels", 3: "value labels", 4: "score calibration", 5: "vocabulary"}
 _BOX_KINDS = {1: "corners", 2: "corner and size", 3: "centre and size"}
-_NORMALIZATION, _THRESHOLD = 1, 3
+_TRANSFORMS = {0: "identity", 1: "log", 2: "inverse logistic"}
+_NORMALIZATION, _CALIBRATION, _THRESHOLD = 1, 2, 3
 _ZIP_END = 22 + 0xFFFF  # the last record of an archive starts within this many bytes of its end
 
 
@@ -160,6 +161,9 @@ def _tensor(tensor: _Table) -> dict[str, Any]:
         kind, options = unit.number(0), unit.child(1)
         if options and kind == _NORMALIZATION:
             facts |= {"mean": options.vector(0, "Float32").tolist(), "std": options.vector(1, "Float32").tolist()}
+        elif options and kind == _CALIBRATION:
+            transform = _TRANSFORMS.get(options.number(0), "other")
+            facts["calibration"] = {"transform": transform, "default_score": options.number(1, "Float32")}
         elif options and kind == _THRESHOLD and math.isfinite(threshold := options.number(0, "Float32")):
             facts["threshold"] = threshold
     return facts

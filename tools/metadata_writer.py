@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tools.builder import pack
 
-AXIS_LABELS, VALUE_LABELS = 2, 3
+AXIS_LABELS, VALUE_LABELS, SCORE_CALIBRATION = 2, 3, 4
 
 
 def _write(builder, value):
@@ -34,8 +34,21 @@ def _write(builder, value):
     return builder.EndObject()
 
 
-def tensor(name="", mean=None, std=None, labels=None, kind=AXIS_LABELS, boxes=None, audio=None, threshold=None):
-    """`boxes` is (order, type, coordinate type) with the schema's numbers, and `audio` is (sample rate, channels)."""
+def tensor(
+    name="",
+    mean=None,
+    std=None,
+    labels=None,
+    kind=AXIS_LABELS,
+    boxes=None,
+    audio=None,
+    threshold=None,
+    calibration=None,
+):
+    """`boxes` is (order, type, coordinate type) with the schema's numbers, and `audio` is (sample rate, channels).
+
+    `calibration` is (file name, transform, default score).
+    """
     table = {0: name, 4: []}
     if mean is not None:
         table[3] = {0: np.uint8(2), 1: {0: np.uint8(1)}}
@@ -48,6 +61,9 @@ def tensor(name="", mean=None, std=None, labels=None, kind=AXIS_LABELS, boxes=No
         table[3] = {0: np.uint8(4), 1: {0: np.uint32(audio[0]), 1: np.uint32(audio[1])}}
     if labels:
         table[6] = [{0: labels, 2: np.uint8(kind)}]
+    if calibration:
+        table[4].append({0: np.uint8(2), 1: {0: np.uint8(calibration[1]), 1: np.float32(calibration[2])}})
+        table.setdefault(6, []).append({0: calibration[0], 2: np.uint8(SCORE_CALIBRATION)})
     return table
 
 

@@ -63,7 +63,7 @@ answer_options = _together(
         default="auto",
         help="How to read the outputs. [default: by metadata and shapes]",
     ),
-    click.option("--threshold", type=float, help="The least score of a box, a keypoint or a mask's pixel."),
+    click.option("--threshold", type=float, help="The least score of a class, a box, a keypoint or a mask's pixel."),
 )
 
 

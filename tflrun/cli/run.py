@@ -84,7 +84,9 @@ def _print(result: dict[str, Any]) -> None:
         if "values" in summary:
             content = " ".join(format(value, digits) for value in summary["values"])
         say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}".rstrip())
-        if "top" in summary:
+        if summary.get("top") == []:
+            say(f"No score reaches {summary['threshold']:g}.")
+        elif "top" in summary:
             stored = isinstance(summary["top"][0]["raw"], int)
             _table("Class", summary["top"], score=".4f", **{"raw": "d"} if stored else {})
     if "segments" in result:

@@ -1,5 +1,6 @@
 """What a model's outputs mean. The task follows from the metadata, the last operators, shapes and values."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -7,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tflrun.errors import InputError
+from tflrun.errors import InputError, Invalid
 from tflrun.ir import Operator
 from tflrun.labels import fitting, is_placeholder
 from tflrun.metadata import Port
 from tflrun.model import Model
 from tflrun.ops.detection import POST_PROCESS, class_count
 from tflrun.pictures import Frame
+from tflrun.tasks.calibration import Calibration
 from tflrun.tasks.feeding import layout
 
 TASKS = ("auto", "classify", "segment", "detect", "pose", "raw")
@@ -35,6 +37,9 @@ _NEEDS = {
     "pose": "keypoints [..., K, 3]",
 }
 _PASSING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE")
+_IMAGENET = (1000, 1001)
+_EMBEDDING = re.compile(r"embed|descriptor|feature.?vector|^features?$", re.IGNORECASE)
+_COORDINATES = re.compile(r"landmark|key.?point|coord|(\b|_|b)box", re.IGNORECASE)
 _UNIT = Frame((1, 1), (0, 0, 1, 1))  # without a picture, positions are shares of the input
 
 
@@ -75,7 +80,14 @@ class Reader:
         last = self._outputs[0][1] if len(self._outputs) == 1 else None
         while last and last.name in _PASSING and last.inputs:
             last = producers.pop(last.inputs[0].index, None)
-        self._is_sigmoid = last is not None and last.name == "LOGISTIC"
+        self._last = last.name if last else None
+        self._calibrations: dict[int, Calibration | str] = {}
+        for port in model.outputs:
+            try:
+                if "calibration" in port.metadata:
+                    self._calibrations[port.index] = Calibration(port.metadata, model.files)
+            except Invalid as error:
+                self._calibrations[port.index] = str(error)
         self._headings = [
             {"name": (model.signature is None and port.tensor_name) or port.name, "index": port.index}
             for port in model.outputs
@@ -144,6 +156,45 @@ class Reader:
         answer.result["threshold"] = bar
         return bar
 
+    def _calibrated(self, output: _Output, classes: np.ndarray, count: int | None, answer: Answer) -> np.ndarray | None:
+        """None if the model has no usable calibration for the output's `count` classes."""
+        calibration = self._calibrations.get(output.port.index)
+        if isinstance(calibration, Calibration):
+            if count is None or count - 1 <= calibration.lines <= count:  # an empty last line leaves no trace
+                return calibration(output.real.ravel(), classes)
+            calibration = f"it has {calibration.lines} lines for {count} classes"
+        if calibration:
+            self._remark(f"The model's score calibration goes unused: {calibration}.", answer)
+        return None
+
+    def _other_meaning(self, output: _Output) -> str | None:
+        """What a picture model's only vector holds, if it has no labels and does not look like scores."""
+        port, values, size = output.port, output.real.ravel(), output.stored.size
+        if output.labels or self._task == "classify" or self._picture is None or _are_shares(port, values):
+            return None
+        if self._last in ("SOFTMAX", "LOG_SOFTMAX") or port.metadata.keys() & {"threshold", "calibration"}:
+            return None
+        names = port.metadata.get("name", ""), port.name
+        if self._last == "L2_NORMALIZATION" or any(map(_EMBEDDING.search, names)):
+            return "an embedding"
+        if size in _IMAGENET or size < 4:
+            return None
+        if any(map(_COORDINATES.search, names)):
+            return "coordinates"
+        if size % 64 == 0 and self._last != "LOGISTIC":
+            return "an embedding"
+        if values.dtype.kind != "f":
+            return None
+        if size > _LISTED and self._last != "LOGISTIC" and abs(np.linalg.norm(values.astype(float)) - 1) < 0.01:
+            return "an embedding"
+        # Logits lie around 0, and most scores of a multi-label model near 0, but points around a picture's middle.
+        middle, (source, axes) = np.median(values), self._picture
+        in_pixels = 16 < middle < max(source.shape[axes.rows], source.shape[axes.columns])
+        normalised = 0.2 < middle < 0.8 and values.min() > -0.25 and values.max() < 1.25
+        if (size % 2 == 0 or size % 3 == 0) and (in_pixels or normalised):
+            return "coordinates" if self._last != "LOGISTIC" or size > _LISTED else None
+        return None
+
     def _classify(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
         outputs = [self._as_vector(output, answer) for output in outputs]
         vectors = [output for output in outputs if output.stored.size == max(output.stored.shape, default=1)]
@@ -151,13 +202,24 @@ class Reader:
         vectors = [output for output in vectors if output.stored.size > 1]
         if not chosen:
             alone = len(self._outputs) == 1 and (self._picture or self._outputs[0][2])
+            if alone and vectors and (meaning := self._other_meaning(vectors[0])):
+                name = vectors[0].port.name
+                self._remark(f"'{name}' looks like {meaning}; --labels or --task classify ranks it as scores.", answer)
+                return False
             chosen = [output for output in vectors if alone or _are_shares(output.port, output.real.ravel())]
         for output in chosen or (vectors if self._task == "classify" else []):
             labels, raw, port = self._fitting(output, output.stored.size, answer), output.stored.ravel(), output.port
-            best = np.argsort(~raw if raw.dtype.kind in "biu" else -raw, kind="stable")[:_TOP]
+            scores = self._calibrated(output, np.arange(raw.size), raw.size, answer)
+            keys = raw if scores is None else scores
+            best = np.argsort(~keys if keys.dtype.kind in "biu" else -keys, kind="stable")[:_TOP]
+            if scores is None:
+                scores = (raw.astype(float) - port.zero_point) * (port.scale or 1.0)
+            if (bar := port.metadata.get("threshold") if self._threshold is None else self._threshold) is not None:
+                output.summary["threshold"] = answer.result["threshold"] = bar
+                best = best[scores[best].astype(np.float32) >= bar]
             output.summary["top"] = [
-                {"index": i, "label": _label(labels, i), "score": (x - port.zero_point) * (port.scale or 1.0), "raw": x}
-                for i, x in zip(best.tolist(), raw[best].tolist())
+                {"index": i, "label": _label(labels, i), "score": scores[i].item(), "raw": raw[i].item()}
+                for i in best.tolist()
             ]
         return any("top" in output.summary for output in vectors + chosen)
 
@@ -166,7 +228,7 @@ class Reader:
         shape, labels = output.stored.shape, output.labels
         if not labels or fitting(labels, output.stored.size) or output.real.dtype.kind != "f":
             return output
-        if output.stored.size == 1 and self._is_sigmoid and fitting(labels, 2):
+        if output.stored.size == 1 and self._last == "LOGISTIC" and fitting(labels, 2):
             scores = np.array([1 - output.real.item(), output.real.item()])
         elif len(shape) == 2 and shape[1] > 1 and fitting(labels, shape[1]):
             self._remark(f"The scores of '{output.port.name}' are the means of its rows.", answer)
@@ -236,6 +298,8 @@ class Reader:
             return False
         boxes, classes, scores, count = parts
         values, ids, bar = scores.real.ravel(), classes.real.ravel(), self._bar("detect", scores, answer)
+        if (calibrated := self._calibrated(scores, ids, None, answer)) is not None:
+            values = calibrated
         corners = self._corners(boxes)
         usable = np.isfinite(ids) & np.isfinite(corners).all(axis=(1, 2))
         if count is not None:
