@@ -15,7 +15,7 @@ from tflrun.ops import weighted
 from tflrun.ops.registry import Lowering, declared_types, define
 from tflrun.ops.sums import Product, arranged
 from tflrun.ops.weighted import check_channels
-from tflrun.ops.windows import taps, window_of
+from tflrun.ops.windows import check_reach, taps, window_of
 
 
 def conv_window(op: Operator) -> Window:
@@ -29,6 +29,7 @@ def _infer_conv(op: Operator) -> Shape:
     groups, rest = divmod(x.shape[3], weights.shape[3])
     fits = groups and not rest and weights.shape[0] % groups == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
+    check_reach(op, window)
     check_channels(op, weights.shape[0])
     return (x.shape[0], *window.output, weights.shape[0])
 
@@ -54,6 +55,7 @@ def _infer_depthwise(op: Operator) -> Shape:
     window, (x, weights) = conv_window(op), op.inputs[:2]
     fits = weights.shape[0] == 1 and x.shape[3] and weights.shape[3] % x.shape[3] == 0
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
+    check_reach(op, window)
     check_channels(op, weights.shape[3])
     return (x.shape[0], *window.output, weights.shape[3])
 

@@ -18,7 +18,7 @@ from tflrun.ops.conv import convolve
 from tflrun.ops.registry import FLOAT, Lowering, define, integers
 from tflrun.ops.sums import Product, arranged, bordered
 from tflrun.ops.transposed import Spread, convolution_order
-from tflrun.ops.windows import borders_of, taps, window_of
+from tflrun.ops.windows import borders_of, check_reach, taps, window_of
 
 
 class _Windows(NamedTuple):
@@ -72,6 +72,8 @@ def _infer(op: Operator) -> Shape:
     _check_operands(op, 3, 4)
     x, weights = op.inputs[:2]
     windows = _Windows.of(op, x.shape)
+    for window in windows:
+        check_reach(op, window)
     windows.check(x.shape)
     return (x.shape[0], *windows.along("output"), weights.shape[4])
 

@@ -44,6 +44,14 @@ def window_of(op: Operator, size: Pair) -> Window:
     return Window((x.shape[1], x.shape[2]), (output[0], output[1]), size, stride, dilation, (before[0], before[1]))
 
 
+def check_reach(op: Operator, window: Window) -> None:
+    """For convolutions. LiteRT gives an empty output if the input lacks less than two strides, and else refuses it."""
+    for length, size, stride, dilation in zip(window.input, window.size, window.stride, window.dilation):
+        reach = (size - 1) * dilation + 1
+        fits = op.options.get("padding") != "VALID" or reach - length < 2 * stride
+        require(fits, f"the input {list(op.inputs[0].shape)} is too short for a window of {reach}: give a longer one")
+
+
 def trimmed(window: Window) -> Window:
     """An undilated window without the positions that lie outside the input for every output pixel."""
     top, left = (min(window.before[i], max(window.output[i] - 1, 0) * window.stride[i]) for i in range(2))
