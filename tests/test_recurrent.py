@@ -87,7 +87,7 @@ MEMORY = (svdf, (2, 4), 6, 3)
         (FULL, "float32", altered(6, shape=[30]), "diagonal weights for only some gates"),
         (FULL, "float32", altered(19, shape=[1, 6]), r"must be float32\[2, 6\]"),
         (FULL, "float32", option("cellClip", -1.0), "cell_clip must not be negative"),
-        (FULL, "hybrid", altered(7, scale=[0.0]), "has the scale 0"),
+        (FULL, "hybrid", altered(7, scale=[-1.0]), "has the scale -1"),
         (FULL, "int8", altered(19, scale=[0.001]), "must be a power of two"),
         (FULL, "int8", altered(0, scale=[3e38]), "too large"),
         (FULL, "int8", intermediates(4), "4 intermediate tensors instead of 5"),

@@ -9,11 +9,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from cases.base import Recipe
+from cases.base import Recipe, reference_types
 from cases.movement import sliced
 from cases.spatial import split
 from cases.weights import layer
-from tflrun.ops import REGISTRY
 from tools.builder import Tensor, const
 
 QUANTIZED = ("uint8", "int8", "int16")
@@ -46,7 +45,7 @@ class Grower(Recipe):
 
     def some(self, x, *names):
         """One of these operators that takes the type of `x`."""
-        return self.pick([name for name in names if self.dtype(x) in REGISTRY[name].dtypes])
+        return self.pick([name for name in names if self.dtype(x) in reference_types(name)])
 
     def axis(self, x):
         return self.pick(range(len(self.shapes[x])))

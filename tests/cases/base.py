@@ -10,6 +10,7 @@ import numpy as np
 from support import kinds_in, oracle, plan_of
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
+from tflrun.ops.float16 import VIA_FLOAT32
 from tools.builder import Builder, Tensor, const
 
 BYTES = ("uint8", "int8")
@@ -189,12 +190,17 @@ def case(name, dtypes, core=()):
     return add
 
 
+def reference_types(name):
+    """The types that an operator declares and LiteRT's reference kernels have."""
+    return [dtype for dtype in REGISTRY[name].dtypes if dtype != "float16" or name not in VIA_FLOAT32]
+
+
 def each_type(*names, core=()):
     """Add a case for each type that these operators declare, from a function of (recipe, dtype, operator name)."""
 
     def add(function):
         for name in names:
-            case(name, REGISTRY[name].dtypes, core)(lambda r, dtype, name=name: function(r, dtype, name))
+            case(name, reference_types(name), core)(lambda r, dtype, name=name: function(r, dtype, name))
         return function
 
     return add

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.base import BYTES, SPECIALS, case, each_type
+from cases.base import BYTES, SPECIALS, case, each_type, reference_types
 from cases.elementwise import BROADCASTS, everything, finer, specials
 from tflrun.ops import REGISTRY
 from tools.builder import Tensor, const
@@ -143,7 +143,7 @@ def _(r, dtype):
 @case("functions-of-scalars", ("int16", "float16", "int32"))
 def _(r, dtype):
     x = r.given(r.spec(dtype, (), 0.01), 77)
-    names = [name for name in ("ABS", "NEG", "LOG", "RSQRT", "GELU", "SIN", "SIGN") if dtype in REGISTRY[name].dtypes]
+    names = [name for name in ("ABS", "NEG", "LOG", "RSQRT", "GELU", "SIN", "SIGN") if dtype in reference_types(name)]
     return [*(r.op(name, [x]) for name in names), r.op("ADD", [x, x]), r.op("BITCAST", [x], Tensor("uint8"))]
 
 

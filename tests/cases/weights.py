@@ -271,6 +271,31 @@ def _(r, dtype):
     return r.op("CONV_2D", [x, weights, bias], r.spec(dtype, scale=0.1), stride_h=1, stride_w=1)
 
 
+def pruned(r, shape, axis=0, every=3):
+    """Weights of which some channels have the scale 0, whatever they hold."""
+    weights = weights_of(r, "int8", shape, np.prod(shape) // shape[axis], axis)
+    return replace(weights, scale=weights.scale * (np.arange(shape[axis]) % every > 0))
+
+
+@variants("pruned-channels", ("float32", "int8", "int16"), {"some": {"every": 3}, "all": {"every": 1}})
+def _(r, dtype, every):
+    return [
+        conv(r, dtype, (2, 5, 4, 8), 8, 3, weights=pruned(r, (8, 3, 3, 8), 0, every)),
+        depthwise(r, dtype, (2, 5, 4, 8), weights=pruned(r, (1, 3, 3, 8), 3, every)),
+        layer(r, "FULLY_CONNECTED", activations(r, dtype, (3, 20)), (8, 20), weights=pruned(r, (8, 20), 0, every)),
+        transposed(r, dtype, weights=pruned(r, (4, 2, 2, 6), 0, every), **TRANSPOSED["2x2"]),
+    ]
+
+
+@case("pruned-channels-of-tables", ("float32",))
+def _(r, dtype):
+    return [
+        r.op("DEQUANTIZE", [as_input(r, pruned(r, (6, 5)))], Tensor(dtype)),
+        r.op("EMBEDDING_LOOKUP", [r.parameter([3, 1, 0]), pruned(r, (6, 5))], Tensor(dtype)),
+        r.op("BATCH_MATMUL", [activations(r, dtype, (2, 5, 12)), pruned(r, (12, 16), 1)]),
+    ]
+
+
 PRODUCTS = {
     "attention": {"a": (2, 3, 33, 32), "b": (2, 3, 40, 32), "adj_y": True},
     "ragged": {"a": (4, 37, 19), "b": (4, 37, 21), "adj_x": True},

@@ -3,9 +3,12 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
+from tflrun.ops import float16
 from tflrun.ops.registry import REGISTRY, Definition, Lowering
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
+for _name in float16.VIA_FLOAT32:
+    REGISTRY[_name] = float16.extended(REGISTRY[_name])
 
 __all__ = ["REGISTRY", "Definition", "Lowering"]

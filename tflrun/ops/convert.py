@@ -83,7 +83,7 @@ define(
 
 def _parameters(operand: Operand, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """Scales and zero points, shaped to broadcast against the tensor."""
-    q.check_scales(operand, per_channel=True)
+    q.check_scales(operand, per_channel=True, pruned=True)
     found = operand.quantization
     assert found is not None
     spread: Shape = ()
@@ -97,6 +97,7 @@ def _parameters(operand: Operand, shape: Shape) -> tuple[np.ndarray, np.ndarray]
 def _infer_quantize(op: Operator) -> Shape:
     x = op.inputs[0]
     if x.dtype.kind == "f":
+        q.check_scales(op.output, per_channel=True)
         _parameters(op.output, x.shape)
     else:
         q.check_scales(x, op.output)

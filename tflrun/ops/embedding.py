@@ -33,7 +33,7 @@ def _infer(op: Operator) -> Shape:
     if block_size(table):
         check_blocks(table)
     elif _scaled(op):
-        q.check_scales(table, per_channel=True)
+        q.check_scales(table, per_channel=True, pruned=True)
         assert table.quantization is not None
         count, axis = len(scales_of(table)), table.quantization.axis
         require(

@@ -36,16 +36,16 @@ def check_symmetric(*operands: Operand) -> None:
         require(x.dtype != np.int16 or x.zero_point == 0, f"the int16 tensor '{x.name}' must have the zero point 0")
 
 
-def check_scales(*operands: Operand, per_channel: bool = False) -> None:
+def check_scales(*operands: Operand, per_channel: bool = False, pruned: bool = False) -> None:
+    """With `pruned` a scale may be 0, which converters give to a channel whose weights are all 0."""
     for operand in operands:
         q = operand.quantization
         require(operand.dtype.kind in "iu", f"tensor '{operand.name}' must hold integers, not {operand.dtype.name}")
         require(q is not None, f"the {operand.dtype.name} tensor '{operand.name}' has no scale")
         assert q is not None
         require(per_channel or len(q.scales) == 1, f"tensor '{operand.name}' must have one scale, not {len(q.scales)}")
-        require(
-            (np.isfinite(q.scales) & (q.scales > 0)).all(), f"tensor '{operand.name}' has the scale {q.scales.min()}"
-        )
+        valid = np.isfinite(q.scales) & (q.scales >= 0 if pruned else q.scales > 0)
+        require(valid.all(), f"tensor '{operand.name}' has the scale {q.scales[valid.argmin()]}")
         _check_zero_points(operand, q.zero_points)
 
 
@@ -121,6 +121,7 @@ def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.nda
 
 def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
     """`quant.rescale` as a value. Vectors of multipliers run along the last axis."""
+    e = np.where(m == 0, -1, e)  # so that a pruned channel does not cost its layer the faster function
     shrinks = bool((e < 0).all())
     function, shift, work = ("SHRINK", -e - 1, 6) if shrinks else ("rescale", e, 9)
     if m.size == 1:

@@ -71,7 +71,7 @@ def check_channels(op: Operator, channels: int) -> None:
     if block_size(weights):
         check_blocks(weights)
     elif weights.dtype.kind != "f" and op.output.dtype != np.int32:
-        q.check_scales(weights, per_channel=True)
+        q.check_scales(weights, per_channel=True, pruned=True)
         count = len(scales_of(weights))
         require(count in (1, channels), f"the weights have {count} scales for {channels} channels")
         if not is_hybrid(op):

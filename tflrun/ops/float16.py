@@ -1,0 +1,67 @@
+"""The float16 forms that LiteRT has only in XNNPACK, its default delegate: computed in float32, and rounded once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tflrun.ir import Operand, Operator
+from tflrun.kernels.values import Value
+from tflrun.ops.convert import converted
+from tflrun.ops.registry import Definition, Lowering
+
+VIA_FLOAT32 = (
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "AVERAGE_POOL_2D"),
+    *("SUB", "DIV", "SQUARED_DIFFERENCE", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"),
+    *("RELU", "RELU6", "RELU_N1_TO_1", "ELU", "HARD_SWISH", "PRELU"),
+    *("ABS", "CEIL", "EXP", "LOG", "RSQRT", "SQRT", "SQUARE"),
+)
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def in_float16(op: Operator) -> bool:
+    """Whether this is one of those forms."""
+    return op.name in VIA_FLOAT32 and op.inputs[0].dtype == _HALF
+
+
+def _widened(op: Operator) -> Operator:
+    def retyped(x: Operand) -> Operand:
+        return replace(x, dtype=_SINGLE, data=None) if x.dtype == _HALF else x
+
+    return replace(op, operands=tuple(x and retyped(x) for x in op.operands), outputs=tuple(map(retyped, op.outputs)))
+
+
+def _mixture(op: Operator) -> str | None:
+    """Only axes and a bias may have another type than the input."""
+    others = (x for x in (*op.inputs[1:2], *op.outputs) if x.dtype not in (_HALF, np.int32))
+    return next((f"float16 with {x.packed or x.dtype.name}" for x in others), None)
+
+
+def extended(plain: Definition) -> Definition:
+    """An operator of one output that takes float16 as well."""
+
+    def refuses(op: Operator) -> str | None:
+        return _mixture(op) or plain.refuses(_widened(op)) if in_float16(op) else plain.refuses(op)
+
+    def infer(op: Operator) -> Any:
+        return plain.infer(_widened(op) if in_float16(op) else op)
+
+    def reference(op: Operator, *arrays: np.ndarray | None) -> Any:
+        if not in_float16(op):
+            return plain.reference(op, *arrays)
+        wide = (x.astype(_SINGLE) if x is not None and x.dtype == _HALF else x for x in arrays)
+        return np.asarray(plain.reference(_widened(op), *wide), _SINGLE)
+
+    def lower(op: Operator, ctx: Lowering, *values: Value | None) -> Value | Sequence[Value]:
+        assert plain.lower is not None
+        if not in_float16(op):
+            return plain.lower(op, ctx, *values)
+        results = plain.lower(
+            _widened(op), ctx, *(converted(x, _SINGLE) if x and x.dtype == _HALF else x for x in values)
+        )
+        return converted(results if isinstance(results, Value) else results[0], _HALF)
+
+    return replace(
+        plain, dtypes=(*plain.dtypes, "float16"), refuses=refuses, infer=infer, reference=reference, lower=lower
+    )
