@@ -49,9 +49,21 @@ def test_names_signatures_and_resizing():
 
 
 @pytest.mark.parametrize("signature", [None, "subtract"])
-def test_a_batch(signature):
-    x = np.arange(6.0).reshape(3, 2)
-    assert np.array_equal(tflrun.load(arithmetic(), signature, batch_size=3)(x=x, y=-x), 2 * x)
+def test_a_batch_may_be_short(signature, backend):
+    x, model = np.arange(8.0).reshape(4, 2), tflrun.load(arithmetic(), signature, batch_size=3, device=backend)
+    for rows in x[:3], x[2:], x[3], x[1:]:
+        assert np.array_equal(model(x=rows, y=-rows), 2 * np.atleast_2d(rows))
+    for first, second in (x, x), (x[:0], x[:0]), (x[:3], x[:2]):
+        with pytest.raises(tflrun.InputError, match="1 to 3 samples"):
+            model(first, second)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2,), (2, 2)])
+def test_a_short_batch_of_any_rank_is_filled_with_valid_samples(shape):
+    b, spec = Builder(), Tensor("int32", shape)
+    model = tflrun.load(b.finish(b.op("DIV", [b.input(spec), b.input(spec)], spec)), batch_size=8)
+    x = np.arange(1, 1 + 5 * np.prod(shape, dtype=int)).reshape(5, *model.inputs[0].shape[1:])
+    assert np.array_equal(model(x * x, x), x)
 
 
 def test_a_signature_on_the_command_line(tmp_path):

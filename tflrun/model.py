@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,6 +50,7 @@ class Model:
             self.graph = stored.graphs[stored.signatures[signature].graph]
             inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
         self._session = interpreter._runtime.session(self.graph.index)
+        self._batch_size = self._session.backend.settings.batch
         self.inputs = self._ports(inputs, self.graph.inputs, self.metadata.get("inputs", []))
         self.outputs = self._ports(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
@@ -101,11 +103,25 @@ class Model:
             values[position] = value
         if missing := [port.name for position, port in enumerate(self.inputs) if position not in values]:
             raise InputError(f"no value was given for the inputs {missing}")
-        results = self.run([_viewed(values[position], port) for position, port in enumerate(self.inputs)])
+        ports = self.inputs
+        if self._batch_size > 1:  # a batch may be short
+            ports = [replace(port, shape_signature=(-1, *port.shape_signature[1:])) for port in ports]
+        results = self.run([_viewed(values[position], port) for position, port in enumerate(ports)])
         return results[0] if len(results) == 1 else {port.name: x for port, x in zip(self.outputs, results)}
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From an array of the right type for each of `inputs` to one for each of `outputs`."""
+        lengths = {x.shape[0] if x.ndim else 0 for x in arrays} if self._batch_size > 1 else set()
+        if lengths <= {self._batch_size}:
+            return self._invoke(arrays)
+        count = min(lengths)
+        if len(lengths) > 1 or not 0 < count < self._batch_size:
+            shapes = ", ".join(str(list(x.shape)) for x in arrays)
+            raise InputError(f"a batch takes 1 to {self._batch_size} samples, equally many of each input, not {shapes}")
+        rows = np.minimum(np.arange(self._batch_size), count - 1)  # zeros could be invalid, as divisors for example
+        return [x[:count] for x in self._invoke([x[rows] for x in arrays])]
+
+    def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         interpreter = self.interpreter
         with interpreter._runtime.lock:
             if self._runner is not None:
