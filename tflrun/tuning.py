@@ -10,13 +10,16 @@ from tempfile import NamedTemporaryFile
 import platformdirs
 
 from tflrun.device import Device
-from tflrun.version import __version__
+
+# The version that began this file format, not the package's: choices outlive an upgrade. One whose step or kernel no
+# longer exists matches nothing, and the rules decide.
+_FORMAT = "0.1.0"
 
 
 def path(device: Device) -> Path:
     identity = hashlib.sha256(f"{device.platform}\n{device.name}\n{device.driver}".encode()).hexdigest()[:16]
     kernels = "-portable" * device.only_portable
-    return platformdirs.user_cache_path("tflrun") / f"tuning-{__version__}-{identity}{kernels}.json"
+    return platformdirs.user_cache_path("tflrun") / f"tuning-{_FORMAT}-{identity}{kernels}.json"
 
 
 def stored(device: Device) -> dict[str, str]:
