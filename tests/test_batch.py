@@ -5,11 +5,14 @@ import multiprocessing
 import os
 import pickle
 import re
+import resource
+import shutil
 import signal
 import socket
 import subprocess
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +21,9 @@ from PIL import Image
 import tflrun
 from cases import CASES
 from commands import BALLOONS, COLOURS, ROOT, as_json, echo, in_scratch_folder, process, python, run  # noqa: F401
+from tflrun.bulk import cluster
 from tflrun.bulk.ledger import Ledger
+from tflrun.tasks.feeding import Feeder
 from tools.builder import Builder, Tensor, const
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -49,7 +54,7 @@ def assert_as_single_runs(model, *options):
     for line in lines():
         single = as_json(model, Path("photos", line.pop("input")), *options)
         assert {key: single[key] for key in single.keys() - {"model", "device", "notes"}} | {
-            key: line[key] for key in ("size", "settings")
+            key: line[key] for key in ("size", "checksum", "settings")
         } == line
 
 
@@ -131,16 +136,20 @@ def test_an_input_that_fails_in_the_model_spares_its_batch():
     assert ["error" in line or line["outputs"][0]["values"] for line in lines()] == [[5], True, [6], [6, 5]]
 
 
-def test_resuming_after_a_cut_anywhere_in_a_line():
+def test_resuming_after_a_cut_at_every_byte():
     photos(2), Path("photos/bad").touch()
     batch(COLOURS)
     whole, results = OUTPUT.read_bytes(), {line.pop("input"): line for line in lines()}
     for cut in range(len(whole) + 1):
         OUTPUT.write_bytes(whole[:cut])
-        with Ledger(Path("photos"), OUTPUT, results["bad"]["settings"], resume=True) as ledger:
+        with Ledger(Path("photos"), OUTPUT, [results["bad"]["settings"]], resume=True) as ledger:
+            assert ledger.resumed == whole[:cut].count(b"\n")
             for name in ledger.pending():
                 ledger.add(name, results[name])
         assert OUTPUT.read_bytes() == whole and (ledger.done, ledger.failed) == (3, 1)
+    for cut in 0, 1, 12, whole.index(b"\n"), whole.index(b"\n") + 1, len(whole) - 1, len(whole):
+        OUTPUT.write_bytes(whole[:cut]), batch(COLOURS, "--resume")
+        assert OUTPUT.read_bytes() == whole
 
 
 def test_a_linked_folder_is_entered():
@@ -151,11 +160,106 @@ def test_a_linked_folder_is_entered():
     assert tasks == {"cats/0000.jpg": "classify", "cats/back": None, "up": None}
 
 
-def test_resuming_says_that_files_are_others_now():
-    photos(2), batch(COLOURS)
-    assert "another size" not in batch(COLOURS, "--resume").stderr
-    os.replace("green.png", "photos/0001.jpg")
-    assert "1 inputs have another size" in batch(COLOURS, "--resume").stderr
+def numbers(*values):
+    """Files of equal size and time, and a model that gives back what they hold."""
+    Path("photos").mkdir(exist_ok=True)
+    for name, value in enumerate(values):
+        np.save(f"photos/{name}.npy", [value]), os.utime(f"photos/{name}.npy", (0, 0))
+    return echo(Tensor("int32", (1,)))
+
+
+def answers():
+    found = sorted(lines(), key=lambda line: line["input"])
+    return ["error" if "error" in line else line["outputs"][0]["values"][0] for line in found]
+
+
+def before_reading(monkeypatch, name, action):
+    def sample(feeder, path, sample=Feeder.sample):
+        if path.name == name and waiting:
+            waiting.pop()()
+        return sample(feeder, path)
+
+    waiting = [action]
+    monkeypatch.setattr(Feeder, "sample", sample)
+
+
+def test_resuming_runs_changed_files_again_and_no_copied_ones():
+    batch(model := numbers(1, 2, 3))
+    first, _, third = OUTPUT.read_text().splitlines()
+    numbers(1, 7, 3), os.utime("photos/0.npy")
+    summary = as_json("batch", model, "photos", "--output", OUTPUT, "--resume")
+    assert (summary["resumed"], summary["changed"], answers()) == (2, 1, [1, 7, 3])
+    assert OUTPUT.read_text().splitlines()[:2] == [first, third]
+
+
+def test_the_output_of_another_folder_with_equal_names_and_sizes_is_refused():
+    batch(numbers(1, 2, 3))
+    assert "2 changed, such as 1.npy" in batch(numbers(1, 5, 6, 7), "--resume", status=2).stderr
+    assert answers() == [1, 2, 3]
+
+
+def test_retry_runs_the_errors_again_and_keeps_the_other_lines(monkeypatch):
+    model = numbers(1, 2, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(Feeder, "sample", lambda f, path, own=Feeder.sample: "busy" if path.stem == "1" else own(f, path))
+        batch(model)
+    earlier = OUTPUT.read_text()
+    batch(model, "--resume"), batch(model, "--retry", "--device", "no such card", status=3)
+    batch(model, "--retry", "--overwrite", status=2)
+    assert OUTPUT.read_text() == earlier and answers() == [1, "error", 3]
+    assert batch(model, "--retry").stdout.endswith("0 failed, 2 from earlier\n")
+    assert answers() == [1, 2, 3] and OUTPUT.read_text().splitlines()[:2] == earlier.splitlines()[::2]
+
+
+@pytest.mark.parametrize("mount_point", [False, True])
+def test_a_folder_that_goes_away_ends_the_run_and_leaves_no_errors(mount_point, monkeypatch):
+    before_reading(monkeypatch, "1.npy", lambda: (os.rename("photos", "away"), mount_point and os.mkdir("photos")))
+    assert "photos is missing or empty" in batch(numbers(1, 2, 3), status=2).stderr and answers() == [1]
+    os.rename("away", "photos"), batch("echo.tflite", "--resume")
+    assert answers() == [1, 2, 3]
+
+
+def test_a_file_that_was_away_is_run_on_resuming(monkeypatch):
+    before_reading(monkeypatch, "1.npy", lambda: os.rename("photos/1.npy", "away"))
+    batch(model := numbers(1, 2, 3))
+    assert answers() == [1, "error", 3]
+    os.rename("away", "photos/1.npy"), os.remove("photos/2.npy"), os.symlink("nowhere", "photos/2.npy")
+    batch(model, "--resume")
+    assert answers() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 0), lambda path: os.rename(path, "moved")])
+def test_an_output_that_is_lost_during_the_run_is_no_success(harm, monkeypatch):
+    before_reading(monkeypatch, "2.npy", lambda: harm(OUTPUT))
+    assert f"{OUTPUT} was deleted, moved or changed" in batch(numbers(1, 2, 3), status=2).stderr
+    batch("echo.tflite", "--resume")
+    assert answers() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("rewriting", [False, True])
+def test_a_full_disk_names_the_output_and_loses_no_line(rewriting):
+    batch(model := numbers(1, 2, 3, 4))
+    length, limits = OUTPUT.read_bytes().index(b"\n") + 1, resource.getrlimit(resource.RLIMIT_FSIZE)
+    numbers(9) if rewriting else os.truncate(OUTPUT, length)
+    earlier = OUTPUT.read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * length + 20, limits[1]))
+    try:
+        message = batch(model, "--resume", status=2).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"cannot write {OUTPUT}: File too large" in message and OUTPUT.read_bytes().startswith(earlier)
+    batch(model, "--resume")
+    assert answers() == [9 if rewriting else 1, 2, 3, 4]
+
+
+def test_a_class_beyond_the_labels_is_one_file_s_error_but_labels_that_fit_no_file_end_the_run():
+    model = echo(Tensor(shape=(1, 1, 4)), Tensor(shape=(1, 1)), Tensor(shape=(1, 1)))
+    arrays(*([[[[0, 0, 1.0, 1]]], [[float(category)]], [[0.9]]] for category in (7, 2, 0)))
+    batch(model, "--labels", "labels.txt", "--batch-size", 2)
+    odd, *others = lines()
+    assert "class 7" in odd["error"] and [line["detections"][0]["label"] for line in others] == ["blue", "red"]
+    shutil.rmtree("photos"), photos(2)
+    assert "4 classes" in batch(BALLOONS, "--labels", "labels.txt", "--overwrite", status=2).stderr
 
 
 def test_workers_import_no_script_from_the_current_folder():
@@ -273,24 +377,48 @@ def test_a_predictor_takes_numpy_s_types_and_refuses_what_is_no_table():
             predictor(columns)
 
 
-def test_ray_runs_the_example_in_the_docs_and_outlives_one_of_two_workers():
+@pytest.mark.parametrize(
+    ("cards", "wanted", "assigned", "expected"),
+    [
+        (["AMD 7900", "AMD 7900", "Intel UHD"], None, [0, 1], [0, 1]),
+        (["AMD 7900", "AMD 6600", "AMD 7900"], "gpu", ["2", "1"], [2, 1]),
+        (["AMD 7900", "AMD 6600", "AMD 7900"], "7900", [0, 1], [0, 2]),
+        (["AMD 7900", "AMD 7900"], "gpu:1", [0, 1], [1, 1]),
+        (["NVIDIA H100", "Intel UHD"], "auto", [1, "GPU-8f6d"], [0, 0]),  # this driver hides the other actors' cards
+    ],
+)
+def test_each_ray_actor_takes_its_own_card(cards, wanted, assigned, expected, monkeypatch):
+    found = [
+        SimpleNamespace(kind="gpu", platform=name.split()[0], name=name, problem=None, position=position)
+        for position, name in enumerate(cards)
+    ]
+    monkeypatch.setattr("tflrun.device._devices", lambda: found), monkeypatch.delenv("TFLRUN_DEVICE")
+    assert [cluster.assigned_card(wanted, number).position for number in assigned] == expected
+
+
+def test_ray_with_two_declared_gpus_outlives_a_worker_and_runs_the_example_in_the_docs_on_opencl(device):
     """Both on one cluster, which is slow to start; in a process of its own, with a home for what Ray writes there."""
     photos(40), Path("workers").mkdir(), Path("models").symlink_to(ROOT / "models")
     Path("photos/bad").write_text("no picture")
     (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/load.md").read_text(), re.DOTALL)
     Path("example.py").write_text(example)
     script = """
-import contextlib, os, runpy, signal, tflrun
+import contextlib, os, runpy, signal, time, tflrun
 from tflrun.bulk import cluster
 from tflrun.cli import main
 
 HERE = os.getcwd()
 
 class Mortal(tflrun.Predictor):
-    def __call__(self, batch):
-        open(f"{HERE}/workers/{os.getpid()}", "w").close()
-        results = super().__call__(batch)
-        if f"{HERE}/photos/0020.jpg" in batch["path"] and not os.path.exists(f"{HERE}/killed"):
+    def results(self, samples):
+        import ray
+
+        (card,) = ray.get_gpu_ids()
+        open(f"{HERE}/workers/{card}", "w").close()
+        while len(os.listdir(f"{HERE}/workers")) < 2:  # or one actor could do it all before the other is up
+            time.sleep(0.1)
+        results = list(super().results(samples))
+        if int(card) == 1 and not os.path.exists(f"{HERE}/killed"):
             open(f"{HERE}/killed", "w").close()
             os.kill(os.getpid(), signal.SIGKILL)
         return results
@@ -310,11 +438,14 @@ cluster.results, cluster.connected = results, connected
 main()
 """
     arguments = "batch", COLOURS, Path("photos").resolve(), "--output", OUTPUT
-    command = python("-c", script, *arguments, "--ray", "local", "--workers", 2, "--json", HOME=os.getcwd())
+    options = "--ray", "local", "--workers", 2, "--device", device.name, "--json"
+    command = python("-c", script, *arguments, *options, HOME=os.getcwd(), RAY_OVERRIDE_RESOURCES='{"GPU": 2}')
+    command["env"].pop("CUDA_VISIBLE_DEVICES", None)
+    command["env"]["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"  # so that one real card can serve as both
     done = subprocess.run(**command, capture_output=True, timeout=600, check=False)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["failed"] == 1 and Path("example.txt").read_text().count('"segments"') == 40
-    assert Path("killed").exists() and len(os.listdir("workers")) >= 2
+    assert Path("killed").exists() and sorted(os.listdir("workers")) == ["0", "1"]
     from_ray = sorted(lines(), key=lambda line: line["input"])
     run(*arguments, "--overwrite")
     assert from_ray == lines()

@@ -1,19 +1,21 @@
 """Many inputs through one model, in batches. A `Predictor` can be pickled, and suits Ray Data's `map_batches`."""
 
 import hashlib
+import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tflrun import files
 from tflrun.errors import DeviceError, Error, InputError, OperatorError
-from tflrun.ir import Operator
+from tflrun.interpreter import Interpreter
+from tflrun.ir import Operator, Shape
 from tflrun.metadata import find
 from tflrun.model import Model, load
 from tflrun.passes.support import check_support
@@ -24,6 +26,8 @@ from tflrun.tasks.feeding import Feeder, Numbers, Sample
 _BATCH = 64
 _BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
 _LASTING = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")  # state that outlives a reset
+_ALWAYS_IN_DIGEST = ("fit", "labels", "mean", "precision", "signature", "std", "task", "threshold")  # never add one
+_NEVER_IN_DIGEST = ("device", "kernels")
 
 
 def _is_serial(op: Operator) -> bool:
@@ -32,18 +36,18 @@ def _is_serial(op: Operator) -> bool:
     return branches or op.name in _LASTING or any(operand.is_variable for operand in op.inputs)
 
 
-def _output_ranks(model: Model) -> list[int]:
+def _output_shapes(model: Model) -> list[Shape]:
     """A file may leave them out, as detectors do. Allocating also refuses a model that could run on no input."""
     check_support(model.graph)
     if model.graph.index:
-        return [len(port.shape) for port in model.outputs]
+        return [port.shape for port in model.outputs]
     try:
         model.interpreter.allocate_tensors()
     except OperatorError:
         if not any(-1 in port.shape_signature for port in model.inputs):
             raise
-    ranks = {detail["index"]: len(detail["shape"]) for detail in model.interpreter.get_output_details()}
-    return [ranks[port.index] for port in model.outputs]
+    shapes = {detail["index"]: tuple(detail["shape"]) for detail in model.interpreter.get_output_details()}
+    return [shapes[port.index] for port in model.outputs]
 
 
 class Predictor:
@@ -76,20 +80,25 @@ class Predictor:
         labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
         threshold = None if threshold is None else float(threshold)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
-        self.choices = dict(
+        self.choices: dict[str, Any] = dict(
             labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
         )
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
             self.feeder, self.reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
-            self._output_names, self._ranks = [port.name for port in host.outputs], _output_ranks(host)
+            self._outputs, self._shapes = host.outputs, _output_shapes(host)
             operators = [op for graph in host._stored.graphs for op in graph.operators]
             largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)])
         self._serial, self._lasting = any(map(_is_serial, operators)), any(op.name in _LASTING for op in operators)
         self.largest_batch = 1 if self._serial else batch_size or min(_BATCH, _BATCH_BYTES // largest or 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds only this class's path and its arguments, so it outlives changes to all else."""
         return partial(type(self), batch_size=self._wanted_batch, **self.choices), (self.content,)
+
+    def with_choices(self, **changes: Any) -> Self:
+        """A new predictor for the same model, with some other arguments."""
+        return type(self)(self.content, **{"batch_size": self._wanted_batch, **self.choices, **changes})
 
     @cached_property
     def _single(self) -> Model:
@@ -105,8 +114,16 @@ class Predictor:
 
     @property
     def digest(self) -> str:
-        """Stands for the model and the choices that change an answer."""
-        choices = {key: value for key, value in self.choices.items() if key not in ("device", "kernels")}
+        """Stands for the model and the choices that change an answer.
+
+        Stored results carry it, so an option that tflrun gains enters only where it departs from its default.
+        """
+        parameters = {**inspect.signature(Interpreter).parameters, **inspect.signature(Predictor).parameters}
+        choices = {
+            key: value
+            for key, value in self.choices.items()
+            if key in _ALWAYS_IN_DIGEST or (key not in _NEVER_IN_DIGEST and value != parameters[key].default)
+        }
         return hashlib.sha256(repr(sorted(choices.items())).encode() + self.content).hexdigest()[:12]
 
     @cached_property
@@ -140,7 +157,24 @@ class Predictor:
                 elif isinstance(arrays := next(outputs), Error):
                     yield {"error": str(arrays)}
                 else:
-                    yield self.reader(arrays, sample.frame).result | ({"notes": sample.notes} if sample.notes else {})
+                    yield self._answer(arrays, sample)
+
+    def _answer(self, arrays: Sequence[np.ndarray], sample: Sample) -> dict[str, Any]:
+        """Outputs that cannot be read are this sample's error, unless the task or the labels fit no sample's."""
+        try:
+            return self.reader(arrays, sample.frame).result | ({"notes": sample.notes} if sample.notes else {})
+        except InputError as error:
+            shapes = [array.shape for array in arrays]
+            if any(0 in shape for shape in shapes) or self._reads_zeros(shapes) or self._reads_zeros(self._shapes):
+                return {"error": str(error)}
+            raise
+
+    def _reads_zeros(self, shapes: Sequence[Shape]) -> bool:
+        try:
+            self.reader([np.full(shape, port.zero_point, port.dtype) for port, shape in zip(self._outputs, shapes)])
+        except InputError:
+            return False
+        return True
 
     def _columns(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         inputs = self.feeder.inputs
@@ -156,8 +190,8 @@ class Predictor:
                     raise arrays
                 rows.append([array[0] if array.shape[:1] == (1,) else array for array in arrays])
         return {
-            name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
-            for name, column in zip(self._output_names, zip(*rows))
+            port.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
+            for port, column in zip(self._outputs, zip(*rows))
         }
 
     def _run(self, feeds: Sequence[Sequence[np.ndarray]]) -> Sequence[Sequence[np.ndarray] | Error]:
@@ -196,5 +230,5 @@ class Predictor:
             stack[len(feeds) :] = feeds[-1][position]
         model = self._batched
         outputs = model.run([stack.reshape(port.shape) for stack, port in zip(self._stacks, model.inputs)])
-        outputs = [x if x.ndim == rank + 1 else x[:, None] for x, rank in zip(outputs, self._ranks)]
+        outputs = [x if x.ndim == len(shape) + 1 else x[:, None] for x, shape in zip(outputs, self._shapes)]
         return [[x[i, ...] for x in outputs] for i in range(len(feeds))]

@@ -69,7 +69,7 @@ def timed(*arguments):
 
 def decoding_alone(model, folder, count):
     feeder, start = Feeder(tflrun.load(model, device="numpy").inputs), time.perf_counter()
-    with pool.decoding(feeder, map(str, sorted(folder.iterdir())), count) as samples:
+    with pool.decoding(feeder, folder, (path.name for path in sorted(folder.iterdir())), count) as samples:
         for _ in samples:
             pass
     return time.perf_counter() - start

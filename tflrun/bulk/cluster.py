@@ -2,11 +2,14 @@
 
 import json
 import logging
+import math
 import os
 import socket
 import sys
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,8 +18,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from tflrun.bulk.folder import read
+from tflrun.bulk.pool import identified_results
+from tflrun.device import Device, devices
 from tflrun.errors import DeviceError, Error, InputError
+from tflrun.files import to_json
 from tflrun.predictor import Predictor
+from tflrun.session import choose_device
 
 _ROWS = 256  # in a block, which is the work that a dying actor loses
 _CONNECT_SECONDS = 10
@@ -53,21 +61,46 @@ def connected(address: str, cpus: int | None = None) -> Iterator[Any]:
         ray.shutdown()
 
 
+def assigned_card(wanted: str | None, number: int | str) -> Device | None:
+    """The device for an actor to which Ray has given the GPU of that number on its node.
+
+    Ray hides the other cards by a variable that NVIDIA's OpenCL driver obeys, and AMD's and Mesa's do not. Where a
+    driver still shows several that `wanted` allows, the number picks among them.
+    """
+    best, word = choose_device(wanted), (wanted or "auto").strip().lower()
+    if best is None or not str(number).isdigit():
+        return best
+    cards = [card for card in devices() if card.kind == "gpu" and card.platform == best.platform]
+    cards = [card for card in cards if word in ("auto", "gpu") or word in card.name.lower()]
+    return cards[int(number) % len(cards)] if cards else best
+
+
 class _Actor:
     """Names are bytes on the way, since Arrow holds only text that is UTF-8."""
 
-    def __init__(self, predictor: Predictor, folder: str) -> None:
-        self._predictor, self._folder = predictor, folder
+    def __init__(self, predictor: Predictor, folder: Path) -> None:
+        self._unplaced, self._folder = predictor, folder
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        import ray
+
+        for number in ray.get_gpu_ids():
+            if card := assigned_card(self._unplaced.choices.get("device"), number):
+                return self._unplaced.with_choices(device=card)
+        return self._unplaced
 
     def __call__(self, batch: Any) -> dict[str, Any]:
-        paths = [os.path.join(self._folder, os.fsdecode(name)) for name in batch["item"]]
+        names = [os.fsdecode(name) for name in batch["item"]]
         try:
-            if not os.path.isdir(self._folder):
+            if not self._folder.is_dir():
                 raise InputError(f"a node of the cluster does not see the folder {self._folder}")
-            return {"item": batch["item"], "result": self._predictor({"path": paths})["result"]}
+            with ThreadPoolExecutor() as pool:
+                decoded = pool.map(partial(read, self._predictor.feeder, self._folder), names)
+                lines = [to_json(result) for result in identified_results(self._predictor, decoded)]
         except Error as error:  # it ends the run; raised here, it would arrive buried in Ray's tracebacks
-            fatal = json.dumps({"fatal": str(error), "device": isinstance(error, DeviceError)})
-            return {"item": batch["item"], "result": np.full(len(paths), fatal, object)}
+            lines = [json.dumps({"fatal": str(error), "device": isinstance(error, DeviceError)})] * len(names)
+        return {"item": batch["item"], "result": np.array(lines, object)}
 
 
 def results(
@@ -87,8 +120,8 @@ def results(
                 blocks = min(len(window), max(len(window) // _ROWS, 4 * actors))
                 dataset = ray.data.from_items(window, override_num_blocks=blocks).map_batches(
                     _Actor,
-                    fn_constructor_args=(predictor, os.path.abspath(folder)),
-                    batch_size=None,
+                    fn_constructor_args=(predictor, folder.absolute()),
+                    batch_size=math.ceil(len(window) / blocks),  # Ray demands a number along with a GPU
                     compute=ray.data.ActorPoolStrategy(size=actors),
                     num_gpus=min(gpus, 1),
                 )

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tflrun.bulk.folder import Identity, read
 from tflrun.errors import InputError
 from tflrun.tasks.feeding import Feeder, Sample
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_WORKERS = 32  # more would wait for the one process that feeds the device
 _AHEAD = 4  # chunks for each worker
 _CHUNK, _CHUNK_BYTES = 8, 4 << 20
+_Decoded = tuple[Sample | str, Identity]
 
 
 def cores() -> int:
@@ -37,15 +39,26 @@ def results(
 ) -> Generator[tuple[str, dict[str, Any]]]:
     """Each of `count` names with its result, in order."""
     ahead, behind = tee(names)
-    paths = (os.path.join(folder, name) for name in ahead)
-    with decoding(predictor.feeder, paths, count, workers, predictor.largest_batch) as samples:
-        yield from zip(behind, predictor.results(samples))
+    with decoding(predictor.feeder, folder, ahead, count, workers, predictor.largest_batch) as decoded:
+        yield from zip(behind, identified_results(predictor, decoded))
+
+
+def identified_results(predictor: "Predictor", decoded: Iterable[_Decoded]) -> Iterator[dict[str, Any]]:
+    """For each decoded file its result, followed by its identity."""
+    identities = deque[Identity]()
+
+    def samples() -> Iterator[Sample | str]:
+        for sample, identity in decoded:
+            identities.append(identity)
+            yield sample
+
+    return (result | identities.popleft() for result in predictor.results(samples()))
 
 
 @contextmanager
 def decoding(
-    feeder: Feeder, paths: Iterator[str], count: int, workers: int | None = None, held: int = 1
-) -> Iterator[Iterator[Sample | str]]:
+    feeder: Feeder, folder: Path, names: Iterator[str], count: int, workers: int | None = None, held: int = 1
+) -> Iterator[Iterator[_Decoded]]:
     """The workers start at once, so that they get going while the caller opens its device.
 
     The arrays are views of shared memory: only those of the last `held` samples stay valid.
@@ -54,7 +67,7 @@ def decoding(
     chunk = min(_CHUNK, _CHUNK_BYTES // size or 1)
     workers = workers or min(cores(), _MOST_WORKERS, count // (_AHEAD * chunk))
     if workers <= 1:
-        yield (feeder.sample(Path(path)) for path in paths)
+        yield (read(feeder, folder, name) for name in names)
         return
     context, spare = multiprocessing.get_context("spawn"), math.ceil(held / chunk)
     slots, lent = _AHEAD * workers + spare, deque[int]()
@@ -64,11 +77,11 @@ def decoding(
     queue: deque[tuple[int, list[str], Future[list[Any]]]] = deque()
 
     def submit(slot: int) -> None:
-        if part := list(islice(paths, chunk)):
+        if part := list(islice(names, chunk)):
             with _interrupts_blocked():
-                queue.append((slot, part, pool.submit(_decode, slot, part)))
+                queue.append((slot, part, pool.submit(_decode, slot, folder, part)))
 
-    def samples() -> Iterator[Sample | str]:
+    def samples() -> Iterator[_Decoded]:
         while queue:
             slot, _, future = queue[0]
             yield from ring.take(slot, future.result())
@@ -81,7 +94,7 @@ def decoding(
             submit(slot)
         yield samples()
     except BrokenExecutor:
-        where = f" at or soon after {queue[0][1][0]}" if queue else ""
+        where = f" at or soon after {folder / queue[0][1][0]}" if queue else ""
         raise InputError(
             f"a decoding process was killed{where}; --resume goes on, with fewer --workers if memory is short"
         ) from None
@@ -100,22 +113,22 @@ class _Ring:
         port, offset = self._feeder.inputs[position], (slot * self._chunk + row) * self._size + self._starts[position]
         return np.ndarray(port.shape, port.dtype, self._shared, offset)
 
-    def put(self, slot: int, paths: Sequence[str]) -> list[tuple[Sample | str, list[int]]]:
+    def put(self, slot: int, folder: Path, names: Sequence[str]) -> list[tuple[_Decoded, list[int]]]:
         packed = []
-        for row, path in enumerate(paths):
-            sample = self._feeder.sample(Path(path))
+        for row, name in enumerate(names):
+            sample, identity = read(self._feeder, folder, name)
             arrays = sample.arrays if isinstance(sample, Sample) else {}
             moved = [position for position, x in arrays.items() if x.shape == self._feeder.inputs[position].shape]
             for position in moved:
                 self._view(slot, row, position)[...] = arrays.pop(position)
-            packed.append((sample, moved))
+            packed.append(((sample, identity), moved))
         return packed
 
-    def take(self, slot: int, packed: Sequence[tuple[Any, list[int]]]) -> list[Sample | str]:
-        for row, (sample, moved) in enumerate(packed):
+    def take(self, slot: int, packed: Sequence[tuple[Any, list[int]]]) -> list[_Decoded]:
+        for row, ((sample, _), moved) in enumerate(packed):
             for position in moved:
                 sample.arrays[position] = self._view(slot, row, position)
-        return [sample for sample, _ in packed]
+        return [decoded for decoded, _ in packed]
 
 
 @contextmanager
@@ -147,5 +160,5 @@ def _start(ring: _Ring) -> None:
     warnings.filterwarnings("ignore", module="PIL")
 
 
-def _decode(slot: int, paths: Sequence[str]) -> list[Any]:
-    return _ring.put(slot, paths)
+def _decode(slot: int, folder: Path, names: Sequence[str]) -> list[Any]:
+    return _ring.put(slot, folder, names)
