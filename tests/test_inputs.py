@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from commands import COLOURS, as_json, echo, in_scratch_folder, received, run  # noqa: F401
 from tflrun import labels, metadata
 from tflrun.cli.feed import Request
-from tflrun.errors import Invalid
+from tflrun.errors import InputError, Invalid
 from tflrun.loader import load_file
 from tools.builder import Builder, Tensor
 from tools.metadata_writer import tensor
@@ -275,6 +275,8 @@ def test_bad_normalisation_is_refused(options):
         b"0:red\n1: green\n2 : blue",
         b"0,red\n1,green\n2,blue",
         b"1. red\n2. green\n3. blue",
+        b"label\nred\ngreen\nblue",
+        b"red, green, blue",
     ],
 )
 def test_label_files(content):
@@ -294,10 +296,69 @@ def test_label_files(content):
         ["0", "1 person", "2 people"],
         ["7 up", "8 ball"],
         ["0.5 l", "1.5 l"],
+        ["[PAD]", "[UNK]", "{noise}"],
+        ["!", '"', "#", ",", "-", '"'],
+        ["label", "bottle", "cap"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus"],
+        ["Level,1", "Level,2", "Level,3"],
+        ["class: cat", "class: dog"],
+        ["Type 0", "Type 1", "Type 2"],
+        ["2:1", "3:2", "4:3"],
     ],
 )
 def test_numbers_that_belong_to_the_names_stay(names):
     assert labels.parse("\n".join(names).encode(), "") == names
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'no\n"cat, wild"\ndog',
+        '0,no\n1,"cat, wild"\n2,dog',
+        "0,no\n1,cat, wild\n2,dog",
+        '"cat, wild",1\r\ndog,2\r\nno,0\r\n',
+        "dog: 2\nno: 0\ncat, wild: 1",
+        'index,mid,display_name\n0,/m/09,no\n2,/m/0y,dog\n1,/m/01,"cat, wild"',
+        "sep=;\nOur classes;;\n\nName;Colour;Class ID\ndog;red;2\n;;\nno;tan;0\ncat, wild;grey;1",
+        "Nummer\tKlasse\n0\tno\n1\tcat, wild\n2\tdog",
+        ',0\n0,no\n1,"cat, wild"\n2,dog',
+        "id,name\n0,no\n1,cat, wild\n2,dog",
+        "# exported\n# today\ndog 2\nno 0\ncat, wild 1",
+        "id name\n0 no\n1 cat, wild\n2 dog",
+        "label|text\n2|dog\n0|no\n1|cat, wild",
+        "id;name\n4711;no\n815;cat, wild\n42;dog",
+        '["no", "cat, wild", "dog"]',
+        '{\n "2": "dog",\n "0": "no",\n "1": "cat, wild"\n}',
+        '{"dog": 2, "no": 0, "cat, wild": 1}',
+        '{"0": ["n01", "no"], "1": ["n02", "cat, wild"], "2": ["n03", "dog"]}',
+        '{"size": 3, "id2label": {"0": "no", "1": "cat, wild", "2": "dog"}}',
+        '{"categories": [{"id": 2, "name": "dog"}, {"id": 0, "name": "no"}, {"id": 1, "name": "cat, wild"}]}',
+        "{0: 'no',\n 1: \"cat, wild\",\n 2: 'dog'}",
+        "path: ../data\nnames:\n  0: no\n  1: cat, wild  # rare\n  2: dog",
+        "nc: 3\nnames: [no, 'cat, wild', dog]",
+        "---\n- no\n- cat, wild\n- dog",
+        "item {\n id: 2\n name: 'dog'\n}\nitem { id: 0 name: 'no' }\nitem {\n id: 1\n name: \"cat, wild\"\n}",
+    ],
+)
+def test_tables_and_structured_label_files(text):
+    assert labels.parse(text.encode(), "") == ["no", "cat, wild", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('["a", "b"', "neither JSON"),
+        ('{"a": "b"}', "no list under 'names'"),
+        ("names: [a, b", "damaged YAML"),
+        ("id,name\n0,a\n0,b", "both have the index 0"),
+        ("id,name\n0,a\n1,b\nx,c", "in place of an index"),
+        ("name,id\na,0\nb, c,1", "more cells than the header"),
+        ("k,en,de\n0,cat,Katze\n1,dog,Hund", "call that one 'name'"),
+    ],
+)
+def test_an_unclear_label_file_is_refused(text, reason):
+    with pytest.raises(InputError, match=reason):
+        labels.parse(text.encode(), "")
 
 
 def test_numbers_may_have_gaps():

@@ -56,7 +56,7 @@ model_options = _together(
 plan_options = _together(model_options, signature_option, batch_option)
 answer_options = _together(
     signature_option,
-    click.option("--labels", type=click.Path(path_type=Path), help="A text file with one class name on each line."),
+    click.option("--labels", type=click.Path(path_type=Path), help="Class names: one on each line, CSV, JSON or YAML."),
     click.option(
         "--task",
         type=click.Choice(["auto", "classify", "segment", "detect", "pose", "raw"]),
