@@ -33,6 +33,9 @@ def flat(mode="RGB", colour=ORANGE):
 @pytest.mark.parametrize(
     ("picture", "options", "expected"),
     [
+        (flat(), {"format": "AVIF", "quality": 100, "subsampling": "4:4:4"}, ORANGE),
+        (flat(), {"format": "PPM"}, ORANGE),
+        (flat().convert("P"), {"format": "GIF"}, ORANGE),
         (flat(), {"format": "BMP"}, ORANGE),
         (flat(), {"format": "WEBP", "lossless": True}, ORANGE),
         (flat(), {"format": "JPEG", "progressive": True, "quality": 100}, ORANGE),
@@ -54,7 +57,7 @@ def test_a_picture_is_read_by_its_content(picture, options, expected):
     assert np.abs(received(echo(BYTES), "photo.npy")[0] - np.array(expected)).max() <= 1
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "avif"])
 def test_a_picture_from_a_turned_camera_is_upright(suffix):
     pixels, exif = np.zeros((32, 64), np.uint8), Image.Exif()
     pixels[:, :32], exif[0x0112] = 255, 6
@@ -231,7 +234,12 @@ BAD_FILES = {
     "32-bit values": lambda: flat("I", 200).save("x.tif") or Path("x.tif").read_bytes(),
     "no PNG": lambda: b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 4 4\n",
     "cannot hold": lambda: saved(np.full((4, 4, 3), 1e300)),
-    "neither normalised": lambda: saved(np.zeros((4, 4, 3), np.uint8)),
+    "neither normalised": lambda: saved(np.zeros((4, 4, 3), complex)),
+    "cannot hold those values": lambda: saved(np.full((4, 4, 3), 2**24 + 1)),
+    "which cannot hold": lambda: saved(np.full((4, 4, 3), 2**60 + 1)),
+    "bad: its format is MP3 (audio/mpeg)": lambda: b"ID3\3" + bytes(200),
+    "bad: its format is HEIC": lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(200),
+    "ZIP archive, but no .npz": lambda: zipped(b"<xml/>"),
     "too short": lambda: BOASTING,
     "too short for float64": lambda: zipped(BOASTING),
     "allow_pickle": lambda: zipped(saved(np.array([{}]))),
@@ -242,13 +250,26 @@ BAD_FILES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("reason", BAD_FILES)
 def test_a_bad_file_is_refused_and_the_output_stays_whole(reason, monkeypatch):
     monkeypatch.setenv("TFLRUN_MAX_ARCHIVE_BYTES", str(1 << 20))
     Path("bad").write_bytes(BAD_FILES[reason]()), Path("out.npz").write_text("earlier")
     assert reason in run(echo(FLOATS), "bad", "--output", "out.npz", status=2).stderr
     assert Path("out.npz").read_text() == "earlier"
+
+
+def test_the_pixel_limit_is_ours_and_pillow_s_stays_as_it_is(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert received(echo(BYTES), "green.png")[0].any() and Image.MAX_IMAGE_PIXELS == 100
+    monkeypatch.setenv("TFLRUN_MAX_PICTURE_PIXELS", "1199")
+    assert "1,200 pixels" in run("echo.tflite", "green.png", status=2).stderr
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "bool"])
+def test_integers_go_to_a_float_input_unchanged(dtype):
+    np.save("x.npy", x := np.array([0, 1, 255]).astype(dtype))
+    assert received(echo(Tensor(shape=(3,))), "x.npy")[0].tolist() == x.tolist()
+    assert "not normalised" in run("echo.tflite", "x.npy").stderr
 
 
 def test_too_little_memory_names_the_file(monkeypatch):

@@ -54,7 +54,7 @@ class Port:
         return np.clip(np.rint(real / (self.scale or 1)) + self.zero_point, bounds.min, bounds.max).astype(self.dtype)
 
     def fitted(self, array: np.ndarray, what: str, many: bool = False) -> np.ndarray:
-        """A leading axis of 1 may be missing, and the type may be another if no value changes beyond rounding.
+        """A leading axis of 1 may be missing, and the type may be another if no value changes beyond a float's rounding.
 
         With `many`, the first of several axes may have any length.
         """
@@ -72,11 +72,14 @@ class Port:
         if array.dtype == self.dtype:
             return array
         alike = any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c"))
-        check(alike, "; an array is neither normalised nor quantised")
-        with np.errstate(over="ignore"):
+        whole = array.dtype.kind in "biu"
+        check(alike or (whole and self.dtype.kind == "f"), "; an array is neither normalised nor quantised")
+        with np.errstate(over="ignore", invalid="ignore"):
             converted = array.astype(self.dtype)
-        before, after = (np.isinf(x) if self.dtype.kind in "fc" else x for x in (array, converted))
-        check(np.array_equal(before, after), ", which cannot hold those values")
+            same = np.isinf(converted) == np.isinf(array)
+            if whole:  # back in their own type too, since a comparison with a float rounds large integers
+                same &= (converted == array) & (converted.astype(array.dtype) == array)
+        check(same.all(), ", which cannot hold those values")
         return converted
 
 

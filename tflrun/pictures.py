@@ -5,14 +5,23 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from tflrun.errors import InputError, LimitError
+from tflrun.errors import InputError
 from tflrun.files import reading
-from tflrun.limits import enforce, limit, variable
+from tflrun.limits import enforce
 
 FITS = ("stretch", "crop", "pad")
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")  # not all of Pillow's: some start other programs
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "BMP",
+    "GIF",
+    "PPM",
+    "WEBP",
+    "TIFF",
+    "AVIF",
+)  # not all of Pillow's: some start other programs
 _UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -50,19 +59,24 @@ class Frame:
         return slice(first, max(last, first + 1))
 
 
-def read(file: IO[bytes], what: str) -> Image.Image:
-    """Upright, with 8 bits, in the mode RGB or L, and with white behind what is transparent."""
-    if Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("picture_pixels"))
+def _open(file: IO[bytes]) -> Image.Image | None:
+    """Not by `Image.open`, whose pixel limit is lower than ours and can only be changed for the whole process."""
+    Image.preinit()
+    start, _ = file.read(16), file.seek(0)
+    for name in _FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        factory, accepts = Image.OPEN[name]
+        if accepts and accepts(start) is True:
+            return factory(file, "")
+    return None
+
+
+def read(file: IO[bytes], what: str) -> Image.Image | None:
+    """Upright, as 8-bit RGB or L, with white behind what is transparent. None if it is no picture."""
     with reading(f"{what} as a picture"):
-        try:
-            picture: Image.Image = Image.open(file, formats=_FORMATS)
-        except UnidentifiedImageError:
-            raise ValueError("it is no PNG, JPEG, BMP, WebP, GIF or TIFF file, nor .npy, .npz or WAV") from None
-        except Image.DecompressionBombError:
-            raise LimitError(
-                f"{what} has too many pixels; the limit is {limit('picture_pixels'):,} ({variable('picture_pixels')})"
-            ) from None
+        if (picture := _open(file)) is None:
+            return None
         enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
         picture.load()
         wide = picture.mode == "F" or (picture.mode, picture.format) == ("I", "TIFF")

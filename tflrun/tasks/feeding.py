@@ -19,6 +19,7 @@ from tflrun.metadata import Port, find, open_archive
 from tflrun.pictures import Frame
 
 Numbers = float | Sequence[float] | None
+_NPY = b"\x93NUMPY"
 _LEVELS = np.arange(256.0)[:, None]
 
 
@@ -94,17 +95,21 @@ class Feeder:
             if start.startswith(b"PK"):
                 with files.reading(f"{what} as a .npz archive"):
                     return self._archive(sample, _arrays(file, what), what, position)
-            if start.startswith(b"\x93NUMPY"):
+            if start.startswith(_NPY):
                 position = self._free(sample, what, position)
                 with files.reading(f"{what} as a .npy array"):
-                    sample.arrays[position] = self.inputs[position].fitted(files.read_array(file, size), what)
+                    array = files.read_array(file, size)
+                sample.arrays[position] = self.inputs[position].fitted(array, what)
+                if array.dtype.kind != "f" and self.inputs[position].dtype.kind == "f":
+                    sample.notes.append(f"{path.name}: its integers become floats of the same values, not normalised.")
             elif start.startswith(b"RIFF") and start.endswith(b"WAVE"):
                 position = self._free(sample, what, position)
                 with files.reading(f"{what} as a WAV file"):
                     sample.arrays[position], note = _sound(self.inputs[position], *sounds.read(file))
                 sample.notes.append(f"{path.name}: {note}.")
             else:
-                picture = pictures.read(file, what)
+                if (picture := pictures.read(file, what)) is None:
+                    raise ValueError(_unreadable(file))
                 position = self._free(sample, what, position, [i for i, own in enumerate(self._pixels) if own.layout])
                 sample.arrays[position], frame, note = self._pixels[position].array(picture, self.fit)
                 sample.notes.append(f"{path.name}: {note}.")
@@ -142,8 +147,20 @@ class Feeder:
             sample.arrays[position] = self.inputs[position].fitted(array, f"{name!r} in {what}")
 
 
+def _unreadable(file: IO[bytes]) -> str:
+    """What a file is that no reader takes."""
+    import filetype
+
+    file.seek(0)
+    kind = filetype.guess(file.read(8192))
+    known = f"its format is {kind.extension.upper()} ({kind.mime}); " if kind else ""
+    return f"{known}it is no PNG, JPEG, BMP, WebP, AVIF, GIF, TIFF, PPM, WAV, .npy or .npz file"
+
+
 def _arrays(file: IO[bytes], what: str) -> dict[str, np.ndarray]:
     with open_archive(file, what) as archive:
+        if other := next((name for name in archive.namelist() if archive.open(name).read(6) != _NPY), None):
+            raise InputError(f"{what} is a ZIP archive, but no .npz file: its {other!r} is no array")
         return {
             member.filename.removesuffix(".npy"): files.read_array(archive.open(member), member.file_size)
             for member in archive.infolist()
