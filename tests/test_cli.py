@@ -23,7 +23,7 @@ from tflrun import __version__, load, tuning
 from tflrun.kernels import select
 from tflrun.ops import REGISTRY
 from tools import fetch_models, make_models
-from tools.builder import Tensor
+from tools.builder import Builder, Tensor
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -141,7 +141,28 @@ def test_inspect_on_opencl(device):
     }
     assert f"{facts['memory']['peak_live_bytes']:,} bytes" in run("inspect", DEMO, "--device", device.name).stdout
     assert "kernel __attribute__" in run("inspect", DEMO, "--device", device.name, "--source", 0).stdout
+    assert "kernel __attribute__" in as_json("inspect", DEMO, "--device", device.name, "--source", 0)["source"]
     assert "SPLIT" in as_json("inspect", DEMO)["host_operators"]
+
+
+@pytest.mark.parametrize("command", ["run", "check", "bench", "profile", "tune"])
+@pytest.mark.parametrize(("side", "reason"), [(60_000, "elements"), (1_500, "TFLRUN_MAX_MEMORY_BYTES")])
+def test_limits_come_before_random_inputs(command, side, reason, device, monkeypatch):
+    monkeypatch.setattr(np.random, "default_rng", None)
+    if side < 60_000:
+        monkeypatch.setenv("TFLRUN_MAX_MEMORY_BYTES", "10000000")  # enough for the input alone
+    b = Builder()
+    Path("large.tflite").write_bytes(b.finish(b.op("NEG", [b.input(Tensor(shape=(side, side)))])))
+    assert reason in run(command, "large.tflite", "--device", device.name, status=2).stderr
+
+
+def test_control_characters_in_names_stay_text_on_opencl(device):
+    name, b = "a\x1b[2J\rb\nc\x85", Builder()
+    Path(f"{name}.tflite").write_bytes(b.finish(b.op("NEG", [b.input(Tensor(shape=(2,), name=name))])))
+    assert "\x1b" not in (output := run("profile", f"{name}.tflite", "--device", device.name).output)
+    assert r"a\x1b[2J\rb\nc\x85.tflite on" in output
+    error = run(f"{name}.tflite", "green.png", status=2).stderr
+    assert r"'a\x1b[2J\rb\nc\x85'" in error and error[:-1].isprintable()
 
 
 def test_inspect_reports_shape_arithmetic_on_the_host_on_opencl(device):

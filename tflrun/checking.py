@@ -68,8 +68,11 @@ def check(
         session = interpreter._runtime.session(index)
         for turn in range(turns := _INVOCATIONS if session.linked.writes else 1):
             label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
-            feed = random_arrays([tensors.details(session, i) for i in session.graph.inputs], seed + turn)
-            feed = feed if inputs is None or index else [np.asarray(x) for x in inputs]
+            if inputs is None or index:
+                session.allocate()  # refuses a model beyond the limits before its inputs are made
+                feed = random_arrays([tensors.details(session, i) for i in session.graph.inputs], seed + turn)
+            else:
+                feed = [np.asarray(x) for x in inputs]
             runs.append(record(session, entries[index] if index else None, feed, ", ".join(label)))
 
     report = Report(interpreter.device_name, _REFERENCE, passed=True)

@@ -54,7 +54,7 @@ class Port:
         return np.clip(np.rint(real / (self.scale or 1)) + self.zero_point, bounds.min, bounds.max).astype(self.dtype)
 
     def fitted(self, array: np.ndarray, what: str, many: bool = False) -> np.ndarray:
-        """A leading axis of 1 may be missing, and the type may be another if no value changes beyond a float's rounding.
+        """A leading axis of 1 may be missing, and the type may be another if only floats are rounded by that.
 
         With `many`, the first of several axes may have any length.
         """

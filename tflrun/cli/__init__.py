@@ -58,7 +58,8 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise
         except (Error, MemoryError, OSError) as error:
-            lines = (str(error) or "out of memory").splitlines()
+            text = str(error) or "out of memory"
+            lines = text.split("\n") if isinstance(error, DeviceError) else [text]  # a build log keeps its lines
             click.echo("tflrun: " + "\n".join(map(printable, lines)), err=True)
             sys.exit(3 if isinstance(error, DeviceError | MemoryError) else 2)
         except KeyboardInterrupt:

@@ -94,7 +94,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     table = Table(
         *(Column(heading, overflow="fold") for heading in headings),
         box=box.SIMPLE_HEAD,
-        title=title,
+        title=title and printable(title),
         title_justify="left",
     )
     for row in rows:

@@ -1,5 +1,6 @@
 """From a command line to a model and its inputs."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +11,9 @@ import numpy as np
 
 from tflrun.cli.common import note
 from tflrun.device import Device
-from tflrun.errors import DeviceError, InputError
+from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.executor import Executor
+from tflrun.kernels.values import MAX_ELEMENTS
 from tflrun.limits import enforce
 from tflrun.metadata import find
 from tflrun.model import load
@@ -52,10 +54,13 @@ class Request:
         check_support(self.model.graph)
         inputs, sample, count = self.model.inputs, Sample(), len(self.files)
         enforce("memory_bytes", sum(port.nbytes for port in inputs), "the model's inputs need {} bytes")
+        if large := next((port for port in inputs if math.prod(port.shape) > MAX_ELEMENTS), None):
+            raise LimitError(f"the input {large}, which has more than {MAX_ELEMENTS} elements")
         if count > len(inputs):
             counts = f"the model takes {len(inputs)} input{'s' * (len(inputs) != 1)}, but {count} files were given"
             raise InputError(f"{counts}; `tflrun batch` runs a folder of them")
         if not count:
+            self.session.allocate()  # refuses a model beyond the limits before its inputs are made
             note(f"No input was given: using random data with seed {self._seed}.")
             return sample, self.random(0)
         for position, path in sorted(self.files, key=lambda pair: pair[0] is None):

@@ -43,7 +43,10 @@ def command(model: Path, as_json: bool, step: int | None, **options: Any) -> Non
                 f"there is no step {step}: the plan on {interpreter.device_name} has {len(launches)}"
             )
         launch, plan = launches[step]
-        return click.echo(entry.separate([launch], plan.places, plan.target)[0])
+        source = entry.separate([launch], plan.places, plan.target)[0]
+        if as_json:
+            return print_json({"model": str(model), "step": step, "kernel": launch.name, "source": source})
+        return click.echo(source)
 
     facts = {"model": str(model), "device": interpreter.device_name, **_tables(session.graph, tables), **_plans(plans)}
     facts |= {"host_operators": on_host, "signatures": interpreter.get_signature_list()}

@@ -109,7 +109,7 @@ class Feeder:
                 sample.notes.append(f"{path.name}: {note}.")
             else:
                 if (picture := pictures.read(file, what)) is None:
-                    raise ValueError(_unreadable(file))
+                    raise InputError(_unreadable(file, what))
                 position = self._free(sample, what, position, [i for i, own in enumerate(self._pixels) if own.layout])
                 sample.arrays[position], frame, note = self._pixels[position].array(picture, self.fit)
                 sample.notes.append(f"{path.name}: {note}.")
@@ -147,14 +147,14 @@ class Feeder:
             sample.arrays[position] = self.inputs[position].fitted(array, f"{name!r} in {what}")
 
 
-def _unreadable(file: IO[bytes]) -> str:
+def _unreadable(file: IO[bytes], what: str) -> str:
     """What a file is that no reader takes."""
     import filetype
 
     file.seek(0)
     kind = filetype.guess(file.read(8192))
-    known = f"its format is {kind.extension.upper()} ({kind.mime}); " if kind else ""
-    return f"{known}it is no PNG, JPEG, BMP, WebP, AVIF, GIF, TIFF, PPM, WAV, .npy or .npz file"
+    known = f": its format is {kind.extension.upper()} ({kind.mime});" if kind else " as a picture, sound or array:"
+    return f"cannot read {what}{known} it is no PNG, JPEG, BMP, WebP, AVIF, GIF, TIFF, PPM, WAV, .npy or .npz file"
 
 
 def _arrays(file: IO[bytes], what: str) -> dict[str, np.ndarray]:
