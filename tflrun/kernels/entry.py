@@ -130,7 +130,7 @@ def combine(
         text = f"""// {launch.name}
 {launch.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
-{filling}    args.waiter = (Waiter){{record + {len(arguments)}, counters, trace}};
+{filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
     $body(&args, tile, scratch);
 }}
 """

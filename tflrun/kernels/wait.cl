@@ -23,16 +23,16 @@ typedef struct {
 
 // The acquiring load and the barrier after it order the reads of the whole group behind the writers' release.
 // That also keeps them from hitting cache lines left over from an earlier tenant of the same memory.
-INLINE void await(const Waiter waiter) {
-    ROLLED for (int i = LID; i < waiter.waits[0]; i += WG) {
-        global uint* const counter = waiter.counters + waiter.waits[1 + 2 * i];
-        const uint tiles = waiter.waits[2 + 2 * i];
+INLINE void await(const Waiter* waiter) {
+    ROLLED for (int i = LID; i < waiter->waits[0]; i += WG) {
+        global uint* const counter = waiter->counters + waiter->waits[1 + 2 * i];
+        const uint tiles = waiter->waits[2 + 2 * i];
         while (count_acquire(counter) < tiles) {}
     }
     SYNC_ALL();
-    TRACE(waiter.trace + 1);
+    TRACE(waiter->trace + 1);
 }
-#define AWAIT() await(args->waiter)
+#define AWAIT() await(&args->waiter)
 #else
 typedef int Waiter;
 #define AWAIT()

@@ -3,9 +3,8 @@
 //   numbers: RECURRENT_SCALE(gate), PROJECTION_SCALE, CELL_CLIP and PROJECTION_CLIP (0 for none)
 //   options: ACTIVATION (an expression of x0), LINEAR (whether that is x0 itself) and ASYMMETRIC
 
-INLINE $Staged $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool projecting, ROOM $Element* operand,
-                      local uint4* scratch) {
-    $Staged staged = {1, 0};
+INLINE void $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool projecting, ROOM $Element* operand,
+                   $Staged* staged, local uint4* scratch) {
 #if BYTES
     float2 reach = 0;  // below and above 0
     EACH(i, count) reach = fmax(reach, (float2)(-x[i], x[i]));
@@ -14,20 +13,19 @@ INLINE $Staged $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool proj
     float inverse = 0;
     if (largest > 0 && ASYMMETRIC) {
         const precise scale = (precise)(reach.x + reach.y) / 255, below = reach.x / scale, above = reach.y / scale;
-        staged.scale = scale;
-        staged.zero = clamp(round_to_int(round(128 + below < 127 + above ? below - 128 : 127 - above)), -128, 127);
-        inverse = divide(1, staged.scale);
+        staged->scale = scale;
+        staged->zero = clamp(round_to_int(round(128 + below < 127 + above ? below - 128 : 127 - above)), -128, 127);
+        inverse = divide(1, staged->scale);
     } else if (largest > 0) {
-        staged.scale = divide(largest, 127);
+        staged->scale = divide(largest, 127);
         inverse = divide(127, largest);
     }
-#define STAGED(x) fmin(fmax(trunc((x) * inverse + copysign(0.5f, x)) + staged.zero, -127.0f - ASYMMETRIC), 127.0f)
+#define STAGED(x) fmin(fmax(trunc((x) * inverse + copysign(0.5f, x)) + staged->zero, -127.0f - ASYMMETRIC), 127.0f)
 #else
 #define STAGED(x) (x)
 #endif
     EACH(i, CEIL_DIV(count, CHUNK) * CHUNK) operand[i] = i < count ? STAGED(x[i]) : 0;
 #undef STAGED
-    return staged;
 }
 
 INLINE float $accumulate(CELL_PARAMETERS, int g, float share, float product, float scale) {

@@ -16,7 +16,7 @@ typedef float $Element;
 #define CELL_PARAMETERS const $Args *args, const N *numbers
 #define CELL args, numbers
 
-// The operand's elements stand for scale * (element - zero).
+// The operand's elements stand for scale * (element - zero). `$stage` changes only what is not 1 and 0.
 typedef struct {
     float scale;
     int zero;

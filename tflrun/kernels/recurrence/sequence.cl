@@ -54,8 +54,9 @@ EACH(c, CELLS) cell[c] = first_cell(tile, c);
 #endif
 
 ROLLED for (int step = 0; step < STEPS; step++) {
+    $Staged staged = {1, 0};
 #if WITH_RECURRENT
-    const $Staged staged = $stage(CELL, hidden, OUTPUTS, false, operand, scratch);
+    $stage(CELL, hidden, OUTPUTS, false, operand, &staged, scratch);
     MEET();
 #if HELD
     EACH_TURN {
@@ -71,7 +72,6 @@ ROLLED for (int step = 0; step < STEPS; step++) {
 #endif
     MEET();
 #else
-    const $Staged staged = {1, 0};
     EACH(c, CELLS) EACH_GATE(0, GATES) GATE(g) = diagonal(g, c) * hidden[c];
 #endif
 
@@ -99,7 +99,8 @@ ROLLED for (int step = 0; step < STEPS; step++) {
 #endif
 
 #if WITH_PROJECTION
-    const $Staged mixed = $stage(CELL, emitted, CELLS, true, operand, scratch);
+    $Staged mixed = {1, 0};
+    $stage(CELL, emitted, CELLS, true, operand, &mixed, scratch);
     MEET();
     MULTIPLY(projection, OUTPUTS, CELLS, mixed.zero, hidden)
     MEET();
