@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -11,10 +13,12 @@ import pytest
 from cases import CASES
 from commands import ROOT
 from support import allocated, assert_matches
-from tflrun import building, tuning
+from tflrun import building, selftest, tuning
 from tflrun import device as driver
 from tflrun.device import Device
 from tflrun.errors import DeviceError
+from tflrun.kernels import entry
+from tflrun.kernels.target import Capabilities
 from tflrun.samples import caller
 
 
@@ -81,3 +85,99 @@ def test_the_functional_operators_take_portable_kernels_on_opencl(device, monkey
     x, before = np.arange(77, dtype=np.float32).reshape(1, 7, 11, 1), device.portable.builds
     result = functional.resize(pyopencl.array.to_device(device.queue(), x), (7, 11))
     assert np.array_equal(result.get(), x) and device.portable.builds > before
+
+
+@pytest.fixture
+def verdict(device):
+    """The problem of a device that is met anew, as in another process, and how many convolutions were built for it."""
+
+    def find_out():
+        fresh, built = Device(device.handle, device.context), []
+        compile_ = fresh._compile
+        fresh._compile = lambda text, caps: built.append(text) or compile_(text, caps)
+        return fresh.problem, sum("_kernel(" in text for text in built)
+
+    return find_out
+
+
+def miscompile(monkeypatch):
+    """As a driver that drops a saturation, which spoils under 2% of the results."""
+    header = entry.header
+    monkeypatch.setattr(entry, "header", lambda caps: header(caps) + "#undef CLAMP\n#define CLAMP(x, a, b) (x)\n")
+
+
+def test_a_miscompiling_opencl_driver_is_refused_every_time(verdict, device, monkeypatch):
+    assert verdict() == (None, 1)
+    miscompile(monkeypatch)  # another source, so the record of the first does not count
+    for _ in range(2):
+        assert re.fullmatch(r"its driver miscompiles kernels: \d+ of .* 32768 results are wrong", verdict()[0])
+    with pytest.raises(DeviceError, match="unusable: its driver miscompiles"):
+        allocated(CASES["MEAN-float32"].content, Device(device.handle, device.context))
+
+
+def test_a_pass_is_recorded_for_one_opencl_driver_version(verdict, monkeypatch):
+    assert [verdict(), verdict()] == [(None, 1), (None, 0)]
+    monkeypatch.setattr(Device, "driver", "newer")
+    assert [verdict(), verdict()] == [(None, 1), (None, 0)]
+
+
+def test_a_damaged_record_costs_only_a_test_on_opencl(verdict, tmp_path):
+    verdict()
+    (record,) = (tmp_path / "tflrun/self-test").iterdir()
+    record.unlink()
+    record.mkdir()
+    assert verdict() == (None, 1)
+    shutil.rmtree(tmp_path / "tflrun")
+    (tmp_path / "tflrun").write_bytes(b"\xff")  # nothing can be written below it, even by root
+    assert [verdict(), verdict()] == [(None, 1)] * 2
+
+
+@pytest.mark.parametrize("units", [2, 16, 304])
+def test_the_self_test_has_the_tiles_that_mesa_once_miscompiled(units):
+    """Each work-item fetches the operands of two vectors ahead."""
+    source = selftest.planned(Capabilities(compute_units=units))[0].source
+    early, rows, columns = (int(re.search(rf"#define {name} (\d+)", source)[1]) for name in ("EARLY", "BM", "BN"))
+    assert early and rows * columns == 2 * 256 * 4
+
+
+def test_the_cause_comes_from_the_opencl_build_log(verdict, device, monkeypatch):
+    broken = "".join(f'#warning "a warning of some length, number {n}"\n' for n in range(60)) + "#error no such luck\n"
+    with pytest.raises(DeviceError, match="no such luck"):
+        device.build(broken)
+    monkeypatch.setattr(driver, "header", lambda caps: broken)
+    problem, _ = verdict()
+    assert "no such luck" in problem and "BUILD_PROGRAM_FAILURE" not in problem and len(problem) < 400
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (
+            "warning: a\n" * 99 + "error: unknown target CPU 'generic'\n1 error generated.",
+            "error: unknown target CPU 'generic'",
+        ),
+        ("ptxas info : b\nptxas fatal   : Unresolved extern function", "ptxas fatal : Unresolved extern function"),
+        ("Invalid build option: -x", "Invalid build option: -x"),
+        ("", "clBuildProgram failed: BUILD_PROGRAM_FAILURE"),
+    ],
+    ids=["clang", "ptxas", "no error line", "empty"],
+)
+def test_the_cause_in_other_build_logs(log, cause):
+    summary = " - ".join(["clBuildProgram failed: BUILD_PROGRAM_FAILURE"] * 3)
+    assert building.cause(f"{summary}\n\nBuild on <pyopencl.Device 'x'>:\n\n{log}\n(options: -w)") == cause
+
+
+@pytest.mark.parametrize(
+    ("text", "watchdog", "memory"),
+    [
+        ("clFinish failed: OUT_OF_RESOURCES", True, True),
+        ("clFinish failed: INVALID_COMMAND_QUEUE", True, False),
+        ("clEnqueueReadBuffer failed: <unknown error -9999>", True, False),
+        ("clWaitForEvents failed: EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", True, False),
+        ("clCreateBuffer failed: OUT_OF_RESOURCES", False, True),
+        ("clEnqueueNDRangeKernel failed: MEM_OBJECT_ALLOCATION_FAILURE", False, True),
+    ],
+)
+def test_a_stopped_kernel_s_error_names_the_watchdog(text, watchdog, memory):
+    message = str(driver.failure("running the model", RuntimeError(text)))
+    assert text in message and ("display watchdog" in message, "free device memory" in message) == (watchdog, memory)

@@ -179,7 +179,9 @@ def test_a_second_process_compiles_nothing_and_only_the_opencl_driver_keeps_a_ca
                 if path.is_file() and path.stat().st_size > 1000
             }
         )
-    assert listings[0] == listings[1] != set() and not (tmp_path / "others").exists()
+    assert listings[0] == listings[1] != set()
+    others = [path for path in (tmp_path / "others").rglob("*") if path.is_file()]
+    assert [(path.parent.name, path.stat().st_size) for path in others] == [("self-test", 0)]
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time_on_opencl(device, tmp_path):

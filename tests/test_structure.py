@@ -18,7 +18,7 @@ LAYERS = [
     "ir child limits files",
     "loader kernels",
     "ops building pocl metadata labels pictures sounds",
-    "reference settings custom",
+    "reference settings custom selftest",
     "passes lower",
     "fuse",
     "staging",

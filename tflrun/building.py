@@ -1,10 +1,11 @@
-"""Build options, and building several programs at once.
+"""Build options, build logs, and building several programs at once.
 
 NVIDIA's driver builds one program at a time in a process, but all processes share its cache.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ Program = TypeVar("Program")
 Position = tuple[int, int]  # of a platform among all, and of a device in that: equal cards have equal names
 
 _CACHED_SECONDS = 0.3  # a build that takes longer did not come from the driver's cache
+_AROUND_THE_LOG = ("Build on <", "(options:", "(source saved as", "=====")
 _HELPERS = 4
 _HELPER_SECONDS = 120
 _HELPER = """
@@ -30,6 +32,14 @@ cl.Program(cl.Context([device]), text).build(options, devices=[device])
 def options(caps: Capabilities) -> list[str]:
     portable = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
     return portable + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
+
+
+def cause(message: str) -> str:
+    """The first errors in the build log that PyOpenCL's message holds, or else the log's last lines."""
+    summary, *lines = filter(None, (" ".join(line.split()) for line in message.splitlines()))
+    log = [line for line in lines if not line.startswith(_AROUND_THE_LOG)]
+    errors = [line for line in log if re.search(r"\b(error|fatal) ?:", line, re.IGNORECASE)]
+    return "; ".join(line[:500] for line in errors[:3] or log[-3:] or [summary.partition(" - ")[0]])
 
 
 def helped(

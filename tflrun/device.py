@@ -17,7 +17,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pyopencl as cl
 
-from tflrun import building, pocl
+from tflrun import building, pocl, selftest
 from tflrun.errors import DeviceError
 from tflrun.kernels.entry import header
 from tflrun.kernels.target import Capabilities
@@ -44,6 +44,12 @@ FORKED = (
 )
 _FULL = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 MEMORY_ADVICE = "free device memory, or use a smaller batch or input, or another device"
+# Drivers have no code of their own for a kernel that was stopped. NVIDIA's gives the first two, or an unknown one.
+_STOPPED = ("OUT_OF_RESOURCES", "INVALID_COMMAND_QUEUE", "<unknown error", "EXEC_STATUS_ERROR", "DEVICE_NOT_AVAILABLE")
+WATCHDOG_ADVICE = (
+    "if this GPU drives a display, the display watchdog may have stopped a kernel that ran for seconds: "
+    "start the program again with a smaller batch or input, or on a GPU without a display"
+)
 
 
 def refuse_after_fork() -> None:
@@ -56,9 +62,13 @@ def refuse_after_fork() -> None:
 def failure(doing: str, error: Exception) -> DeviceError:
     text = str(error).strip()
     if "BUILD_PROGRAM_FAILURE" in text:
-        text = f"{text[:2000]}\nTry `--kernels simple`, a newer driver or another device, and please report this."
-    elif any(code in text for code in _FULL):
-        text += f"; {MEMORY_ADVICE}"
+        text = (
+            f"{building.cause(text)}\nTry `--kernels simple`, a newer driver or another device, and please report this."
+        )
+    else:
+        stopped = any(code in text for code in _STOPPED) and not text.startswith(("clCreate", "create_buffer"))
+        advice = [MEMORY_ADVICE] * any(code in text for code in _FULL) + [WATCHDOG_ADVICE] * stopped
+        text = "; ".join([text, *advice])
     return DeviceError(f"the OpenCL device failed while {doing}: {text}")
 
 
@@ -163,11 +173,12 @@ class Device:
         for caps in _claims(self.handle, self.only_portable) if self.handle.compiler_available else ():
             try:
                 program = self._compile(header(caps) + source("probe"), caps)
-                if self._computes(program, caps):
+                wrong = self._miscomputes(program, caps)
+                if wrong is None:
                     return replace(caps, host_memory=caps.one_launch and self._shares_memory(program))
-                problem = "a test kernel gave a wrong result"
+                problem = wrong
             except cl.Error as error:
-                problem = f"it cannot build and run a kernel: {' '.join(str(error).split())[:300]}"
+                problem = f"it cannot build and run a kernel: {building.cause(str(error))}"
         return problem
 
     @property
@@ -189,12 +200,19 @@ class Device:
         """The same device, planned for as if it had other capabilities."""
         return type(self)(self.handle, self.context, caps)
 
-    def _computes(self, program: cl.Program, caps: Capabilities) -> bool:
-        results, queue = np.zeros(caps.group_size, np.uint32), self.queue()
-        buffer = self.buffer(results.nbytes)
-        enqueue(queue, kernel(program, "probe", [buffer]), results.shape, results.shape)
-        copy(queue, results, buffer)
-        return bool((results == 42).all())
+    def _miscomputes(self, probe: cl.Program, caps: Capabilities) -> str | None:
+        queue = self.queue()
+
+        def run(program: cl.Program, name: str, data: np.ndarray, words: Sequence[int], groups: int) -> np.ndarray:
+            buffer = self.upload(data)
+            launcher(queue, kernel(program, name, [buffer, *words]), groups, caps.group_size)()
+            copy(queue, data, buffer)
+            return data
+
+        if (run(probe, "probe", np.zeros(caps.group_size, np.uint32), (), 1) != 42).any():
+            return "a test kernel gave a wrong result"
+        identity = self.platform, self.handle.platform.version, self.name, self.driver, *building.options(caps)
+        return selftest.problem(identity, caps, lambda text, *rest: run(self._compile(text, caps), *rest))
 
     def _shares_memory(self, program: cl.Program) -> bool:
         """Whether a kernel and the host see each other's writes to a buffer that stays mapped."""
