@@ -53,6 +53,7 @@ def test_results_resume(model, output, options):
 @pytest.mark.parametrize(
     ("model", "output", "options", "reason"),
     [
+        ("colours", "csv_labels.jsonl", "--labels labels.csv", "other names from labels.csv"),
         ("thresholded", "thresholded.jsonl", "", "for 0.png, `top` differs"),
     ],
 )
