@@ -14,10 +14,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from commands import COLOURS, as_json, echo, in_scratch_folder, received, run  # noqa: F401
-from tflrun import labels, metadata
 from tflrun.cli.feed import Request
 from tflrun.errors import InputError, Invalid
 from tflrun.loader import load_file
+from tflrun.metadata import labels, reader
 from tools.builder import Builder, Tensor
 from tools.metadata_writer import tensor
 
@@ -440,7 +440,7 @@ def test_damaged_metadata_is_read_or_refused_cleanly():
         mutant = np.frombuffer(content, np.uint8).copy()
         mutant[random.integers(len(mutant), size=2)] = random.choice([0, 1, 4, 127, 252, 255], 2)
         try:
-            assert "inputs" in metadata.parse(mutant.tobytes())
+            assert "inputs" in reader.parse(mutant.tobytes())
         except Invalid:
             refused += 1
     assert 50 < refused < 550

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun import labels, metadata
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
-from tflrun.metadata import Port, find
+from tflrun.metadata import labels, reader
+from tflrun.metadata.reader import Port, find
 
 _log = logging.getLogger("tflrun")
 
@@ -59,7 +59,7 @@ class Model:
         """The model's TFLITE_METADATA as plain data; empty if it has none."""
         content = self._stored.metadata.get("TFLITE_METADATA")
         try:
-            return metadata.parse(bytes(content), self.graph.index) if content else {}
+            return reader.parse(bytes(content), self.graph.index) if content else {}
         except Invalid as error:
             _log.warning("tflrun: the model's metadata is damaged and goes unused: %s", error)
             return {}
@@ -68,7 +68,7 @@ class Model:
     def files(self) -> dict[str, bytes]:
         """The files that are packed with the model."""
         try:
-            return metadata.packed_files(self._stored.content)
+            return reader.packed_files(self._stored.content)
         except Invalid as error:
             _log.warning("tflrun: the model's archive is damaged and goes unused: %r", str(error))
             return {}

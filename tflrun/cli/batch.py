@@ -51,7 +51,7 @@ def command(
     """Run MODEL on every file in FOLDER and below it."""
     from tflrun.bulk import cluster, legacy, pool
     from tflrun.bulk.ledger import Ledger
-    from tflrun.labels import read as read_labels
+    from tflrun.metadata.labels import read as read_labels
     from tflrun.predictor import Predictor
 
     if (resume or retry) and overwrite:

@@ -15,7 +15,7 @@ from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.executor import Executor
 from tflrun.kernels.values import MAX_ELEMENTS
 from tflrun.limits import enforce
-from tflrun.metadata import find
+from tflrun.metadata.reader import find
 from tflrun.model import load
 from tflrun.passes.support import check_support
 from tflrun.samples import random_arrays

@@ -35,7 +35,7 @@ def command(
     """
     from tflrun import files
     from tflrun.cli.feed import Request
-    from tflrun.labels import read as read_labels
+    from tflrun.metadata.labels import read as read_labels
     from tflrun.model import distinct
     from tflrun.tasks.answers import Reader
 

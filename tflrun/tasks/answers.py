@@ -10,13 +10,13 @@ import numpy as np
 
 from tflrun.errors import InputError, Invalid
 from tflrun.ir import Operator
-from tflrun.labels import fitting, is_placeholder
-from tflrun.metadata import Port
+from tflrun.metadata.calibration import Calibration
+from tflrun.metadata.labels import fitting, is_placeholder
+from tflrun.metadata.reader import Port
 from tflrun.model import Model
 from tflrun.ops.detection import POST_PROCESS, class_count
-from tflrun.pictures import Frame
-from tflrun.tasks.calibration import Calibration
 from tflrun.tasks.feeding import layout
+from tflrun.tasks.media.pictures import Frame
 
 TASKS = ("auto", "classify", "segment", "detect", "pose", "raw")
 JOINTS = (

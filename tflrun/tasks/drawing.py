@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tflrun.labels import is_placeholder
-from tflrun.pictures import Frame
+from tflrun.metadata.labels import is_placeholder
 from tflrun.tasks.answers import JOINTS, Answer
+from tflrun.tasks.media.pictures import Frame
 
 Colour = tuple[int, int, int]
 Entry = tuple[Colour | None, str]

@@ -12,11 +12,12 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tflrun import files, pictures, quant, sounds
+from tflrun import files, quant
 from tflrun.errors import Error, InputError
 from tflrun.limits import enforce
-from tflrun.metadata import Port, find, open_archive
-from tflrun.pictures import Frame
+from tflrun.metadata.reader import Port, find, open_archive
+from tflrun.tasks.media import pictures, sounds
+from tflrun.tasks.media.pictures import Frame
 
 Numbers = float | Sequence[float] | None
 _NPY = b"\x93NUMPY"
