@@ -12,8 +12,8 @@ import numpy as np
 
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
-from tflrun.metadata import labels, reader
-from tflrun.metadata.reader import Port, find
+from tflrun.metadata import archive, labels, reader
+from tflrun.metadata.tensor_spec import TensorSpec, find
 
 _log = logging.getLogger("tflrun")
 
@@ -51,8 +51,8 @@ class Model:
             inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
         self._session = interpreter._runtime.session(self.graph.index)
         self._batch_size = self._session.backend.settings.batch
-        self.inputs = self._ports(inputs, self.graph.inputs, self.metadata.get("inputs", []))
-        self.outputs = self._ports(outputs, self.graph.outputs, self.metadata.get("outputs", []))
+        self.inputs = self._specs(inputs, self.graph.inputs, self.metadata.get("inputs", []))
+        self.outputs = self._specs(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Model:
     def files(self) -> dict[str, bytes]:
         """The files that are packed with the model."""
         try:
-            return reader.packed_files(self._stored.content)
+            return archive.packed_files(self._stored.content)
         except Invalid as error:
             _log.warning("tflrun: the model's archive is damaged and goes unused: %r", str(error))
             return {}
@@ -78,10 +78,10 @@ class Model:
         """The class names of the first output that has some."""
         return next(filter(None, map(self.labels_of, self.outputs)), None)
 
-    def labels_of(self, output: Port) -> list[str] | None:
+    def labels_of(self, output: TensorSpec) -> list[str] | None:
         """From the file that the metadata names for it. If that names none at all, from the only text file."""
         names = [file["name"] for file in output.metadata.get("files", []) if file["kind"].endswith("labels")]
-        if not any(port.metadata.get("files") for port in self.inputs + self.outputs):
+        if not any(spec.metadata.get("files") for spec in self.inputs + self.outputs):
             others = {file["name"] for file in self.metadata.get("files", []) if not file["kind"].endswith("labels")}
             texts = [name for name in self.files if name.lower().endswith(".txt") and name not in others]
             names = texts if len(texts) == 1 else []
@@ -101,13 +101,13 @@ class Model:
             if (position := find(self.inputs, name)) in values:
                 raise InputError(f"the input {name!r} was given twice")
             values[position] = value
-        if missing := [port.name for position, port in enumerate(self.inputs) if position not in values]:
+        if missing := [spec.name for position, spec in enumerate(self.inputs) if position not in values]:
             raise InputError(f"no value was given for the inputs {missing}")
-        ports = self.inputs
+        specs = self.inputs
         if self._batch_size > 1:  # a batch may be short
-            ports = [replace(port, shape_signature=(-1, *port.shape_signature[1:])) for port in ports]
-        results = self.run([_viewed(values[position], port) for position, port in enumerate(ports)])
-        return results[0] if len(results) == 1 else {port.name: x for port, x in zip(self.outputs, results)}
+            specs = [replace(spec, shape_signature=(-1, *spec.shape_signature[1:])) for spec in specs]
+        results = self.run([_viewed(values[position], spec) for position, spec in enumerate(specs)])
+        return results[0] if len(results) == 1 else {spec.name: x for spec, x in zip(self.outputs, results)}
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From an array of the right type for each of `inputs` to one for each of `outputs`."""
@@ -125,21 +125,21 @@ class Model:
         interpreter = self.interpreter
         with interpreter._runtime.lock:
             if self._runner is not None:
-                results = self._runner(**{port.name: array for port, array in zip(self.inputs, arrays)})
-                return [results[port.name] for port in self.outputs]
+                results = self._runner(**{spec.name: array for spec, array in zip(self.inputs, arrays)})
+                return [results[spec.name] for spec in self.outputs]
             self.resize(arrays)
             interpreter.allocate_tensors()
-            for port, array in zip(self.inputs, arrays):
-                interpreter.set_tensor(port.index, array)
+            for spec, array in zip(self.inputs, arrays):
+                interpreter.set_tensor(spec.index, array)
             interpreter.invoke()
-            return [interpreter.get_tensor(port.index) for port in self.outputs]
+            return [interpreter.get_tensor(spec.index) for spec in self.outputs]
 
     def resize(self, arrays: Sequence[np.ndarray]) -> None:
         """Fit the main graph's inputs to the arrays. With `batch_size`, that takes the shape of one sample."""
-        for port, array in zip(self.inputs, arrays):
-            shape = self._session.backend.inner(array.shape, self.graph.operands[port.index].shape)
-            if shape != self._session.shapes[port.index]:
-                self.interpreter.resize_tensor_input(port.index, shape)
+        for spec, array in zip(self.inputs, arrays):
+            shape = self._session.backend.inner(array.shape, self.graph.operands[spec.index].shape)
+            if shape != self._session.shapes[spec.index]:
+                self.interpreter.resize_tensor_input(spec.index, shape)
 
     def reset(self) -> None:
         """Start the states of recurrent layers anew."""
@@ -156,10 +156,10 @@ class Model:
         self.close()
 
     @staticmethod
-    def _ports(details: Mapping[str, Any], order: Sequence[int], described: Sequence[Any]) -> list[Port]:
+    def _specs(details: Mapping[str, Any], order: Sequence[int], described: Sequence[Any]) -> list[TensorSpec]:
         facts = dict(zip(order, described)) if len(order) == len(described) else {}
         return [
-            Port(
+            TensorSpec(
                 name,
                 detail["name"],
                 detail["index"],
@@ -179,13 +179,13 @@ def _named(details: Sequence[Any], signature: Mapping[str, int], blank: str) -> 
     return dict(zip(distinct([names.get(detail["index"], detail["name"]) for detail in details], blank), details))
 
 
-def _viewed(value: Any, port: Port) -> np.ndarray:
-    what = f"the value for '{port.name}'"
+def _viewed(value: Any, spec: TensorSpec) -> np.ndarray:
+    what = f"the value for '{spec.name}'"
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise InputError(f"NumPy cannot view {what}: {error}") from None
-    if isinstance(value, int | list | tuple) and array.dtype.kind == "i" and port.dtype.kind == "f":
-        array = array.astype(port.dtype)
-    return port.fitted(array, what, many=True)
+    if isinstance(value, int | list | tuple) and array.dtype.kind == "i" and spec.dtype.kind == "f":
+        array = array.astype(spec.dtype)
+    return spec.fitted(array, what, many=True)

@@ -16,7 +16,7 @@ from tflrun import files
 from tflrun.errors import DeviceError, Error, InputError, OperatorError
 from tflrun.interpreter import Interpreter
 from tflrun.ir import Operator, Shape
-from tflrun.metadata.reader import find
+from tflrun.metadata.tensor_spec import find
 from tflrun.model import Model, load
 from tflrun.passes.support import check_support
 from tflrun.session import choose_device

@@ -15,7 +15,7 @@ from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.executor import Executor
 from tflrun.kernels.values import MAX_ELEMENTS
 from tflrun.limits import enforce
-from tflrun.metadata.reader import find
+from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.passes.support import check_support
 from tflrun.samples import random_arrays
@@ -38,12 +38,12 @@ class Request:
         self.model, self._seed = load(path, **keywords), seed
         self.session = self.model._session
         self.files = [self._addressed(argument) for argument in inputs]
-        own = (self.model.graph.operands[port.index] for port in self.model.inputs)  # the shapes without a batch
-        ports = [
-            replace(port, shape=x.shape, shape_signature=x.shape_signature or x.shape)
-            for port, x in zip(self.model.inputs, own)
+        own = (self.model.graph.operands[spec.index] for spec in self.model.inputs)  # the shapes without a batch
+        specs = [
+            replace(spec, shape=x.shape, shape_signature=x.shape_signature or x.shape)
+            for spec, x in zip(self.model.inputs, own)
         ]
-        self._feeder = Feeder(ports, mean, std, fit)
+        self._feeder = Feeder(specs, mean, std, fit)
 
     def announce_graph(self) -> None:
         if self.model.signature is None and len(self.model.signatures) > 1:
@@ -53,8 +53,8 @@ class Request:
         """What the files hold, and an array for every input. They hold one sample, which a batch repeats."""
         check_support(self.model.graph)
         inputs, sample, count = self.model.inputs, Sample(), len(self.files)
-        enforce("memory_bytes", sum(port.nbytes for port in inputs), "the model's inputs need {} bytes")
-        if large := next((port for port in inputs if math.prod(port.shape) > MAX_ELEMENTS), None):
+        enforce("memory_bytes", sum(spec.nbytes for spec in inputs), "the model's inputs need {} bytes")
+        if large := next((spec for spec in inputs if math.prod(spec.shape) > MAX_ELEMENTS), None):
             raise LimitError(f"the input {large}, which has more than {MAX_ELEMENTS} elements")
         if count > len(inputs):
             counts = f"the model takes {len(inputs)} input{'s' * (len(inputs) != 1)}, but {count} files were given"
@@ -72,8 +72,8 @@ class Request:
                 names = ", ".join(repr(inputs[i].name) for i in sample.arrays if i not in before)
                 sample.notes.append(f"{path.name} goes to {names}.")
         sample.notes += [
-            f"No file was given for the input '{port.name}': using zeros."
-            for position, port in enumerate(inputs)
+            f"No file was given for the input '{spec.name}': using zeros."
+            for position, spec in enumerate(inputs)
             if position not in sample.arrays
         ]
         for text in sample.notes:

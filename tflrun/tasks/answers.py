@@ -12,7 +12,7 @@ from tflrun.errors import InputError, Invalid
 from tflrun.ir import Operator
 from tflrun.metadata.calibration import Calibration
 from tflrun.metadata.labels import fitting, is_placeholder
-from tflrun.metadata.reader import Port
+from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
 from tflrun.ops.detection import POST_PROCESS, class_count
 from tflrun.tasks.feeding import layout
@@ -52,7 +52,7 @@ class Answer:
 
 @dataclass
 class _Output:
-    port: Port
+    port: TensorSpec
     stored: np.ndarray
     producer: Operator | None
     labels: Sequence[str] | None
@@ -403,7 +403,7 @@ def _label(labels: Sequence[str], index: int) -> str:
     return labels[index] if 0 <= index < len(labels) else ""
 
 
-def _are_shares(port: Port, values: np.ndarray) -> bool:
+def _are_shares(port: TensorSpec, values: np.ndarray) -> bool:
     """Whether they add up to 1 along the last axis, give or take their rounding."""
     slack = min(0.01 + values.shape[-1] * port.scale / 2, 0.3)
     return values.dtype.kind == "f" and bool(values.min() >= 0 and np.abs(values.sum(axis=-1) - 1).max() <= slack)

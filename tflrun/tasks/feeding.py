@@ -15,7 +15,8 @@ from PIL import Image
 from tflrun import files, quant
 from tflrun.errors import Error, InputError
 from tflrun.limits import enforce
-from tflrun.metadata.reader import Port, find, open_archive
+from tflrun.metadata.archive import open_archive
+from tflrun.metadata.tensor_spec import TensorSpec, find
 from tflrun.tasks.media import pictures, sounds
 from tflrun.tasks.media.pictures import Frame
 
@@ -33,15 +34,15 @@ class Layout(NamedTuple):
     channels_first: bool = False
 
 
-def layout(port: Port) -> Layout | None:
-    shape = port.shape
-    if port.dtype.kind not in "fiu" or not all(shape):
+def layout(spec: TensorSpec) -> Layout | None:
+    shape = spec.shape
+    if spec.dtype.kind not in "fiu" or not all(shape):
         return None
     if len(shape) == 3 and shape[0] == 1 and min(shape[1:]) > 3:
         return Layout(1, 2, 1)
     if len(shape) == 4 or (len(shape) == 3 and sorted(shape)[1] > 3):
         rank = len(shape)
-        if shape[-1] in (1, 3) and port.shape_signature[-1] != -1:
+        if shape[-1] in (1, 3) and spec.shape_signature[-1] != -1:
             return Layout(rank - 3, rank - 2, shape[-1])
         if shape[-3] in (1, 3):
             return Layout(rank - 2, rank - 1, shape[-3], True)
@@ -61,11 +62,13 @@ class Sample:
 class Feeder:
     """Reads files for these inputs. `mean` and `std` apply to pixels from 0 to 255, and override the metadata."""
 
-    def __init__(self, inputs: Sequence[Port], mean: Numbers = None, std: Numbers = None, fit: str = "stretch") -> None:
+    def __init__(
+        self, inputs: Sequence[TensorSpec], mean: Numbers = None, std: Numbers = None, fit: str = "stretch"
+    ) -> None:
         if fit not in pictures.FITS:
             raise InputError(f"fit must be one of {', '.join(pictures.FITS)}, not {fit!r}")
         self.inputs, self.fit = inputs, fit
-        self._pixels = [_Pixels(port, mean, std) for port in inputs]
+        self._pixels = [_Pixels(spec, mean, std) for spec in inputs]
         if mean is not None or std is not None:
             self.describe()  # refuses bad numbers before any file is read
 
@@ -121,8 +124,8 @@ class Feeder:
     def complete(self, sample: Sample) -> list[np.ndarray]:
         """An array for every input: those without a file get zeros."""
         return [
-            sample.arrays[position] if position in sample.arrays else np.full(port.shape, port.zero_point, port.dtype)
-            for position, port in enumerate(self.inputs)
+            sample.arrays[position] if position in sample.arrays else np.full(spec.shape, spec.zero_point, spec.dtype)
+            for position, spec in enumerate(self.inputs)
         ]
 
     def _free(self, sample: Sample, what: str, wanted: int | None, suitable: Sequence[int] = ()) -> int:
@@ -142,7 +145,7 @@ class Feeder:
                 f"{what} holds no array" + ("" if wanted is None else f" for '{self.inputs[wanted].name}'")
             )
         for number, (name, array) in enumerate(arrays.items()):
-            known = any(name in _names(port) for port in self.inputs)
+            known = any(name in _names(spec) for spec in self.inputs)
             by_name = wanted is None and (known or (len(arrays) > 1 and name != f"arr_{number}"))
             position = self._free(sample, what, find(self.inputs, name) if by_name else wanted)
             sample.arrays[position] = self.inputs[position].fitted(array, f"{name!r} in {what}")
@@ -168,26 +171,26 @@ def _arrays(file: IO[bytes], what: str) -> dict[str, np.ndarray]:
         }
 
 
-def _names(port: Port) -> tuple[str, ...]:
-    return port.name, port.tensor_name, port.metadata.get("name", port.name)
+def _names(spec: TensorSpec) -> tuple[str, ...]:
+    return spec.name, spec.tensor_name, spec.metadata.get("name", spec.name)
 
 
 class _Pixels:
     """How a picture becomes one input."""
 
-    def __init__(self, port: Port, mean: Numbers, std: Numbers) -> None:
-        self.port, self.layout, self._given = port, layout(port), {"mean": mean, "std": std}
+    def __init__(self, spec: TensorSpec, mean: Numbers, std: Numbers) -> None:
+        self.spec, self.layout, self._given = spec, layout(spec), {"mean": mean, "std": std}
 
     def array(self, picture: Image.Image, fit: str) -> tuple[np.ndarray, Frame, str]:
-        port, axes = self.port, self.layout
+        spec, axes = self.spec, self.layout
         if axes is None:
-            raise InputError(f"the input {port}, which no picture fits; give a .npy file")
-        shape = list(port.shape)
-        for axis, length, own in zip((axes.columns, axes.rows), port.metadata.get("size", (0, 0)), picture.size):
-            if port.shape_signature[axis] == -1 and shape[axis] == 1:
+            raise InputError(f"the input {spec}, which no picture fits; give a .npy file")
+        shape = list(spec.shape)
+        for axis, length, own in zip((axes.columns, axes.rows), spec.metadata.get("size", (0, 0)), picture.size):
+            if spec.shape_signature[axis] == -1 and shape[axis] == 1:
                 shape[axis] = length or own
         width, height = shape[axes.columns], shape[axes.rows]
-        enforce("picture_pixels", math.prod(shape) // axes.channels, f"the input '{port.name}' has {{}} pixels")
+        enforce("picture_pixels", math.prod(shape) // axes.channels, f"the input '{spec.name}' has {{}} pixels")
         values, frame = pictures.fit(picture, (width, height), axes.channels, fit)
         if (table := self.conversion[0]) is not None:
             values = np.stack([table[:, c].take(values[..., c]) for c in range(axes.channels)], axis=-1)
@@ -204,32 +207,32 @@ class _Pixels:
     def conversion(self) -> tuple[np.ndarray | None, str]:
         """What each of the 256 levels of each channel becomes (None if itself), and that in words."""
         assert self.layout is not None
-        port, channels = self.port, self.layout.channels
+        spec, channels = self.spec, self.layout.channels
         given = {key: value for key, value in self._given.items() if value is not None}
-        stated = {key: port.metadata[key] for key in self._given if port.metadata.get(key)}
+        stated = {key: spec.metadata[key] for key in self._given if spec.metadata.get(key)}
         numbers = {"mean": 0, "std": 255} | stated | given
         mean, std = (np.ravel(np.asarray(numbers[key], float)) for key in ("mean", "std"))
         source = "as given" if given else "from the metadata" if stated else "assumed; --mean and --std change that"
         how = f"mean {_listed(mean)}, std {_listed(std)}"
         if {len(mean), len(std)} - {1, channels} or not np.isfinite([*mean, *std]).all() or not std.all():
             raise InputError(
-                f"{how} ({source}) do not suit '{port.name}': each takes one finite number, "
+                f"{how} ({source}) do not suit '{spec.name}': each takes one finite number, "
                 f"or one for each of the {channels} channels, and std cannot be 0"
             )
         real = np.broadcast_to((_LEVELS - mean) / std, (256, channels))
-        table = port.stored(real)
+        table = spec.stored(real)
         levels = len(np.unique(table[:, 0]))
         lossy = levels < 0.6 * 256
-        if port.dtype.kind != "f" and not given and (port.dtype.itemsize == 1 or not port.scale):
-            raw = np.broadcast_to(_LEVELS - 128 * (port.dtype == np.int8), table.shape)
+        if spec.dtype.kind != "f" and not given and (spec.dtype.itemsize == 1 or not spec.scale):
+            raw = np.broadcast_to(_LEVELS - 128 * (spec.dtype == np.int8), table.shape)
             # A uint8 model often lists its float original's numbers, yet takes the pixels as they are.
-            if not stated or not port.scale or (port.dtype == np.uint8 and (lossy or np.abs(table - raw).max() <= 1)):
+            if not stated or not spec.scale or (spec.dtype == np.uint8 and (lossy or np.abs(table - raw).max() <= 1)):
                 how = f"values {raw[0, 0]:g} to {raw[-1, 0]:g} (the pixels as they are)"
-                return None if port.dtype == np.uint8 else raw.astype(port.dtype), how
-        quantised = "" if port.dtype.kind == "f" else f", quantised to {port.dtype.name}"
+                return None if spec.dtype == np.uint8 else raw.astype(spec.dtype), how
+        quantised = "" if spec.dtype.kind == "f" else f", quantised to {spec.dtype.name}"
         words = f"values {real.min():.3g} to {real.max():.3g}{quantised} ({how}, {source})"
         if lossy and quantised:
-            low, high = port.real(np.array(quant.limits(port.dtype)))
+            low, high = spec.real(np.array(quant.limits(spec.dtype)))
             words += f". Beware: only {levels} of 256 levels stay apart, since the input holds {low:.3g} to {high:.3g}"
         return table, words
 
@@ -238,19 +241,19 @@ def _listed(numbers: np.ndarray) -> str:
     return ",".join(f"{number:g}" for number in numbers)
 
 
-def _sound(port: Port, samples: np.ndarray, rate: int) -> tuple[np.ndarray, str]:
+def _sound(spec: TensorSpec, samples: np.ndarray, rate: int) -> tuple[np.ndarray, str]:
     """The input has one axis of time, perhaps after axes of 1 and perhaps beside one of two channels."""
-    shape = list(port.shape)
-    time = max(range(len(shape)), key=lambda i: (shape[i], port.shape_signature[i] == -1, i > 0), default=0)
+    shape = list(spec.shape)
+    time = max(range(len(shape)), key=lambda i: (shape[i], spec.shape_signature[i] == -1, i > 0), default=0)
     channels = math.prod(shape) // shape[time] if shape and all(shape) else 0
-    if channels not in (1, 2) or port.dtype.kind not in "fiu":
-        raise InputError(f"the input {port}, which no waveform fits; give its features in a .npy file")
-    interleaved = port.metadata.get("channels", 1) == 2 and channels == 1 and shape[time] % 2 == 0
+    if channels not in (1, 2) or spec.dtype.kind not in "fiu":
+        raise InputError(f"the input {spec}, which no waveform fits; give its features in a .npy file")
+    interleaved = spec.metadata.get("channels", 1) == 2 and channels == 1 and shape[time] % 2 == 0
     width = 2 if interleaved else channels
-    wanted = port.metadata.get("sample_rate") or rate
+    wanted = spec.metadata.get("sample_rate") or rate
     steps = [
         f"{len(samples) / rate:.3g} s at {rate} Hz"
-        + ("" if "sample_rate" in port.metadata else " (the model names no rate)")
+        + ("" if "sample_rate" in spec.metadata else " (the model names no rate)")
     ]
     if samples.shape[1] != width:
         samples = samples.mean(axis=1, keepdims=True).repeat(width, axis=1)
@@ -260,12 +263,12 @@ def _sound(port: Port, samples: np.ndarray, rate: int) -> tuple[np.ndarray, str]
         enforce("memory_bytes", 64 * count, f"resampling to {wanted} Hz needs {{}} bytes")
         samples = sounds.resampled(samples, count)
         steps.append(f"resampled to {wanted} Hz")
-    if port.shape_signature[time] == -1:
+    if spec.shape_signature[time] == -1:
         shape[time] = samples.size // channels
     length = math.prod(shape) // width
     if length != len(samples):
         steps.append(f"{'cut' if length < len(samples) else 'padded with silence'} to {length} samples")
         samples = np.pad(samples[:length], ((0, max(length - len(samples), 0)), (0, 0)))
-    if port.dtype.kind != "f" and not port.scale:
-        samples = samples * 2 ** (min(8 * port.dtype.itemsize, 16) - 1) + 128 * (port.dtype == np.uint8)
-    return port.stored(samples.T if 2 in shape[:time] else samples).reshape(shape), ", ".join(steps)
+    if spec.dtype.kind != "f" and not spec.scale:
+        samples = samples * 2 ** (min(8 * spec.dtype.itemsize, 16) - 1) + 128 * (spec.dtype == np.uint8)
+    return spec.stored(samples.T if 2 in shape[:time] else samples).reshape(shape), ", ".join(steps)
