@@ -21,7 +21,8 @@ from tflrun.model import Model, load
 from tflrun.passes.support import check_support
 from tflrun.session import choose_device
 from tflrun.tasks.answers import Reader
-from tflrun.tasks.feeding import Feeder, Numbers, Sample
+from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.tasks.media.pixels import Numbers
 
 _BATCH = 64
 _BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
@@ -162,7 +163,7 @@ class Predictor:
     def _answer(self, arrays: Sequence[np.ndarray], sample: Sample) -> dict[str, Any]:
         """Outputs that cannot be read are this sample's error, unless the task or the labels fit no sample's."""
         try:
-            return self.reader(arrays, sample.frame).result | ({"notes": sample.notes} if sample.notes else {})
+            return self.reader(arrays, sample.viewport).result | ({"notes": sample.notes} if sample.notes else {})
         except InputError as error:
             shapes = [array.shape for array in arrays]
             if any(0 in shape for shape in shapes) or self._reads_zeros(shapes) or self._reads_zeros(self._shapes):

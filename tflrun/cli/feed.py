@@ -19,7 +19,8 @@ from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.passes.support import check_support
 from tflrun.samples import random_arrays
-from tflrun.tasks.feeding import Feeder, Numbers, Sample
+from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.tasks.media.pixels import Numbers
 
 
 class Request:

@@ -52,12 +52,12 @@ def command(
     if suffix in _PICTURES and sample.picture is None:
         raise InputError(f"--output {output} needs a picture among the inputs to draw on")
     arrays = loaded.run(feed)
-    answer = reader(arrays, sample.frame)
+    answer = reader(arrays, sample.viewport)
     if output and suffix == ".npz":
         names = distinct([summary["name"] for summary in answer.result["outputs"]], "output")
         with files.replacing(output) as file:
             files.write_arrays(file, dict(zip(names, arrays)))
-    elif output and sample.picture and sample.frame:
+    elif output and sample.picture and sample.viewport:
         from tflrun.tasks.drawing import draw
 
         if answer.result["task"] == "raw":
@@ -65,7 +65,7 @@ def command(
                 "these outputs are no scores, mask, boxes or keypoints: name the --task, or save a .npz file"
             )
         with files.replacing(output) as file:
-            draw(sample.picture, sample.frame, answer).save(file, _PICTURES[suffix], quality=92)
+            draw(sample.picture, sample.viewport, answer).save(file, _PICTURES[suffix], quality=92)
     for text in answer.notes:
         note(text)
     device = loaded.interpreter.device_name

@@ -15,8 +15,8 @@ from tflrun.metadata.labels import fitting, is_placeholder
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
 from tflrun.ops.detection import POST_PROCESS, class_count
-from tflrun.tasks.feeding import layout
-from tflrun.tasks.media.pictures import Frame
+from tflrun.tasks.media.pictures import Viewport
+from tflrun.tasks.media.pixels import layout
 
 TASKS = ("auto", "classify", "segment", "detect", "pose", "raw")
 JOINTS = (
@@ -40,7 +40,7 @@ _PASSING = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE")
 _IMAGENET = (1000, 1001)
 _EMBEDDING = re.compile(r"embed|descriptor|feature.?vector|^features?$", re.IGNORECASE)
 _COORDINATES = re.compile(r"landmark|key.?point|coord|(\b|_|b)box", re.IGNORECASE)
-_UNIT = Frame((1, 1), (0, 0, 1, 1))  # without a picture, positions are shares of the input
+_UNIT = Viewport((1, 1), (0, 0, 1, 1))  # without a picture, positions are shares of the input
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Reader:
         ]
         self._picture = next(((port, axes) for port in model.inputs if (axes := layout(port))), None)
 
-    def __call__(self, arrays: Sequence[np.ndarray], frame: Frame | None = None) -> Answer:
+    def __call__(self, arrays: Sequence[np.ndarray], viewport: Viewport | None = None) -> Answer:
         outputs = [
             _Output(port, array, producer, labels, heading | _summary(array))
             for (port, producer, labels), heading, array in zip(self._outputs, self._headings, arrays)
@@ -103,7 +103,7 @@ class Reader:
         answer = Answer({"task": "raw", "outputs": [output.summary for output in outputs]})
         readers = {"detect": self._detect, "pose": self._pose, "segment": self._segment, "classify": self._classify}
         for task, read in readers.items():
-            if self._task in ("auto", task) and read(usable, frame, answer):
+            if self._task in ("auto", task) and read(usable, viewport, answer):
                 answer.result["task"] = task
                 return answer
         shapes = ", ".join(str(list(array.shape)) for array in arrays)
@@ -195,7 +195,7 @@ class Reader:
             return "coordinates" if self._last != "LOGISTIC" or size > _LISTED else None
         return None
 
-    def _classify(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
+    def _classify(self, outputs: list[_Output], viewport: Viewport | None, answer: Answer) -> bool:
         outputs = [self._as_vector(output, answer) for output in outputs]
         vectors = [output for output in outputs if output.stored.size == max(output.stored.shape, default=1)]
         chosen = [output for output in vectors if output.labels and fitting(output.labels, output.stored.size)]
@@ -237,7 +237,7 @@ class Reader:
             return output
         return replace(output, stored=scores, port=replace(output.port, scale=0.0, zero_point=0))
 
-    def _segment(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
+    def _segment(self, outputs: list[_Output], viewport: Viewport | None, answer: Answer) -> bool:
         found = next(((output, maps) for output in outputs if (maps := self._maps(output)) is not None), None)
         if found is None:
             return False
@@ -253,8 +253,8 @@ class Reader:
                 labels = self._fitting(output, op.inputs[0].shape[-1], answer)
             else:
                 labels = self._covering(output, [int(mask.max())], answer)
-        frame = frame or _UNIT
-        shown = mask[frame.covered(1, mask.shape[0]), frame.covered(0, mask.shape[1])]
+        viewport = viewport or _UNIT
+        shown = mask[viewport.covered(1, mask.shape[0]), viewport.covered(0, mask.shape[1])]
         classes, counts = (numbers.tolist() for numbers in _counted(shown))
         answer.mask = mask
         answer.result["segments"] = [
@@ -293,7 +293,7 @@ class Reader:
         scales = maps.shape[0] / source.shape[axes.rows], maps.shape[1] / source.shape[axes.columns]
         return source.shape_signature[axes.rows] == -1 or (min(scales) >= 1 / 8 and max(scales) < 1.1 * min(scales))
 
-    def _detect(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
+    def _detect(self, outputs: list[_Output], viewport: Viewport | None, answer: Answer) -> bool:
         if (parts := self._detection(outputs)) is None:
             return False
         boxes, classes, scores, count = parts
@@ -307,13 +307,13 @@ class Reader:
         kept = [i for i in np.argsort(-values, kind="stable").tolist() if usable[i] and values[i] >= bar]
         if not kept and usable.any():
             answer.notes.append(f"The best score is {values[usable].max():.2g}; --threshold is {bar:g}.")
-        labels, frame = self._detectable(classes, [int(ids[i]) for i in kept], answer), frame or _UNIT
+        labels, viewport = self._detectable(classes, [int(ids[i]) for i in kept], answer), viewport or _UNIT
         answer.result["detections"] = [
             {
                 "index": int(ids[i]),
                 "label": _label(labels, int(ids[i])),
                 "score": values[i].item(),
-                "box": np.clip(frame.points(corners[i]), 0, frame.size).round(4).ravel().tolist(),
+                "box": np.clip(viewport.points(corners[i]), 0, viewport.size).round(4).ravel().tolist(),
             }
             for i in kept
         ]
@@ -350,7 +350,7 @@ class Reader:
             pairs /= port.shape[axes.columns], port.shape[axes.rows]
         return np.sort(pairs, axis=1)
 
-    def _pose(self, outputs: list[_Output], frame: Frame | None, answer: Answer) -> bool:
+    def _pose(self, outputs: list[_Output], viewport: Viewport | None, answer: Answer) -> bool:
         """MoveNet gives (y, x, score) for 17 joints. For each of several people it adds a box and a score."""
         for output in outputs:
             shape = output.stored.shape
@@ -363,7 +363,7 @@ class Reader:
                 continue
             bar, count = self._bar("pose", output, answer), people.shape[1]
             labels = self._fitting(output, count, answer) or (JOINTS if count == len(JOINTS) else ())
-            places = (frame or _UNIT).points(people[..., 1::-1].astype(float)).round(4).tolist()
+            places = (viewport or _UNIT).points(people[..., 1::-1].astype(float)).round(4).tolist()
             answer.result["poses"] = [
                 {
                     "score": score.item(),

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tflrun.metadata.labels import is_placeholder
 from tflrun.tasks.answers import JOINTS, Answer
-from tflrun.tasks.media.pictures import Frame
+from tflrun.tasks.media.pictures import Viewport
 
 Colour = tuple[int, int, int]
 Entry = tuple[Colour | None, str]
@@ -35,12 +35,12 @@ def colour(index: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw(picture: Image.Image, frame: Frame, answer: Answer) -> Image.Image:
+def draw(picture: Image.Image, viewport: Viewport, answer: Answer) -> Image.Image:
     plain, result = picture.convert("RGB"), answer.result
     canvas, unit = plain.copy(), max(min(plain.size) / 400, 1)
     font = ImageFont.load_default(13 * unit)
     if answer.mask is not None:
-        canvas, legend = _mask(canvas, frame, answer.mask, result["segments"])
+        canvas, legend = _mask(canvas, viewport, answer.mask, result["segments"])
     elif result["task"] == "detect":
         legend = _boxes(ImageDraw.Draw(canvas), result["detections"], unit, font)
     elif result["task"] == "pose":
@@ -61,7 +61,7 @@ def _name(item: dict[str, Any]) -> str:
 
 
 def _mask(
-    canvas: Image.Image, frame: Frame, mask: np.ndarray, segments: Sequence[Any]
+    canvas: Image.Image, viewport: Viewport, mask: np.ndarray, segments: Sequence[Any]
 ) -> tuple[Image.Image, list[Entry]]:
     """Class 0 stays uncoloured, unless its label says that it is no background."""
     colours = {
@@ -72,7 +72,7 @@ def _mask(
         [(*colours[i], 255 * _OPACITY) if i in colours else (0,) * 4 for i in classes.tolist()], np.uint8
     )
     layer = np.pad(palette[cells], ((0, 1), (0, 1), (0, 0)))  # for the cell -1, which the model did not see
-    layer = layer.take(frame.cells(0, mask.shape[1]), axis=1).take(frame.cells(1, mask.shape[0]), axis=0)
+    layer = layer.take(viewport.cells(0, mask.shape[1]), axis=1).take(viewport.cells(1, mask.shape[0]), axis=0)
     packed = layer.view(np.uint32)[..., 0]
     edge = (packed[1:, 1:] != packed[:-1, 1:]) | (packed[1:, 1:] != packed[1:, :-1])
     layer[1:, 1:][edge] = 255

@@ -1,4 +1,4 @@
-"""Pictures as cameras and editors save them, and their way into a model's frame and back."""
+"""Pictures as cameras and editors save them, and their way into a model's input and back."""
 
 import struct
 from dataclasses import dataclass
@@ -34,16 +34,16 @@ _UPRIGHT = {  # by EXIF's orientation
 
 
 @dataclass(frozen=True)
-class Frame:
+class Viewport:
     """The size of a picture, and the part of its plane that a model saw, in the picture's pixels."""
 
     size: tuple[int, int]
     window: tuple[float, float, float, float]  # left, top, right, bottom
 
-    def points(self, shares: np.ndarray) -> np.ndarray:
-        """From (x, y) as shares of the model's input to pixels of the picture."""
+    def points(self, normalised: np.ndarray) -> np.ndarray:
+        """From (x, y) between 0 and 1 over the model's input to pixels of the picture."""
         corner, opposite = np.reshape(self.window, (2, 2))
-        return corner + shares * (opposite - corner)
+        return corner + normalised * (opposite - corner)
 
     def cells(self, axis: int, count: int) -> np.ndarray:
         """For each column (axis 0) or row of the picture, which of `count` in the window it is; -1 outside."""
@@ -101,7 +101,7 @@ def _upright(picture: Image.Image) -> Image.Image:
     return picture if turn is None else picture.transpose(turn)
 
 
-def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Frame]:
+def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Viewport]:
     """The pixels as [height, width, channels]. Cropping keeps the middle, and padding is black on both sides."""
     mode, smooth = "RGB" if channels == 3 else "L", Image.Resampling.BILINEAR
     picture = picture if picture.mode == mode else picture.convert(mode)
@@ -117,4 +117,4 @@ def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) ->
         x, y = (max(own - new / max(ratios), 0) / 2 if how == "crop" else 0 for own, new in zip(picture.size, size))
         window = x, y, width - x, height - y
         fitted = picture.resize(size, smooth, window)
-    return np.asarray(fitted).reshape(size[1], size[0], channels), Frame(picture.size, window)
+    return np.asarray(fitted).reshape(size[1], size[0], channels), Viewport(picture.size, window)
