@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tflrun.metadata.labels import is_placeholder
-from tflrun.tasks.answers import JOINTS, Answer
+from tflrun.tasks.decoders.base import Answer
+from tflrun.tasks.decoders.pose import JOINTS
 from tflrun.tasks.media.pictures import Viewport
 
 Colour = tuple[int, int, int]
