@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +38,9 @@ class Request:
         self.model, self._seed = load(path, **keywords), seed
         self.session = self.model._session
         self.files = [self._addressed(argument) for argument in inputs]
-        own = (self.model.graph.operands[spec.index] for spec in self.model.inputs)  # the shapes without a batch
-        specs = [
-            replace(spec, shape=x.shape, shape_signature=x.shape_signature or x.shape)
-            for spec, x in zip(self.model.inputs, own)
-        ]
-        self._feeder = Feeder(specs, mean, std, fit)
+        batched = (keywords.get("batch_size") or 1) > 1  # files hold one sample
+        single = load(path, self.model.signature, device="numpy") if batched else self.model
+        self._feeder = Feeder(single.inputs, mean, std, fit)
 
     def announce_graph(self) -> None:
         if self.model.signature is None and len(self.model.signatures) > 1:
