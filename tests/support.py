@@ -87,7 +87,9 @@ def oracle(content, feed, resolver=None):
     def call(feed):
         caller(interpreter, [])(feed)
         return [
-            np.empty(d["shape"], d["dtype"]) if 0 in d["shape"] else interpreter.get_tensor(d["index"])
+            np.empty(d["shape"], object if d["dtype"] is np.bytes_ else d["dtype"])
+            if 0 in d["shape"]
+            else interpreter.get_tensor(d["index"])
             for d in interpreter.get_output_details()
         ]
 

@@ -104,12 +104,12 @@ DAMAGED = {
 }
 
 
-def test_a_model_with_strings_can_be_inspected_and_is_refused():
+def test_an_operator_that_takes_no_strings_is_refused_at_allocation():
     r = Recipe(0)
-    content = r.finish(r.op("GATHER", [r.input(Tensor("string", (2,))), const([0])]))
+    content = r.finish(r.op("CAST", [r.input(Tensor("string", (2,)))], Tensor("int32")))
     interpreter = tflrun.Interpreter(model_content=content, device="numpy")
     assert interpreter.get_input_details()[0]["dtype"] is np.bytes_
-    with pytest.raises(tflrun.UnsupportedError, match=r"GATHER \(string\)"):
+    with pytest.raises(tflrun.UnsupportedError, match=r"CAST \(string\)"):
         interpreter.allocate_tensors()
 
 

@@ -5,10 +5,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from cases.base import Recipe
-from support import allocated, assert_matches, oracle, ours
+from support import allocated, assert_matches, litert_interpreter, oracle, ours
 from tflrun import ModelError, UnsupportedError, loader
+from tflrun.loader import versions
+from tflrun.ops import REGISTRY
 from tools import make_models
-from tools.builder import Tensor, const, pack
+from tools.builder import Builder, Tensor, const, pack
 
 MODELS = Path(__file__).parent.parent / "models"
 
@@ -106,3 +108,32 @@ def test_weights_in_another_file_are_named():
     model.subgraphs[0].tensors[1].buffer, model.subgraphs[0].tensors[1].externalBuffer = 0, 1
     with pytest.raises(UnsupportedError, match=r"MUL \(weights in another file\)"):
         allocated(pack(model), "numpy")
+
+
+def versioned(name, version, schema_version=3):
+    builder = Builder()
+    model = builder.model(builder.input(Tensor("float32", (1,))))
+    code = schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, name), version=version)
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    model.operatorCodes, model.version = [code], schema_version
+    return pack(model)
+
+
+def test_the_newest_known_versions_are_the_newest_that_litert_has():
+    for name in (name for name, definition in REGISTRY.items() if definition.builtin):
+        litert_interpreter(versioned(name, versions.newest(name)))
+        with pytest.raises((ValueError, RuntimeError), match="Didn't find op"):
+            litert_interpreter(versioned(name, versions.newest(name) + 1))
+
+
+def test_newer_versions_are_named_once_for_each_model(caplog):
+    for content in (versioned("ADD", 6), versioned("ADD", 7, 4), versioned("ADD", 7, 4)):
+        loader.load_bytes(content)
+    (record,) = caplog.records
+    assert record.name == "tflrun"
+    assert "the schema has version 4 (known: 3), ADD has version 7 (known: 6)" in record.message
+
+
+def test_no_public_model_is_too_new(public, caplog):
+    assert [loader.load_file(path) for path in public.rglob("*.tflite")]
+    assert not caplog.records

@@ -9,6 +9,7 @@ import pytest
 
 from cases import CASES
 from tflrun import loader
+from tflrun.ir import type_name
 from tflrun.ops import REGISTRY
 from tools import operator_table
 
@@ -61,7 +62,7 @@ def test_a_module_imports_only_from_the_layers_above_it(path):
 def test_every_declared_operator_and_type_has_a_case():
     graphs = (graph for case in CASES.values() for graph in loader.load_bytes(case.content).graphs)
     operators = [op for graph in graphs for op in graph.operators if op.name in REGISTRY]
-    tested = {(op.name, x.dtype.name) for op in operators if (x := op.optional(REGISTRY[op.name].main))}
+    tested = {(op.name, type_name(x.dtype)) for op in operators if (x := op.optional(REGISTRY[op.name].main))}
     assert {(name, dtype) for name, definition in REGISTRY.items() for dtype in definition.dtypes} - tested == set()
     assert REGISTRY.keys() == {op.name for op in operators}
 

@@ -2,20 +2,24 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 from test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 
+import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.weights import activations, blockwise, layer, product, sparse, weights_of
+from commands import as_json, in_scratch_folder  # noqa: F401
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
+from tflrun.samples import caller
 from tools.builder import Tensor, const, pack
 
 F = "float32"
@@ -192,3 +196,39 @@ def test_blocks_may_be_given_by_their_shape(block):
 def test_hybrid_products_keep_each_rows_scale_over_several_batch_axes(backend):
     (deep, feed), (flat, _) = (built(hybrid_product(shape, (8, 5))) for shape in ((2, 3, 4, 8), (2, 12, 8)))
     assert_matches([ours(deep, feed, backend)[0].reshape(2, 12, 5)], oracle(flat, [feed[0].reshape(2, 12, 8)]))
+
+
+def long_window(name, length, stride=1):
+    r = Recipe(0)
+    x = r.given(Tensor(F, (1, 1, length, 1), signature=(1, 1, -1, 1)))
+    options = {"depth_multiplier": 1} if name == "DEPTHWISE_CONV_2D" else {}
+    return r.finish(r.filtered(name, x, (1, 1, 16, 1), padding="VALID", stride_w=stride, **options)), r.feed
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+@pytest.mark.parametrize(("shortest", "stride"), [(15, 1), (13, 2)])
+def test_an_input_that_is_too_short_raises_where_it_does_in_litert(name, shortest, stride):
+    content, feed = long_window(name, shortest, stride)
+    assert_matches(ours(content, feed, "numpy"), oracle(content, feed))
+    content, feed = long_window(name, shortest - 1, stride)
+    for run in (oracle, lambda *model: ours(*model, "numpy")):
+        with pytest.raises(RuntimeError, match=r"failed to prepare|too short for a window of 16"):
+            run(content, feed)
+
+
+@pytest.mark.usefixtures("in_scratch_folder")
+def test_a_model_whose_stored_input_is_too_short_runs_on_a_longer_one():
+    (content, _), x = long_window("CONV_2D", 1), np.linspace(0, 1, 20, dtype=F).reshape(1, 1, 20, 1)
+    interpreter = tflrun.Interpreter(model_content=content)
+    with pytest.raises(OperatorError, match="too short"):
+        interpreter.allocate_tensors()
+    interpreter.resize_tensor_input(0, x.shape)
+    interpreter.allocate_tensors()
+    (result,) = caller(interpreter)([x])
+    assert result.shape == (1, 1, 5, 1)
+    assert np.array_equal(tflrun.load(content)(x), result)
+    assert np.array_equal(*tflrun.Predictor(content)({"x": x}).values(), result)
+    Path("model.tflite").write_bytes(content)
+    np.save("x.npy", x)
+    assert as_json("model.tflite", "x.npy")["outputs"][0]["values"] == result.ravel().tolist()
+    assert as_json("check", "model.tflite", "x.npy")["passed"]

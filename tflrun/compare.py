@@ -44,6 +44,10 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_t
         return Comparison(expected.size, expected.size, 0, np.inf, mismatch=mismatch)
     if not expected.size:
         return Comparison(0, 0, 0, 0)
+    if expected.dtype.kind == "V":  # bfloat16
+        ours, expected = ours.astype(np.float32), expected.astype(np.float32)
+    if expected.dtype.hasobject:
+        return _compare_strings(ours, expected)
     if expected.dtype.kind == "c":
         ours, expected = (np.stack([x.real, x.imag], axis=-1) for x in (ours, expected))
     with np.errstate(invalid="ignore"):
@@ -67,3 +71,12 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_t
         ours[position].item(),
         expected[position].item(),
     )
+
+
+def _compare_strings(ours: np.ndarray, expected: np.ndarray) -> Comparison:
+    if not len(places := np.argwhere(ours != expected)):
+        return Comparison(expected.size, 0, 0, 0)
+    first = tuple(places[0].tolist())
+    example = f"the first is {ours[first]!r} against {expected[first]!r} at {list(first)}"
+    mismatch = f"{len(places)} of {expected.size} strings differ; {example}"
+    return Comparison(expected.size, len(places), 0, np.inf, first, mismatch=mismatch)

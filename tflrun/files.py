@@ -63,7 +63,8 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
         for name, array in arrays.items():
             inside = name.replace("\\", "_").replace("..", "__").replace("\0", "_").lstrip("/")
             with archive.open(f"{inside}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, allow_pickle=False)
+                plain = {"O": np.bytes_, "V": np.float32}.get(array.dtype.kind)  # .npy lacks objects and bfloat16
+                npy.write_array(member, array.astype(plain) if plain else array, allow_pickle=False)
 
 
 def to_json(data: object, indent: int | None = None) -> str:

@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tflrun import limits
+from tflrun import limits, reference
 from tflrun.errors import require
 from tflrun.executor import Executor
-from tflrun.ir import Graph, Operand, Operator, Shape
+from tflrun.ir import STRING, Graph, Operand, Operator, Shape
 from tflrun.looping import SHAPE_ELEMENTS, Count, allow_turn, goes_on, repeat
-from tflrun.ops import REGISTRY
 from tflrun.ops.control import CONTROL, TRIM
 from tflrun.passes.cut import cut
 from tflrun.passes.prune import prune
@@ -132,7 +131,11 @@ class Flow:
         if key not in self._stages:
             shapes, dtypes = {i: kind[0] for i, kind in kinds.items()}, {i: kind[1] for i, kind in kinds.items()}
             found = specialize(graph, shapes, known, dtypes, self._indices)
-            stage = self._split(graph, found) if found.pending or found.blocking else self._last(graph, found.graph)
+            strings = not parent and any(
+                dtypes[i] == STRING for i in self.crossing & dtypes.keys()
+            )  # no device can hold them
+            whole = not (found.pending or found.blocking or strings)
+            stage = self._last(graph, found.graph) if whole else self._split(graph, found)
             if stage.rest is not None and len(key) >= DECISIONS:
                 stage.parts = self._parts(stage.rest)
             self._stages[key] = stage
@@ -226,7 +229,7 @@ class Flow:
             return stage.loops[op].run(*present)
         arrays = [None if x is None else on_host(x) for x in tensors]
         samples = [
-            REGISTRY[op.name].reference(op, *(None if x is None else x[sample, ...].copy() for x in arrays))
+            reference.on_host(op, [None if x is None else x[sample, ...] for x in arrays])
             for sample in range(self.backend.settings.batch)
         ]
         require(

@@ -6,11 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tflrun.errors import require
 
 Shape = tuple[int, ...]
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+STRING = np.dtype(object)  # each element is `bytes`, as LiteRT's Python interface gives them
+
+
+def type_name(dtype: np.dtype) -> str:
+    return "string" if dtype == STRING else dtype.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +76,7 @@ class Operand:
         return self.data
 
     def describe(self) -> str:
-        return f"{self.unsupported or self.packed or self.dtype.name}{list(self.shape)}"
+        return f"{self.unsupported or self.packed or type_name(self.dtype)}{list(self.shape)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,3 +146,9 @@ class Model:
     signatures: Mapping[str, Signature]
     content: memoryview  # the whole file, of which constants are views
     metadata: Mapping[str, memoryview] = field(default_factory=dict)
+
+    @property
+    def words(self) -> list[bytes]:
+        """The strings among its constants."""
+        constants = (x.data for graph in self.graphs for x in graph.operands.values() if x.data is not None)
+        return [word for data in constants if data.dtype == STRING for word in data.flat]

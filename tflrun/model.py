@@ -12,6 +12,7 @@ import numpy as np
 
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
+from tflrun.ir import STRING
 from tflrun.metadata import archive, labels, reader
 from tflrun.metadata.tensor_spec import TensorSpec, find
 
@@ -163,7 +164,7 @@ class Model:
                 name,
                 detail["name"],
                 detail["index"],
-                np.dtype(detail["dtype"]),
+                STRING if detail["dtype"] is np.bytes_ else np.dtype(detail["dtype"]),
                 tuple(detail["shape"].tolist()),
                 tuple(detail["shape_signature"].tolist()),
                 detail["quantization"][0],

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tflrun.errors import HostMemoryError, Invalid, OperatorError
-from tflrun.ir import Graph, Operator
+from tflrun.ir import STRING, Graph, Operator
 from tflrun.ops import REGISTRY
 
 
@@ -29,9 +30,20 @@ def evaluate(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarr
     with blaming(op), np.errstate(all="ignore"):
         results = REGISTRY[op.name].reference(op, *arrays)
         pairs = zip(results if isinstance(results, list) else [results], op.outputs)
-        return [
-            np.asarray(result).astype(operand.dtype, copy=False).reshape(operand.shape) for result, operand in pairs
-        ]
+        return [_typed(result, operand.dtype).reshape(operand.shape) for result, operand in pairs]
+
+
+def _typed(result: ArrayLike, dtype: np.dtype) -> np.ndarray:
+    """NumPy's own type for bytes would drop the zeros at the end of a string."""
+    return np.asarray(result, STRING) if dtype == STRING else np.asarray(result).astype(dtype, copy=False)
+
+
+def on_host(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    """The results of an operator that runs between two stages. Those of a custom one may have any shape."""
+    definition = REGISTRY[op.name]
+    if definition.builtin:
+        return evaluate(op, arrays)
+    return definition.reference(op, *(x if x is None else x.copy() for x in arrays))
 
 
 def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -221,7 +221,8 @@ class Session:
         self.outputs = dict(zip(self.graph.outputs, results))
         for key, value in zip(self.linked.writes, results[len(self.graph.outputs) :]):
             assert not isinstance(value, Slot)
-            if self.device and isinstance(value, np.ndarray) and value.size and key in self.state.changing:
+            uploads = key in self.state.changing and not value.dtype.hasobject
+            if self.device and uploads and isinstance(value, np.ndarray) and value.size:
                 value = Resident.upload(self.device, value)
             self.state.values[key] = value
         writes, (stage, *_) = self.linked.writes, self._flow.ran

@@ -11,7 +11,8 @@ from tflrun import device as driver
 from tflrun import limits
 from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.executor import Executor
-from tflrun.ir import Operand, Operator, Shape
+from tflrun.ir import STRING, Operand, Operator, Shape, type_name
+from tflrun.ops.strings import as_strings
 from tflrun.resident import Resident, place
 from tflrun.runners import Slot, Tensor, on_host
 from tflrun.session import Session
@@ -27,6 +28,10 @@ def declared(session: Session, index: int) -> Operand:
     return x
 
 
+def _reported(x: Operand) -> type:
+    return np.bytes_ if x.dtype == STRING and not x.unsupported else x.dtype.type
+
+
 def details(session: Session, index: int) -> dict[str, Any]:
     x = session.operand(index)
     q, shape, signature = x.quantization, x.shape, x.shape_signature or x.shape
@@ -37,7 +42,7 @@ def details(session: Session, index: int) -> dict[str, Any]:
         "index": index,
         "shape": np.array(shape, np.int32),
         "shape_signature": np.array(signature, np.int32),
-        "dtype": x.dtype.type,
+        "dtype": _reported(x),
         "quantization": (x.scale, x.zero_point),
         "quantization_parameters": {
             "scales": np.array(q.scales if q else [], np.float32),
@@ -55,8 +60,8 @@ def operator_details(op: Operator) -> dict[str, Any]:
         "op_name": op.name,
         "inputs": np.array([x.index if x else -1 for x in op.operands], np.int32),
         "outputs": np.array([x.index for x in op.outputs], np.int32),
-        "operand_types": [x.dtype.type for x in op.inputs],
-        "result_types": [x.dtype.type for x in op.outputs],
+        "operand_types": [*map(_reported, op.inputs)],
+        "result_types": [*map(_reported, op.outputs)],
     }
 
 
@@ -96,7 +101,7 @@ def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
         if array.shape != backend.outer(own):
             shape = found[index] = backend.inner(array.shape, own)
         if not x.unsupported:
-            _require_form(session, index, array, x.dtype, backend.outer(shape))
+            _fitting(session, index, array, x.dtype, backend.outer(shape))
     return found
 
 
@@ -115,25 +120,26 @@ def as_array(value: Any) -> Any:
 
 def put(session: Session, index: int, value: Any) -> None:
     if type(index) is int and (slot := session.inputs.get(index)):
-        _require_form(session, index, value, slot.dtype, slot.outer)
-        return slot.runner.put(slot.position, value)
+        return slot.runner.put(slot.position, _fitting(session, index, value, slot.dtype, slot.outer))
     x = declared(session, index)
     if x.index in session.inputs:
         return put(session, x.index, value)
     if x.index not in session.shapes and not x.is_variable and not isinstance(session.outputs.get(x.index), Slot):
         raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
     sink = memory(session, x.index, "set_tensor")
-    _require_form(session, x.index, value, sink.dtype, sink.shape)
-    sink[...] = on_host(value)
+    sink[...] = on_host(_fitting(session, x.index, value, sink.dtype, sink.shape))
     return None
 
 
-def _require_form(session: Session, index: int, value: Any, dtype: np.dtype, shape: Shape) -> None:
+def _fitting(session: Session, index: int, value: Any, dtype: np.dtype, shape: Shape) -> Any:
+    if dtype.hasobject and value.dtype.kind in "SUO":
+        value = as_strings(value)
     if value.shape != shape or value.dtype != dtype:
         raise InputError(
-            f"input {index} ('{session.graph.operands[index].name}') must be {dtype}{list(shape)}, "
-            f"not {value.dtype}{list(value.shape)}"
+            f"input {index} ('{session.graph.operands[index].name}') must be {type_name(dtype)}{list(shape)}, "
+            f"not {type_name(value.dtype)}{list(value.shape)}"
         )
+    return value
 
 
 def memory(session: Session, index: int, call: str) -> np.ndarray:
@@ -167,12 +173,12 @@ def memory(session: Session, index: int, call: str) -> np.ndarray:
 
 
 def get(session: Session, index: int) -> Any:
-    """A copy. As in LiteRT, that of a tensor without axes is a NumPy scalar."""
+    """A copy. As in LiteRT, that of a number without axes is a NumPy scalar."""
     if type(index) is int and type(slot := session.outputs.get(index)) is Slot and not slot.is_input:
         array = slot.runner.output(slot.position).reshape(slot.outer)
     else:
         array = memory(session, index, "get_tensor")
-    return array.copy() if array.ndim else array[()]
+    return array.copy() if array.ndim or array.dtype.hasobject else array[()]
 
 
 def on_device(session: Session, index: int) -> Any:
@@ -180,7 +186,7 @@ def on_device(session: Session, index: int) -> Any:
     if not session.allocated:
         raise InputError("call allocate_tensors before get_device_tensor")
     tensor, device = session.outputs.get(declared(session, index).index), session.device
-    if tensor is None or device is None:
+    if tensor is None or device is None or tensor.dtype.hasobject:
         raise InputError(f"tensor {index!r} is not an output that is on an OpenCL device")
     shape = session.backend.outer(tensor.shape[1:])
     if isinstance(tensor, Slot) and isinstance(tensor.runner, Executor) and not tensor.is_input:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import flatbuffers
+import ml_dtypes  # noqa: F401 (gives NumPy the name bfloat16)
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -23,6 +24,8 @@ _ENUMS = {
     "fused_activation_function": schema.ActivationFunctionType,
     "output_type": schema.TensorType,
     "out_type": schema.TensorType,
+    "key_dtype": schema.TensorType,
+    "value_dtype": schema.TensorType,
 }
 
 
@@ -48,8 +51,13 @@ class Tensor:
         return replace(self, **{"shape": (), "data": None, "name": "", "variable": False, "signature": None, **changes})
 
 
+def array(data, dtype):
+    """Strings are objects, each of them bytes."""
+    return np.asarray(data, object if dtype == "string" else dtype)
+
+
 def const(data, dtype="int32", **details):
-    data = np.asarray(data, dtype)
+    data = array(data, dtype)
     return Tensor(dtype, data.shape, data=data, **details)
 
 
@@ -59,6 +67,9 @@ def _camel(name):
 
 
 def _bytes(spec):
+    if spec.dtype == "string":
+        offsets = np.cumsum([4 * (spec.data.size + 2), *map(len, spec.data.flat)])
+        return np.frombuffer(np.int32([spec.data.size, *offsets]).tobytes() + b"".join(spec.data.flat), np.uint8)
     raw = np.frombuffer(spec.data.tobytes(), np.uint8)
     if bits := _PACKED_BITS.get(spec.dtype):
         groups = np.pad(raw, (0, -len(raw) % (8 // bits))).reshape(-1, 8 // bits) & ((1 << bits) - 1)

@@ -11,11 +11,12 @@ from support import kinds_in, oracle, plan_of
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
 from tflrun.ops.float16 import VIA_FLOAT32
-from tools.builder import Builder, Tensor, const
+from tools.builder import Builder, Tensor, array, const
 
 BYTES = ("uint8", "int8")
 NUMBERS = ("float32", *BYTES)
 MOVABLE = (*NUMBERS, "float16", "int16", "int32", "int64", "bool")
+WORDS = [b"oak", b"elm", b"fir", b"", b"oak\0", b"\xff\0\x80", "tr\u00e4d".encode()]
 SPECIALS = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-30, -1e-30, 3e38, -3e38, 1.0, -1.0, 2.5, -2.5, 7.0, -100.0, 0.5]
 
 
@@ -39,7 +40,9 @@ class Recipe(Builder):
     def data(self, dtype, shape):
         if dtype == "complex64":
             return self.data("float32", (*shape, 2)).view(dtype)[..., 0]
-        if dtype.startswith("float"):
+        if dtype == "string":
+            return self.random.choice(array(WORDS, dtype), shape)
+        if "float" in dtype:
             return np.asarray(self.random.normal(0, 2.5, shape)).astype(dtype)
         low, high = (0, 1) if dtype == "bool" else (max(np.iinfo(dtype).min, -40000), min(np.iinfo(dtype).max, 40000))
         return np.asarray(self.random.integers(low, high, shape, endpoint=True)).astype(dtype)
@@ -47,7 +50,7 @@ class Recipe(Builder):
     def given(self, spec, data=None):
         """An input of the model."""
         self.feed.append(
-            self.data(spec.dtype, spec.shape) if data is None else np.asarray(data, spec.dtype).reshape(spec.shape)
+            self.data(spec.dtype, spec.shape) if data is None else array(data, spec.dtype).reshape(spec.shape)
         )
         return self.input(spec)
 
@@ -191,8 +194,9 @@ def case(name, dtypes, core=()):
 
 
 def reference_types(name):
-    """The types that an operator declares and LiteRT's reference kernels have."""
-    return [dtype for dtype in REGISTRY[name].dtypes if dtype != "float16" or name not in VIA_FLOAT32]
+    """The types of numbers that an operator declares and LiteRT's reference kernels have."""
+    others = ("string", "float16") if name in VIA_FLOAT32 else ("string",)
+    return [dtype for dtype in REGISTRY[name].dtypes if dtype not in others]
 
 
 def each_type(*names, core=()):

@@ -215,13 +215,13 @@ def _(r, dtype):
     return [r.op("SOFTMAX", [r.given(r.spec(dtype, shape, scale))], result, beta=beta) for shape, scale, beta in table]
 
 
-CASTS = (*MOVABLE, "uint16", "uint32", "float64")
+CASTS = (*MOVABLE, "uint16", "uint32", "float64", "bfloat16")
 
 
 @case("CAST", CASTS, core=("float32",))
 def _(r, dtype):
     data = r.data(dtype, (48,))
-    if dtype.startswith("float"):
+    if "float" in dtype:
         data = np.concatenate([data[:32] * 90, specials(dtype)])
     x = r.given(Tensor(dtype, (48,)), data)
     return [r.op("CAST", [x], Tensor(result)) for result in CASTS]

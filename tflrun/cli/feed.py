@@ -79,7 +79,11 @@ class Request:
         return sample, [np.broadcast_to(x, self.session.backend.outer(x.shape)).copy() for x in arrays]
 
     def random(self, turn: int) -> list[np.ndarray]:
-        return random_arrays([{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs], self._seed + turn)
+        return random_arrays(
+            [{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs],
+            self._seed + turn,
+            self.model._stored.words,
+        )
 
     def run_once(self) -> list[np.ndarray]:
         """Invoke the model, and give its inputs."""

@@ -74,6 +74,7 @@ def _ran(request: "Request") -> _Findings:
 def _foreseen(session: "Session") -> _Findings:
     """Without building or running anything, unless the model has to initialise variables."""
     from tflrun.ops import REGISTRY
+    from tflrun.ops.control import CONTROL
     from tflrun.passes.prune import prune
     from tflrun.passes.specialize import specialize
 
@@ -86,12 +87,15 @@ def _foreseen(session: "Session") -> _Findings:
     elif session.device:
         kept = {*graph.inputs, *graph.outputs} - flow.crossing
         plans.append(session.backend.plan(prune(graph), kept, flow.carried_by(graph)))
-    hosted = (op for op in session.graph.operators if not REGISTRY[op.name].on_device)
-    on_host = [op.name for op in (hosted if session.device else graph.operators)]
+    left = (op for op in (*found.blocking, *found.waiting) if op.name in REGISTRY and op.name not in CONTROL)
+    hosted = [op for op in left if REGISTRY[op.name].on_host(op)]
+    on_host = [op.name for op in (hosted if session.device else (*graph.operators, *hosted))]
     return graph.operands, plans, list(dict.fromkeys(on_host))
 
 
 def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any]:
+    from tflrun.ir import type_name
+
     tensors = []
     for index, operand in stored.operands.items():
         x, q = inferred.get(index, operand), operand.quantization
@@ -109,7 +113,7 @@ def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any
             {
                 "index": index,
                 "name": x.name,
-                "dtype": x.unsupported or x.dtype.name,
+                "dtype": x.unsupported or type_name(x.dtype),
                 "shape": list(x.shape),
                 "kind": kind,
                 "quantization": quantization,

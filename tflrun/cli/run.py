@@ -78,11 +78,12 @@ def command(
 
 def _print(result: dict[str, Any]) -> None:
     for summary in result["outputs"]:
-        is_float = summary["dtype"].startswith("float")
-        digits = ".6g" if is_float else "d"
+        digits = ".6g" if "float" in summary["dtype"] else "d"
         content = f"from {summary['min']:{digits}} to {summary['max']:{digits}}" if "min" in summary else ""
         if "values" in summary:
-            content = " ".join(format(value, digits) for value in summary["values"])
+            content = " ".join(
+                repr(value) if isinstance(value, str) else format(value, digits) for value in summary["values"]
+            )
         say(f"{summary['name']}: {summary['dtype']}{summary['shape']} {content}".rstrip())
         if summary.get("top") == []:
             say(f"No score reaches {summary['threshold']:g}.")

@@ -15,7 +15,7 @@ from tflrun.kernels.values import Code, Load, Map, Produced, Value, View, surfac
 
 _C_TYPES = {
     "b1": "uchar", "u1": "uchar", "i1": "char", "u2": "ushort", "i2": "short", "u4": "uint", "i4": "int",
-    "u8": "ulong", "i8": "long", "f2": "ushort", "f4": "float", "f8": "ulong", "c8": "ulong",
+    "u8": "ulong", "i8": "long", "f2": "ushort", "f4": "float", "f8": "ulong", "c8": "ulong", "V2": "ushort",
 }  # fmt: skip
 _POSITION = "const $Args* args, const int row, const int col"
 

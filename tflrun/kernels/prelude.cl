@@ -63,6 +63,11 @@ INLINE int fail(global int* flag) {
 
 INLINE float half_to_float(ushort bits) { return vload_half(0, (const half*)&bits); }
 
+INLINE ushort float_to_bfloat(float x) {
+    const uint bits = as_uint(x);
+    return isnan(x) ? (bits >> 16 & 0x8000) | 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 INLINE ushort float_to_half(float x) {
     ushort bits;
     vstore_half_rte(x, 0, (half*)&bits);

@@ -1,13 +1,14 @@
-"""Constants that a file stores in less than a byte for each element, or without their zeros."""
+"""Constants that a file does not store as plain arrays: packed integers, sparse tensors and strings."""
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tflrun.errors import require
-from tflrun.ir import Shape
+from tflrun.ir import STRING, Shape
 
 PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 
@@ -17,6 +18,15 @@ def unpack(raw: np.ndarray, kind: str) -> np.ndarray:
     bits, dtype = PACKED_BITS[kind], np.uint8 if kind.startswith("u") else np.int8
     at_top = raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     return (at_top.view(dtype) >> (8 - bits)).ravel()
+
+
+def strings(raw: np.ndarray) -> np.ndarray:
+    """The buffer starts with int32: the count, then the offset of each string and of the end."""
+    header, content = raw[: raw.size // 4 * 4].view(np.int32), raw.tobytes()
+    require(header.size and 0 <= header[0] <= header.size - 2, "a list of strings is cut short")
+    offsets = header[1 : int(header[0]) + 2].astype(np.int64)
+    require((np.diff(offsets, prepend=0, append=raw.size) >= 0).all(), "a string lies outside its buffer")
+    return np.array([content[start:end] for start, end in pairwise(offsets.tolist())], STRING)
 
 
 def densify(values: np.ndarray, shape: Shape, sparsity: Mapping[str, Any]) -> np.ndarray:

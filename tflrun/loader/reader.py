@@ -13,10 +13,10 @@ import tflite
 from tflrun import limits
 from tflrun.errors import require
 from tflrun.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
-from tflrun.loader import encodings, schema
+from tflrun.loader import encodings, schema, versions
 
-_NUMPY_TYPES = re.compile(r"float(16|32|64)|u?int(8|16|32|64)|complex\d+|bool")
-_OTHER_TYPES = {"string": np.bytes_, "resource": np.object_, "variant": np.object_, "uint4": np.uint8}
+_NUMPY_TYPES = re.compile(r"bfloat16|float(16|32|64)|u?int(8|16|32|64)|complex\d+|bool")
+_OTHER_TYPES = {"string": np.object_, "resource": np.object_, "variant": np.object_, "uint4": np.uint8}
 _MAX_ELEMENTS = 2**62
 _EXPANSION = 1024  # how much larger than the file its sparse constants may become
 _COPIES, _SPARE_BYTES = 8, 16 << 20  # how often the file's size may be copied out of it as names, lists and options
@@ -71,6 +71,7 @@ class Reader:
         limits.enforce("operators", operators, "the model has {} operators")
         codes = self.entries(root.OperatorCodes, root.OperatorCodesLength(), "opcodes")
         self.names = [self.copied(schema.operator_name(code)) for code in codes]
+        self.versions = [code.Version() for code in codes]
         self.graphs: dict[int, Graph] = {}
         self.depths: dict[int, int] = {}
         self.dense_bytes = 0
@@ -105,6 +106,8 @@ class Reader:
         metadata = {
             self.text(t.Name()): self.buffer(t.Buffer()).data for t in notes if t.Buffer() < root.BuffersLength()
         }
+        builtins = (pair for pair in zip(self.names, self.versions) if pair[0] in schema.BUILTINS)
+        versions.warn_of_newer(root.Version(), builtins, len(self.content))
         return Model(graphs, signatures, memoryview(self.content), metadata)
 
     def signature(self, table: Any) -> Signature:
@@ -191,6 +194,9 @@ class Reader:
                 self.unpack(table.Buffer(), kind) if packed else raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
             )
             data = self.contents(index, values, shape, sparsity)
+        elif kind == "string" and raw.size:
+            data = self.contents(index, self.strings(table.Buffer()), shape, None)
+        if data is not None:
             data.flags.writeable = False
         elsewhere = data is None and schema.int_field(table._tab, schema.EXTERNAL_BUFFER)
         return Operand(
@@ -202,7 +208,7 @@ class Reader:
             data,
             self.ints(table.ShapeSignatureAsNumpy()) or None,
             table.IsVariable(),
-            "weights in another file" if elsewhere else None if native or packed else kind,
+            "weights in another file" if elsewhere else None if native or packed or kind == "string" else kind,
             packed,
             sparsity,
         )
@@ -211,6 +217,11 @@ class Reader:
         if (buffer, kind) not in self.unpacked:
             self.unpacked[buffer, kind] = encodings.unpack(self.copied(self.buffer(buffer)), kind)
         return self.unpacked[buffer, kind]
+
+    def strings(self, buffer: int) -> np.ndarray:
+        if (buffer, "string") not in self.unpacked:
+            self.unpacked[buffer, "string"] = encodings.strings(self.copied(self.buffer(buffer)))
+        return self.unpacked[buffer, "string"]
 
     def contents(self, index: int, values: np.ndarray, shape: Shape, sparsity: dict[str, Any] | None) -> np.ndarray:
         size = math.prod(shape)

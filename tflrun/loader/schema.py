@@ -16,7 +16,7 @@ def _names(enum: type) -> dict[int, str]:
 
 
 OPERATORS = _names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
-_BUILTINS = set(OPERATORS.values()) - {"CUSTOM"}  # a custom operator of such a name must not pass for the builtin one
+BUILTINS = set(OPERATORS.values()) - {"CUSTOM"}  # a custom operator of such a name must not pass for the builtin one
 TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 BLOCKWISE, MULTI_AXIS = 2, 3  # kinds of quantisation details
 _OPTIONS = _names(tflite.BuiltinOptions)
@@ -92,7 +92,7 @@ def operator_name(code: Any) -> str:
     number = max(int_field(code._tab, 3), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
         name = text(code.CustomCode()) or "CUSTOM"
-        return f"custom {name}" if name in _BUILTINS else name
+        return f"custom {name}" if name in BUILTINS else name
     return OPERATORS.get(number, f"builtin operator {number}")
 
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tflrun.errors import InputError
-from tflrun.ir import Shape
+from tflrun.ir import BFLOAT16, STRING, Shape, type_name
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class TensorSpec:
     metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
-        return f"'{self.name}' is {self.dtype.name}{list(self.shape_signature)}"
+        return f"'{self.name}' is {type_name(self.dtype)}{list(self.shape_signature)}"
 
     @property
     def nbytes(self) -> int:
@@ -57,8 +57,10 @@ class TensorSpec:
         check(array.ndim == len(signature))
         first = many and array.ndim > 1
         check(all(wanted in (-1, length) for wanted, length in zip(signature[first:], array.shape[first:])))
-        if array.dtype == self.dtype:
+        if array.dtype == self.dtype or (self.dtype == STRING and array.dtype.kind in "SU"):
             return array
+        if self.dtype == BFLOAT16:
+            return replace(self, dtype=np.dtype(np.float32)).fitted(array, what, many).astype(BFLOAT16)
         alike = any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c"))
         whole = array.dtype.kind in "biu"
         check(alike or (whole and self.dtype.kind == "f"), "; an array is neither normalised nor quantised")

@@ -13,7 +13,7 @@ from tflrun.ops.registry import MANY, define, same_shape
 CALL = "STABLEHLO_COMPOSITE"
 BRANCHES = ("IF", "STABLEHLO_CASE")
 CALLING = (CALL, *BRANCHES, "WHILE", "CALL_ONCE")
-CONTROL = (*CALLING, "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+CONTROL = (*CALLING, "HASHTABLE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 TRIM = "the first rows"  # of (tensor, count); it needs no kernel, and no file can name it, since it is not defined
 
 
@@ -32,7 +32,7 @@ def _join(name: str, inputs: tuple[int, int], remark: str, infer: Any = same_sha
 
 def _infer_read(op: Operator) -> Shape:
     value = op.inputs[0]
-    require(value.dtype.kind != "V", "the variable has not been assigned")
+    require(value.dtype != "V1", "the variable has not been assigned")
     require(value.dtype == op.output.dtype, f"the variable holds {value.dtype}, not {op.output.dtype}")
     return value.shape
 
@@ -42,6 +42,7 @@ _join("IF", (1, MANY), "The host picks the branch.")
 _join("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
 _join("WHILE", (0, MANY), "It is unrolled, or the host counts or decides its turns.")
 _join("CALL_ONCE", (0, 0), "It runs at allocation.")
+_join("HASHTABLE", (0, 0), "It folds away at load.")
 _join("VAR_HANDLE", (0, 0), "It folds away at load.")
 _join("READ_VARIABLE", (1, 1), "", _infer_read)
 _join("ASSIGN_VARIABLE", (2, 2), "")

@@ -8,16 +8,17 @@ from numpy.typing import DTypeLike
 
 from tflrun import quant
 from tflrun.errors import require
-from tflrun.ir import Operand, Operator, Shape
+from tflrun.ir import BFLOAT16, Operand, Operator, Shape
 from tflrun.kernels.codegen import c_type
 from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, Lowering, declared_type, define, normal_axis, same_shape
 
 DOUBLES = "float64 needs a device with doubles."
-_CASTS = (*MOVABLE, "uint16", "uint32", "float64", "complex64")
+_CASTS = (*MOVABLE, "uint16", "uint32", "float64", "complex64", "bfloat16")
 _HELD = {  # types that kernels hold as integers, and how to get from those to numbers and back
     "float16": ("half_to_float({})", "float_to_half({})"),
+    "bfloat16": ("as_float((uint){} << 16)", "float_to_bfloat({})"),
     "float64": ("as_double({})", "as_ulong((double)({}))"),
     "complex64": ("as_float2({})", "as_ulong({})"),
 }
@@ -46,7 +47,7 @@ def _cast(op: Operator, x: np.ndarray) -> np.ndarray:
     """Floats are cut towards zero and saturate, and NaN becomes the largest integer."""
     dtype = op.output.dtype
     x = x if dtype.kind == "c" else x.real
-    if dtype == np.float16:
+    if dtype in (np.float16, BFLOAT16) or x.dtype == BFLOAT16:
         x = x.astype(np.float32)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
@@ -57,9 +58,9 @@ def _cast(op: Operator, x: np.ndarray) -> np.ndarray:
 def converted(x: Value, dtype: np.dtype) -> Value:
     if x.dtype == dtype:
         return x
-    if x.dtype in (np.float16, np.complex64):
+    if x.dtype in (np.float16, BFLOAT16, np.complex64):
         return converted(calculate("x0.x" if x.dtype.kind == "c" else "x0", np.float32, x), dtype)
-    if dtype in (np.float16, np.complex64):
+    if dtype in (np.float16, BFLOAT16, np.complex64):
         return calculate("(float2)((float)x0, 0.0f)" if dtype.kind == "c" else "(float)x0", dtype, x)
     if dtype.kind == "b" or x.dtype.kind == "b":
         return calculate("x0 != 0", dtype, x)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
+from tflrun.ir import STRING, Operator, Shape
 from tflrun.kernels.gather import Gather, as_rows, counting, overlay, take
 from tflrun.kernels.sort import search
 from tflrun.kernels.values import Position, Value, apply, constant, data_of
@@ -83,7 +83,8 @@ def _infer_gather(op: Operator) -> Shape:
 def _gather(op: Operator, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     shared, axis = _gather_axes(op)
     require(in_range(indices, (x.shape[axis],)), OUT_OF_RANGE)
-    return np.array([np.take(x[sample], indices[sample], axis - shared) for sample in np.ndindex(x.shape[:shared])])
+    samples = np.ndindex(x.shape[:shared])
+    return np.array([np.take(x[sample], indices[sample], axis - shared) for sample in samples], x.dtype)
 
 
 def _lower_gather(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Value:
@@ -225,7 +226,7 @@ def _infer_hashtable_lookup(op: Operator) -> list[Shape]:
 def _hashtable_lookup(op: Operator, wanted: np.ndarray, keys: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
     places = keys[:-1].searchsorted(wanted)
     rows, hits = values[places], keys[places] == wanted
-    rows[~hits] = 0
+    rows[~hits] = b"" if rows.dtype == STRING else 0
     return [rows, hits]
 
 

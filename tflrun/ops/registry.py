@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 
 from tflrun.compare import OPERATOR_TOLERANCE
 from tflrun.errors import Invalid, require
-from tflrun.ir import Operand, Operator, Shape
+from tflrun.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.kernels.values import Value, View
 
 FLOAT = ("float32",)
@@ -78,6 +78,10 @@ class Definition:
     folds: bool = True  # whether `reference` may stand in for it if its inputs are constant
     remark: str = ""  # for the table of operators
 
+    def on_host(self, op: Operator) -> bool:
+        """Strings and hash tables never reach the device."""
+        return not self.on_device or any(x.dtype == STRING for x in (*op.inputs, *op.outputs))
+
     def deciding(self, op: Operator) -> Positions:
         return self.host_inputs(op) if callable(self.host_inputs) else self.host_inputs
 
@@ -123,7 +127,7 @@ def same_shape(op: Operator) -> Shape:
 
 
 def same_types(operands: Sequence[Operand]) -> None:
-    names = [operand.dtype.name for operand in operands]
+    names = [type_name(operand.dtype) for operand in operands]
     require(len(set(names)) == 1, f"the inputs must have one type, not {', '.join(names)}")
 
 

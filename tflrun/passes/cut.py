@@ -33,6 +33,6 @@ def cut(graph: Graph, decisions: int) -> list[Graph]:
 
 
 def _may_decide(op: Operator, graph: Graph) -> bool:
-    if op.graphs or op.name == TRIM or not REGISTRY[op.name].on_device:
+    if op.graphs or op.name == TRIM or REGISTRY[op.name].on_host(op):
         return True
     return any((x := op.optional(i)) and graph.operands[x.index].data is None for i in REGISTRY[op.name].deciding(op))

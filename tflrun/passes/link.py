@@ -1,4 +1,4 @@
-"""Making a graph free of side effects: variables become further inputs and outputs, and each tensor has one value."""
+"""Making a graph free of side effects: states become further inputs and outputs, and each tensor has one value."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ from tflrun.errors import require
 from tflrun.ir import Graph, Operand, Operator
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import BRANCHES, CALL, TRIM
+from tflrun.ops.strings import TABLES, UNFILLED
 from tflrun.passes.lists import update_rows
 from tflrun.reference import blaming
 
@@ -143,9 +144,14 @@ class _Linker:
 
     def visit(self, op: Operator) -> None:
         counts = {"VAR_HANDLE": 1, "READ_VARIABLE": 1, "ASSIGN_VARIABLE": 0, "CALL_ONCE": 0}
+        counts |= {"HASHTABLE": 1, "HASHTABLE_IMPORT": 0}
         require(len(op.outputs) == counts.get(op.name, len(op.outputs)), f"it has {len(op.outputs)} outputs")
         if op.name == "VAR_HANDLE":
             self.name(op.output, ("resource", op.options.get("container") or b"", op.options.get("shared_name") or b""))
+        elif op.name == "HASHTABLE":
+            self.name(op.output, ("resource", "table", op.options.get("table_id", 0)))
+        elif op.name in TABLES:
+            self.table(op)
         elif op.name == "READ_VARIABLE":
             self.emit(op, [self.state(self.named(op.inputs[0]))], [self.write(op.output)])
         elif op.name == "ASSIGN_VARIABLE":
@@ -160,6 +166,13 @@ class _Linker:
             self.loop(op)
         else:
             self.ordinary(op)
+
+    def table(self, op: Operator) -> None:
+        """The hash table takes the place of its handle, and an import gives the table's next value."""
+        key = self.named(op.inputs[0])
+        require(key[1] == "table", f"tensor '{op.inputs[0].name}' is no handle of a hash table")
+        operands = [self.state(key, UNFILLED), *map(self.read, op.inputs[1:])]
+        self.emit(op, operands, [*map(self.write, op.outputs)] or [self.update(key, operands[0])])
 
     def ordinary(self, op: Operator) -> None:
         definition = REGISTRY[op.name]

@@ -131,7 +131,7 @@ class _Specializer:
         elif op.graphs and op.name == "WHILE":
             if not self.unrolled(op):
                 self.blocking.append(op)
-        elif not REGISTRY[op.name].on_device:
+        elif not (REGISTRY[op.name].on_device or REGISTRY[op.name].builtin):
             self.blocking.append(op)
         elif not self.waits(op, REGISTRY[op.name].deciding(op)):
             self.compute(_inferred(op))
@@ -149,6 +149,9 @@ class _Specializer:
         ):
             results = reference.evaluate(op, [x.data if x else None for x in op.operands])
             self.operands |= {x.index: replace(x, data=result) for x, result in zip(op.outputs, results)}
+        elif definition.on_host(op):
+            limits.enforce("memory_bytes", _bytes(op.outputs), f"{op} needs {{}} bytes")
+            self.blocking.append(op)
         else:
             self.operands |= {x.index: x for x in op.outputs}
             self.operators.append(op)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from tflrun import limits
 from tflrun.errors import UnsupportedError, require
-from tflrun.ir import Graph, Operator
+from tflrun.ir import BFLOAT16, STRING, Graph, Operator, type_name
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CALLING, CONTROL
 from tflrun.ops.registry import MANY
+from tflrun.ops.strings import TABLES
 from tflrun.passes.prune import verify
 from tflrun.reference import blaming
 
@@ -21,11 +22,14 @@ _ADVICE = {
 def lack(op: Operator) -> str | None:
     if (definition := REGISTRY.get(op.name)) is None:
         return op.name
-    allowed = (None, "resource") if op.name in CONTROL else (None,)
+    allowed = (None, "resource") if op.name in CONTROL + TABLES else (None,)
     problem = next((x.unsupported for x in (*op.inputs, *op.outputs) if x.unsupported not in allowed), None)
     main = op.optional(definition.main)
-    if problem is None and main and definition.dtypes and main.dtype.name not in definition.dtypes:
-        problem = main.dtype.name
+    if problem is None and main and definition.dtypes and type_name(main.dtype) not in definition.dtypes:
+        problem = type_name(main.dtype)
+    if problem is None and op.name not in CONTROL and definition.on_device:
+        rare = (type_name(x.dtype) for x in (*op.inputs, *op.outputs) if x.dtype in (STRING, BFLOAT16))
+        problem = next((name for name in rare if name not in definition.dtypes), None)
     if problem is None and op.outputs and all(op.optional(i) for i in range(definition.inputs[0])):
         with blaming(op):
             problem = definition.refuses(op)
@@ -73,5 +77,5 @@ def check_support(graph: Graph) -> None:
             require(least <= len(op.operands) <= most, f"it has {len(op.inputs)} inputs")
             needed = op.operands if most == MANY and REGISTRY[op.name].builtin else op.operands[:least]
             require(None not in needed, "an input that it needs is left out")
-            require(op.outputs or op.name in CONTROL, "it has no output")
+            require(op.outputs or op.name in CONTROL + TABLES, "it has no output")
             REGISTRY[op.name].precheck(op)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflrun.errors import InputError, Invalid
+from tflrun.ir import BFLOAT16, STRING, type_name
 from tflrun.metadata.calibration import Calibration
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
@@ -86,12 +87,15 @@ def _calibration(model: Model, spec: TensorSpec) -> Calibration | str | None:
         return str(error)
 
 
-_type_name = cache(lambda dtype: dtype.name)  # NumPy works it out in Python each time
+_type_name = cache(type_name)  # NumPy works it out in Python each time
 
 
 def _summary(array: np.ndarray) -> dict[str, Any]:
     summary = {"dtype": _type_name(array.dtype), "shape": list(array.shape)}
-    if array.size and array.dtype.kind in "biuf":
+    array = array.astype(np.float32) if array.dtype == BFLOAT16 else array
+    if array.dtype == STRING:
+        summary["values"] = [text.decode(errors="backslashreplace") for text in array.flat]
+    elif array.size and array.dtype.kind in "biuf":
         summary |= {"min": array.min().item(), "max": array.max().item()}
         if array.size <= LISTED:
             summary["values"] = array.ravel().tolist()

@@ -1,4 +1,4 @@
-"""From pictures, sounds and arrays to a model's inputs. Decoding processes import this, so it stays light."""
+"""From pictures, sounds, texts and arrays to a model's inputs. Decoding processes import this, so it stays light."""
 
 import io
 import os
@@ -12,9 +12,10 @@ from PIL import Image
 
 from tflrun import files
 from tflrun.errors import Error, InputError
+from tflrun.ir import STRING
 from tflrun.metadata.archive import open_archive
 from tflrun.metadata.tensor_spec import TensorSpec, find
-from tflrun.tasks.media import pictures, sounds
+from tflrun.tasks.media import pictures, sounds, texts
 from tflrun.tasks.media.pictures import Viewport
 from tflrun.tasks.media.pixels import Numbers, Pixels
 
@@ -64,10 +65,15 @@ class Feeder:
         what = str(path)
         with files.reading(what), path.open("rb") if content is None else io.BytesIO(content) as opened:
             file: IO[bytes] = opened if opened.seekable() else io.BytesIO(opened.read())
-            start, size = file.read(12), file.seek(0, io.SEEK_END)
+            start, size = file.read(64), file.seek(0, io.SEEK_END)
             file.seek(0)
             if not size:
                 raise ValueError("it is empty")
+            strings = [i for i, spec in enumerate(self.inputs) if spec.dtype == STRING]
+            if strings and position in (None, *strings) and b"\0" not in start:  # pictures, sounds and arrays have one
+                position = self._free(sample, what, position, strings)
+                sample.arrays[position] = texts.strings(self.inputs[position], file.read(), what)
+                return None
             if start.startswith(b"PK"):
                 with files.reading(f"{what} as a .npz archive"):
                     return self._archive(sample, _arrays(file, what), what, position)
@@ -78,7 +84,7 @@ class Feeder:
                 sample.arrays[position] = self.inputs[position].fitted(array, what)
                 if array.dtype.kind != "f" and self.inputs[position].dtype.kind == "f":
                     sample.notes.append(f"{path.name}: its integers become floats of the same values, not normalised.")
-            elif start.startswith(b"RIFF") and start.endswith(b"WAVE"):
+            elif start.startswith(b"RIFF") and start[8:12] == b"WAVE":
                 position = self._free(sample, what, position)
                 with files.reading(f"{what} as a WAV file"):
                     sample.arrays[position], note = sounds.waveform(self.inputs[position], *sounds.read(file))
@@ -94,9 +100,11 @@ class Feeder:
         return None
 
     def complete(self, sample: Sample) -> list[np.ndarray]:
-        """An array for every input: those without a file get zeros."""
+        """An array for every input: those without a file get zeros, or empty strings."""
         return [
-            sample.arrays[position] if position in sample.arrays else np.full(spec.shape, spec.zero_point, spec.dtype)
+            sample.arrays[position]
+            if position in sample.arrays
+            else np.full(spec.shape, b"" if spec.dtype == STRING else spec.zero_point, spec.dtype)
             for position, spec in enumerate(self.inputs)
         ]
 
