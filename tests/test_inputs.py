@@ -2,6 +2,7 @@
 
 import io
 import struct
+import subprocess
 import tracemalloc
 import wave
 import zipfile
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from commands import COLOURS, as_json, echo, in_scratch_folder, received, run  # noqa: F401
+from commands import COLOURS, as_json, echo, in_scratch_folder, python, received, run  # noqa: F401
 from tflrun.cli.feed import Request
 from tflrun.errors import InputError, Invalid
 from tflrun.loader import load_file
@@ -298,6 +299,7 @@ def test_bad_normalisation_is_refused(options):
         b"1. red\n2. green\n3. blue",
         b"label\nred\ngreen\nblue",
         b"red, green, blue",
+        b'"red","green","blue"',
     ],
 )
 def test_label_files(content):
@@ -355,6 +357,8 @@ def test_numbers_that_belong_to_the_names_stay(names):
         '{"size": 3, "id2label": {"0": "no", "1": "cat, wild", "2": "dog"}}',
         '{"categories": [{"id": 2, "name": "dog"}, {"id": 0, "name": "no"}, {"id": 1, "name": "cat, wild"}]}',
         "{0: 'no',\n 1: \"cat, wild\",\n 2: 'dog'}",
+        "classes = {0: u'no', 1: u'cat, wild', 2: u'dog'}",
+        "0: 'no',\n1: \"cat, wild\",\n2: 'dog'",
         "path: ../data\nnames:\n  0: no\n  1: cat, wild  # rare\n  2: dog",
         "nc: 3\nnames: [no, 'cat, wild', dog]",
         "---\n- no\n- cat, wild\n- dog",
@@ -380,6 +384,11 @@ def test_tables_and_structured_label_files(text):
 def test_an_unclear_label_file_is_refused(text, reason):
     with pytest.raises(InputError, match=reason):
         labels.parse(text.encode(), "")
+
+
+def test_the_reader_that_an_error_recommends_needs_no_import():
+    code = "import tflrun; print(tflrun.labels.read('labels.txt')[0])"
+    assert subprocess.check_output(**python("-c", code)) == "red\n"
 
 
 def test_numbers_may_have_gaps():

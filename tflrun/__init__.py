@@ -64,7 +64,7 @@ _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "loa
 
 def __getattr__(name: str) -> Any:
     """The heavy modules load on first use, so that the command line starts quickly."""
-    if name in ("experimental", "functional", "interpreter", "lite"):
+    if name in ("experimental", "functional", "interpreter", "labels", "lite"):
         return import_module(f"tflrun.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tflrun.{_HOMES[name]}"), name)

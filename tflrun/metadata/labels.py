@@ -17,9 +17,10 @@ from tflrun.limits import enforce
 
 _NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?)(\S.*)")
 _INDEX = re.compile(r"([0-9]{1,7})(?:\.0+)?")
+_PYTHON_STRING = re.compile(r"""(["']).+\1,?""")
 _COMMENT = re.compile(r"^(?:# |// |```).*\n?", re.MULTILINE)
 _QUOTED = re.compile(r'"((?:[^"]|"")+)",?')
-_LITERAL = re.compile(r"""[\[{][\s\[{]*(?:["']|[0-9]+\s*[:,]\s*["'])|\[[0-9\s,]+\]\Z""")  # not "[PAD]" or "{noise}"
+_LITERAL = re.compile(r"""[\[{][\s\[{]*(?:["']|[0-9]+\s*[:,]\s*u?["'])|\[[0-9\s,]+\]\Z""")  # not "[PAD]" or "{noise}"
 _LABEL_MAP_ITEM = re.compile(r"^[ \t]*item\s*:?\s*\{", re.MULTILINE)
 _LABEL_MAP_FIELD = re.compile(r"""(\w+)\s*:\s*(?:(["'])(.*?)(?<!\\)\2|([0-9]+))""")
 _DELIMITERS = ",;\t|:="
@@ -33,7 +34,8 @@ _PLACEHOLDERS = ("", "???", "background", "bg", "unlabeled", "unlabelled")
 _LINE_BYTES = 64  # about what a string in a list costs
 
 
-def read(path: Path) -> list[str]:
+def read(path: str | Path) -> list[str]:
+    path = Path(path)
     with reading(f"the labels in {path}"):
         enforce("archive_bytes", path.stat().st_size, f"{path} has {{}} bytes")
         labels = parse(path.read_bytes(), str(path))
@@ -80,12 +82,12 @@ def fitting(labels: Sequence[str], count: int) -> Sequence[str] | None:
 
 def _document(text: str) -> Any:
     """The lists and dictionaries of a structured file, or None for plain lines and tables."""
-    if _LITERAL.match(text.lstrip()):
+    if _LITERAL.match(literal := re.sub(r"\A\s*(?:\w+ *= *)?", "", text)):
         try:
-            return json.loads(text)
+            return json.loads(literal)
         except ValueError as error:
             with suppress(ValueError, SyntaxError):
-                return ast.literal_eval(text.lstrip())  # as ImageNet's dictionary is passed around
+                return ast.literal_eval(literal)  # as ImageNet's dictionary is passed around
             raise ValueError(f"it is neither JSON nor a Python literal: {error}") from None
     if len(items := _LABEL_MAP_ITEM.split(text)[1:]):  # of the TensorFlow Object Detection API
         fields = (reversed(_LABEL_MAP_FIELD.findall(item)) for item in items)  # an item's own precede its keypoints'
@@ -183,7 +185,10 @@ def _from_lines(text: str) -> list[str]:
         *map(str, range(len(last)))
     }:
         numbered = numbered or _by_index(last)  # "airfield 0", as Places365 has them
-    return [_unquoted(name) for name in numbered or lines]
+    names = numbered or lines
+    if names[1:] and all(_PYTHON_STRING.fullmatch(name) for name in names if name):  # a literal without its brackets
+        return [name.removesuffix(",")[1:-1].replace('""', '"') for name in names]
+    return list(map(_unquoted, names))
 
 
 def _rows(text: str, delimiter: str) -> list[list[str]]:
