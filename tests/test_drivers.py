@@ -12,7 +12,7 @@ import pytest
 
 from cases import CASES
 from commands import ROOT
-from support import allocated, assert_matches
+from support import allocated, assert_matches, ours
 from tflrun import building, selftest, tuning
 from tflrun import device as driver
 from tflrun.device import Device
@@ -74,6 +74,11 @@ def test_portable_kernels_are_a_plain_gpu_s_on_opencl(from_variable, device, mon
     assert "TiledConv" in {type(kernel).__name__ for kernel in plan.kernels}
     assert_matches(caller(interpreter)(case.feed), case.expected)
     assert interpreter.context == device.context and tuning.path(device.portable) != tuning.path(device)
+
+
+@pytest.mark.parametrize("name", ["NON_MAX_SUPPRESSION-V5-soft-float32", "RIGHT_SHIFT-int8"])
+def test_portable_kernels_that_once_crashed_mesa_on_opencl(name, device):
+    assert_matches(ours(CASES[name].content, CASES[name].feed, device, kernels="portable"), CASES[name].expected)
 
 
 def test_the_functional_operators_take_portable_kernels_on_opencl(device, monkeypatch):

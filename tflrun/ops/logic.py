@@ -46,7 +46,8 @@ _binary(
     "RIGHT_SHIFT",
     _WORDS,
     lambda a, b: a >> np.clip(b, 0, 8 * a.dtype.itemsize - 1),
-    lambda dtype: f"x0 >> CLAMP(x1, 0, {8 * dtype.itemsize - 1})",
+    # With CLAMP on signed bytes, Mesa's CPU back end crashes.
+    lambda dtype: f"x0 >> clamp((long)x1, 0L, {8 * dtype.itemsize - 1}L)",
 )
 _binary(
     "ATAN2",
