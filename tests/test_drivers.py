@@ -6,14 +6,16 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from cases import CASES
 from commands import ROOT
 from support import allocated, assert_matches, ours
-from tflrun import building, selftest, tuning
+from tflrun import building, pocl, selftest, tuning
 from tflrun import device as driver
 from tflrun.device import Device
 from tflrun.errors import DeviceError
@@ -43,7 +45,7 @@ def test_a_number_picks_among_equal_opencl_devices(twins):
 
 
 def test_equal_opencl_devices_are_told_apart_in_every_process(device):
-    if device.platform != "Portable Computing Language":
+    if device.platform != pocl.PLATFORM:
         pytest.skip("only PoCL can be made to list equal devices")
     text = """
 from tflrun import cli, device
@@ -90,6 +92,38 @@ def test_the_functional_operators_take_portable_kernels_on_opencl(device, monkey
     x, before = np.arange(77, dtype=np.float32).reshape(1, 7, 11, 1), device.portable.builds
     result = functional.resize(pyopencl.array.to_device(device.queue(), x), (7, 11))
     assert np.array_equal(result.get(), x) and device.portable.builds > before
+
+
+def test_a_gpu_s_persistent_kernel_stays_within_its_buffers_on_opencl(device, monkeypatch):
+    """Work-groups of 32 on PoCL, with guard bytes around each buffer."""
+    if device.platform != pocl.PLATFORM:
+        pytest.skip("the guards need buffers in host memory")
+    guarded, margin = [], 1 << 16
+
+    def upload(self, data):
+        memory = np.full(data.nbytes + 3 * margin, 0xAB, np.uint8)
+        start = margin + -memory.ctypes.data % margin
+        before, inside, after = np.split(memory, [start, start + data.nbytes])
+        inside[:] = data.reshape(-1).view(np.uint8)
+        guarded.extend([before, after])
+        return cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=inside)
+
+    gpu = device.assuming(
+        replace(
+            device.caps, cpu=False, compute_units=2, group_size=32, local_bytes=32768, vector_width=4, host_memory=False
+        )
+    )
+    # In a switch, PoCL 3.1 lets all work-items follow the first at a branch that comes straight after a barrier.
+    header, spaced = entry.header, '#define barrier(fence) do { barrier(fence); __asm__ volatile(""); } while (0)\n'
+    monkeypatch.setattr(entry, "header", lambda *arguments: spaced + header(*arguments))
+    monkeypatch.setattr(Device, "upload", upload)
+    monkeypatch.setattr(Device, "buffer", lambda self, size: upload(self, np.zeros(max(size, 1), np.uint8)))
+    case = CASES["dense-block-float32"]
+    interpreter = allocated(case.content, gpu)
+    assert interpreter._session.first.runner.plan.one_launch
+    for _ in range(2):
+        assert_matches(caller(interpreter)(case.feed), case.expected)
+    assert guarded and all((guard == 0xAB).all() for guard in guarded)
 
 
 @pytest.fixture

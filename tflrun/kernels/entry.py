@@ -132,6 +132,7 @@ def combine(
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
 {filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
     $body(&args, tile, scratch);
+    SYNC_ALL();
 }}
 """
         tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))

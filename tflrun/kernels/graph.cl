@@ -21,9 +21,8 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void graph(BUFFERS, globa
         const global uint* const record = records + entry.x;
         const uint counter = record[1];
         TRACE(trace + 3 * ticket);
-        switch (record[0]) { BODIES }
+        switch (record[0]) { BODIES }  // each ends in SYNC_ALL: with a shared one here, PoCL stores out of bounds
         if (LID == WG - 1) drawn[turn ^ 1] = atomic_inc(counters);
-        SYNC_ALL();
         if (LID == 0) count_release(counters + counter);
         TRACE(trace + 3 * ticket + 2);
     }
