@@ -4,16 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Floats may differ by this share of the expected tensor's largest value. Integers may not differ.
+# A float may differ by this share of its scale, which `scales` defines. Integers may not differ.
 OPERATOR_TOLERANCE = 1e-5  # sums run in another order
+FUSED_TOLERANCE = 1e-4  # a kernel holds several operators
 MODEL_TOLERANCE = 1e-3  # those roundings add up over the layers
-DRIFT_TOLERANCE = 1e-2  # some models amplify them, between LiteRT's own kernel sets too
+FAST_TOLERANCE = 5e-3  # for an operator with precision="fast": tf32 keeps 11 bits of each factor
+DRIFT_TOLERANCE = 1e-2  # some models amplify rounding
 FLOOR = 1e-7  # for outputs that are all but zero
+_OUTLIER = 100  # times the median magnitude
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`worst` is the largest difference, at `position`; `count` elements differ by more than `limit`."""
+    """`count` elements differ by more than their limits. The furthest off for its limit is at `position`.
+
+    That one differs by `worst`, and may by `limit`.
+    """
 
     size: int
     count: int
@@ -23,6 +29,10 @@ class Comparison:
     ours: float = 0
     expected: float = 0
     mismatch: str | None = None  # set if the shapes or types differ
+    # Only for the outputs of a `check`. The figures are those of `relative_error`.
+    against_formula: bool = False  # whether tflrun's own formulas gave some of the expected values
+    litert_difference: float | None = None  # between tflrun and LiteRT
+    litert_spread: float | None = None  # between LiteRT's own kernel sets, if that was measured
 
     @property
     def passed(self) -> bool:
@@ -32,9 +42,33 @@ class Comparison:
         if self.mismatch:
             return self.mismatch
         if self.passed:
-            return f"within {self.worst:.2g} (limit {self.limit:.2g})" if self.worst else "equal"
-        worst = f"{self.ours:.9g} against {self.expected:.9g} at {list(self.position)}"
-        return f"{self.count} of {self.size} values differ; the worst is {worst}"
+            text = f"within {self.worst:.2g} (limit {self.limit:.2g})" if self.worst else "equal"
+        else:
+            worst = f"{self.ours:.9g} against {self.expected:.9g} at {list(self.position)}"
+            text = f"{self.count} of {self.size} values differ; the worst is {worst}"
+        if self.against_formula:
+            text = f"{_percent(self.litert_difference)} from LiteRT; against tflrun's own formula: {text}"
+        elif self.litert_spread is not None:
+            text += f"; {_percent(self.litert_difference)} from LiteRT"
+        if self.litert_spread is not None:
+            text += f"; LiteRT's own kernel sets differ by {_percent(self.litert_spread)}"
+        return text
+
+
+def _percent(share: float | None) -> str:
+    return f"{share * 100:.2g}%" if share is not None and share < 0.995 else "100% or more"
+
+
+def scales(expected: np.ndarray) -> np.ndarray:
+    """For each element its own magnitude, or the largest magnitude that is no outlier if that is more.
+
+    A sum that cancels has the rounding error of its terms, for which the tensor's ordinary values stand in. Magnitudes
+    that agree to three digits count once towards the median, so a mask stays an outlier however much it covers.
+    """
+    magnitudes = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+    distinct = np.unique(np.maximum(magnitudes, FLOOR).view(np.int64) >> 42) << 42  # keeps 10 bits of the fraction
+    median = distinct.view(np.float64)[(len(distinct) - 1) // 2].item()
+    return np.maximum(magnitudes, magnitudes.max(initial=0, where=magnitudes <= _OUTLIER * median))
 
 
 def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_too: bool = False) -> Comparison:
@@ -44,32 +78,24 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float, integers_t
         return Comparison(expected.size, expected.size, 0, np.inf, mismatch=mismatch)
     if not expected.size:
         return Comparison(0, 0, 0, 0)
-    if expected.dtype.kind == "V":  # bfloat16
-        ours, expected = ours.astype(np.float32), expected.astype(np.float32)
     if expected.dtype.hasobject:
         return _compare_strings(ours, expected)
-    if expected.dtype.kind == "c":
-        ours, expected = (np.stack([x.real, x.imag], axis=-1) for x in (ours, expected))
-    with np.errstate(invalid="ignore"):
-        distance, limit = np.abs(ours.astype(np.float64) - expected), 0.0
-    if expected.dtype.kind == "f":
-        same = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
-        distance = np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
-    else:
-        distance = np.maximum(distance, ours != expected)  # doubles cannot tell all int64 apart
-    if expected.dtype.kind == "f" or integers_too:
-        finite = expected[np.isfinite(expected)].astype(np.float64)
-        limit = max(tolerance * float(np.abs(finite).max(initial=0)), FLOOR)
-    position = tuple(int(i) for i in np.unravel_index(np.argmax(distance), expected.shape))
-    count = int(np.count_nonzero(distance > limit))
+    ours, expected = _real(ours), _real(expected)
+    severity = distance = _distances(ours, expected)
+    limits = np.zeros(expected.shape)
+    if expected.dtype.kind == "f" or (integers_too and expected.dtype.kind in "iub"):
+        limits = np.maximum(tolerance * scales(expected), FLOOR)
+        with np.errstate(over="ignore"):
+            severity = distance / limits
+    position = tuple(int(i) for i in np.unravel_index(np.argmax(severity), expected.shape))
     return Comparison(
         expected.size,
-        count,
-        limit,
+        int(np.count_nonzero(distance > limits)),
+        float(limits[position]),
         float(distance[position]),
         position,
-        ours[position].item(),
-        expected[position].item(),
+        ours.item(position),
+        expected.item(position),
     )
 
 
@@ -80,3 +106,24 @@ def _compare_strings(ours: np.ndarray, expected: np.ndarray) -> Comparison:
     example = f"the first is {ours[first]!r} against {expected[first]!r} at {list(first)}"
     mismatch = f"{len(places)} of {expected.size} strings differ; {example}"
     return Comparison(expected.size, len(places), 0, np.inf, first, mismatch=mismatch)
+
+
+def relative_error(ours: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference as a share of its element's scale, which without outliers is the largest value."""
+    comparison = compare(ours, expected, 1, integers_too=True)
+    return comparison.worst and comparison.worst / max(comparison.limit, FLOOR)
+
+
+def _real(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "V":  # bfloat16
+        return x.astype(np.float32)
+    return np.stack([x.real, x.imag], axis=-1) if x.dtype.kind == "c" else x
+
+
+def _distances(ours: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(ours.astype(np.float64) - expected)
+    if expected.dtype.kind != "f":
+        return np.maximum(distance, ours != expected)  # doubles cannot tell all int64 apart
+    same = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
+    return np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))

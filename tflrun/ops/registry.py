@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tflrun.compare import OPERATOR_TOLERANCE
+from tflrun.compare import OPERATOR_TOLERANCE, relative_error
 from tflrun.errors import Invalid, require
 from tflrun.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.kernels.values import Value, View
@@ -106,7 +106,7 @@ def long_sums(reference: Callable[..., Any], terms: Callable[[Operator], int]) -
         if results[0].dtype != np.float32 or terms(op) < 1024:
             return None
         exact = np.reshape(reference(op, *inputs), results[0].shape)
-        error = np.abs(exact - results[0]).max() / np.abs(exact).max()
+        error = relative_error(results[0], exact.astype(np.float32))
         if not OPERATOR_TOLERANCE / 2 < error <= terms(op) * 2.0**-24:
             return None
         return Gap.whole(results, f"LiteRT's float32 sums of {terms(op)} terms are off by {error:.2g}")
