@@ -1,5 +1,7 @@
 """What the conformance cases cannot show of elementwise operators and reductions: refusals, faults and gaps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -122,6 +124,38 @@ def test_check_names_activations_that_have_no_range(name):
     feed[0].flat[1::7] = np.nan
     report = tflrun.check(CASES[name].content, feed, device="numpy")
     assert report.passed and "a NaN or an infinity" in str(report.notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [
+        ("lstm-plain-hybrid", 1 / 2),
+        ("lstm-everything-asymmetric", 1 / 3),
+        ("lstm-both-ways-merged-hybrid", 1 / 2),
+        ("rnn-both-ways-apart-hybrid", 1 / 2),
+        ("svdf-hybrid", 1 / 3),
+    ],
+)
+def test_a_nan_excuses_only_its_own_sequence(name, share):
+    case = CASES[name]
+    op, x = graph_of(case.content).operators[0], case.feed[0].copy()
+    x.flat[-2] = np.nan
+    inputs = [x, *(y and (np.zeros(y.shape, y.dtype) if y.data is None else y.data) for y in op.operands[1:])]
+    gap = REGISTRY[op.name].gap(op, inputs, [np.zeros(y.shape, y.dtype) for y in op.outputs])
+    assert {mask.mean() for mask in gap.masks} == {share} and all(mask.flat[-1] for mask in gap.masks)
+    assert tflrun.check(case.content, [x], device="numpy")
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_nan_excuses_only_its_own_row_of_a_matrix_product(flipped):
+    r = Recipe(0)
+    x, weights = r.x("float32", (2, 8, 8)), r.constant(Tensor("int8", (8, 5), 0.01))
+    content = r.finish(r.op("BATCH_MATMUL", [x, replace(weights, data=weights.data | 1)], adj_x=flipped))
+    r.feed[0][1, 2, 7] = np.nan
+    (op,) = graph_of(content).operators
+    (mask,) = REGISTRY[op.name].gap(op, [*r.feed, op.inputs[1].data], [np.zeros((2, 8, 5), np.float32)]).masks
+    assert mask.sum() == 5 and mask[1, 7 if flipped else 2].all()
+    assert tflrun.check(content, r.feed, device="numpy")
 
 
 @pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])

@@ -15,17 +15,20 @@ from tflrun.ops.reduce import fold
 from tflrun.ops.registry import Gap, Lowering
 
 
-def no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray], samples: int = 1) -> Gap | None:
+def not_finite(x: np.ndarray, samples: int) -> np.ndarray:
+    """For each of the samples that follow one another in `x`, whether it has a NaN or an infinity."""
+    return np.asarray(~np.isfinite(x).reshape(samples, -1).all(axis=1))
+
+
+def no_range(op: Operator, lost: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     """The gap of a layer that quantises float activations of which some are not finite.
 
-    The first input and the results consist of so many `samples`, which do not affect each other.
+    `lost` says for each result which of its equal runs of elements follow from such a sample.
     """
-    kinds = {x.dtype.kind for x in op.inputs}
-    if kinds == {"f"} or all(np.isfinite(x).all() for x in inputs if x is not None):
+    if {x.dtype.kind for x in op.inputs} == {"f"} or not any(samples.any() for samples in lost):
         return None
-    reason = "how LiteRT quantises activations with a NaN or an infinity depends on where that is"
-    lost = ~np.isfinite(inputs[0]).reshape(samples, -1).all(axis=1) if samples > 1 else np.ones(1, bool)
-    return Gap([lost.repeat(result.size // samples).reshape(result.shape) for result in results], reason)
+    masks = [samples.repeat(y.size // samples.size).reshape(y.shape) for samples, y in zip(lost, results)]
+    return Gap(masks, "how LiteRT quantises activations with a NaN or an infinity depends on where that is")
 
 
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:

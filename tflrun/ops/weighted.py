@@ -273,9 +273,12 @@ def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Ga
         reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
     elif misreading := _misreading(op):
         reason = misreading
+    elif is_hybrid(op) and op.name == "BATCH_MATMUL":
+        rows = ~np.isfinite(x).all(axis=-2 if op.options.get("adj_x") else -1)
+        return hybrid.no_range(op, [np.broadcast_to(rows, results[0].shape[:-1])], results)
     elif is_hybrid(op):
-        samples = {"FULLY_CONNECTED": results[0].size // len(weights), "BATCH_MATMUL": 1}.get(op.name) or len(x)
-        return hybrid.no_range(op, [x], results, samples)
+        samples = results[0].size // len(weights) if op.name == "FULLY_CONNECTED" else len(x)
+        return hybrid.no_range(op, [hybrid.not_finite(x, samples)], results)
     else:
         return None
     return Gap.whole(results, reason)

@@ -126,6 +126,21 @@ def _refuses(op: Operator) -> str | None:
     return None
 
 
+def _no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
+    """A whole sequence is affected, since its state carries the difference into the next invocation's first steps."""
+    if op.options.get("kernel_type") or not op.inputs[0].size:
+        return None
+    given, lost = dict(zip(op.operands, inputs)), []
+    for layer in _layers(op):
+        rows = [layer.by_time(given[x]) for x in (layer.x, layer.aux) if x]
+        rows += [given[state].reshape(1, layer.sizes.sequences, -1) for state in layer.states]
+        sequences = np.any([~np.isfinite(x).all(axis=(0, 2)) for x in rows], axis=0)
+        output = np.empty(layer.shape, bool)
+        layer.by_time(output)[...] = sequences[:, None]
+        lost.append([output, *[sequences] * len(layer.states)])
+    return no_range(op, _arranged(op, lost, lambda parts: np.concatenate(parts, axis=-1)), results)
+
+
 def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
     """Faults of LiteRT's bidirectional kernels."""
     layer, reason = _layers(op)[0], "LiteRT steps through a tensor by the row length of another"
@@ -138,7 +153,7 @@ def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> G
         wrong, reason = True, "LiteRT ignores the second input"
     else:
         wrong = (quantized or layer.time_major) and layer.aux and layer.aux.shape != layer.x.shape
-    return Gap.whole(results, reason) if wrong else no_range(op, inputs, results)
+    return Gap.whole(results, reason) if wrong else _no_range(op, inputs, results)
 
 
 def _either(of_basic: Callable[..., Any], of_full: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,7 +164,7 @@ def _refuses_full(op: Operator) -> str | None:
     return "uint8" if op.inputs[0].dtype == np.uint8 else _refuses(op)
 
 
-def _define(name: str, dtypes: Sequence[str], gap: Callable[..., Gap | None] = no_range, **details: Any) -> None:
+def _define(name: str, dtypes: Sequence[str], gap: Callable[..., Gap | None] = _no_range, **details: Any) -> None:
     define(name, dtypes, _infer, _reference, _lower, result_type=declared_types, gap=gap, **details)
 
 
@@ -168,6 +183,6 @@ define(
     state=_either(lambda op: (1, 4), lambda op: (18, 19)),
     result_type=declared_types,
     refuses=_either(basic.refuses, _refuses_full),
-    gap=no_range,
+    gap=_no_range,
     remark="uint8 is for the basic kernel, and int8 for the full one.",
 )

@@ -100,5 +100,5 @@ define(
     state=(4,),
     result_type=declared_types,
     refuses=_refuses,
-    gap=hybrid.no_range,
+    gap=lambda op, inputs, results: hybrid.no_range(op, [hybrid.not_finite(inputs[0], len(inputs[0]))] * 2, results),
 )
