@@ -1,6 +1,7 @@
 """`check` must find faults, and tell them from drift and from LiteRT's own."""
 
 from dataclasses import replace
+from subprocess import CompletedProcess
 
 import numpy as np
 import pytest
@@ -9,8 +10,14 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.detection import MODES, detect
+from cases.weights import weights_of
+from commands import as_json, run
 from support import ours
-from tflrun.compare import compare
+from tflrun import Interpreter, checking, child, fuse
+from tflrun import device as driver
+from tflrun.compare import compare, scales
+from tflrun.diagnosis import judge
+from tflrun.kernels.values import View, apply
 from tflrun.ops import REGISTRY
 from tools.builder import Tensor, const
 
@@ -89,10 +96,123 @@ def test_an_abort_in_litert_is_an_error_here(backend):
         ([5e-8], [0.0], 0),
         ([1.00002, 0.1], [1, 0.100009], 1),
         ([2**62 + 1], [2**62], 1),
+        ([3e38, 1.001, 2.5], [3e38, 1, 2.5], 1),
+        ([3.00001e38, 1, 2.5], [3e38, 1, 2.5], 0),
+        ([-1e9, -1e9, -1e9, 0.01], [-1e9, -1e9, -1e9, 0.0], 1),
+        ([1e-6, 1, 2.5], [0, 1, 2.5], 0),
     ],
 )
 def test_comparison(a, b, count):
     assert compare(np.array(a), np.array(b, np.array(a).dtype), 1e-5).count == count
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38])
+@pytest.mark.parametrize("covered", [0.01, 0.5, 0.99])
+def test_a_mask_does_not_widen_the_bounds_of_the_scores_beside_it(mask, covered):
+    random = np.random.default_rng(0)
+    scores, hidden = random.normal(size=(2, 128, 128)).astype(np.float32), random.random((2, 128, 128)) < covered
+    assert scales(scores + np.float32(mask) * hidden)[~hidden].max() <= np.abs(scores).max()
+
+
+def test_a_fault_behind_an_attention_mask_is_found(monkeypatch):
+    tamper(monkeypatch, "ADD", lambda result: result + np.float32(0.1))
+    r = Recipe(0)
+    mask = const(np.triu(np.full((16, 16), -1e9), -8), "float32")
+    report = tflrun.check(r.finish(r.op("ADD", [r.op("TANH", [r.x("float32", (16, 16))]), mask])), device="numpy")
+    assert not report and report.first_difference.operator == "ADD"
+
+
+def dynamic_range_network():
+    """A float convolution, and twelve dynamic-range ones with SiLU whose weights keep the signal's size."""
+    r = Recipe(0)
+    x = r.conv(r.x("float32", (1, 160, 160, 3)), 32, 3, 3, stride_h=2, stride_w=2)
+    for _ in range(12):
+        weights = weights_of(r, "int8", (32, 3, 3, 32), 288 / 6)
+        y = r.op("CONV_2D", [x, weights, const(r.random.normal(0, 0.5, 32), "float32")], stride_h=1, stride_w=1)
+        x = r.op("MUL", [y, r.logistic(y)])
+    return r.finish(x)
+
+
+def test_noise_within_litert_s_own_spread_passes(backend, monkeypatch):
+    tamper(monkeypatch, "LOGISTIC", lambda result: result * np.float32(1 + 2e-6))  # on NumPy, noise for certain
+    report = tflrun.check(dynamic_range_network(), device=backend)
+    ((_, comparison),) = report.outputs
+    assert report.passed and 0.01 < comparison.litert_spread < 0.2, report
+    assert f"LiteRT's own kernel sets differ by {100 * comparison.litert_spread:.2g}%" in str(comparison)
+    assert backend != "numpy" or (report.drift and comparison.litert_difference > 0.01)
+
+
+def test_a_fault_smaller_than_litert_s_spread_fails_and_is_named(monkeypatch):
+    tamper(monkeypatch, "LOGISTIC", lambda result: result * np.float32(1.0001))
+    report = tflrun.check(dynamic_range_network(), device="numpy")
+    ((_, comparison),) = report.outputs
+    assert not report and (report.first_difference.operator, report.first_difference.index) == ("LOGISTIC", 2)
+    assert comparison.litert_difference <= 2 * comparison.litert_spread
+
+
+@pytest.mark.parametrize("in_place_too", [False, True])
+def test_drift_does_not_excuse_a_fused_kernel_on_opencl(in_place_too, device, monkeypatch):
+    def faulty(value, storage, x):
+        right = isinstance(value, View) or (isinstance(x, View) and not in_place_too)
+        return reading(value, storage, x if right else apply("x0 * 1.003f", x.dtype, x))
+
+    reading = fuse._reading
+    monkeypatch.setattr(fuse, "_reading", faulty)
+    r = Recipe(0)
+    report = tflrun.check(r.finish(r.op("NEG", [r.op("ABS", [r.x("float32", (99,))])])), device=device)
+    assert not report and report.first_difference.operator == "NEG" and "fused" in report.notes[0]
+
+
+def judged(content, feed, change, **options):
+    """The verdict on outputs that have gone wrong somewhere outside the operators."""
+    session = Interpreter(model_content=content, **options)._session
+    _, call, invocation = checking.record(session, None, feed, "")
+    invocation = replace(invocation, outputs={index: change(x) for index, x in invocation.outputs.items()})
+    return judge(invocation, session.backend, child.tensors(content, [call], "BUILTIN_REF")[0])
+
+
+def test_drift_does_not_excuse_what_no_kernel_explains(backend):
+    r = Recipe(0)
+    content = r.finish(r.op("NEG", [r.op("ABS", [r.x("float32", (99,))])]))
+    verdict = judged(content, r.feed, lambda x: x * np.float32(1.003), device=backend)
+    assert not verdict.passed and not verdict.amplified
+
+
+@pytest.mark.parametrize(("factors", "amplified"), [(1, True), (60, False)])
+def test_only_mere_rounding_counts_as_amplified(factors, amplified, monkeypatch):
+    tamper(monkeypatch, "NEG", lambda result: result * np.float32(1 + 4e-6))
+    r = Recipe(0)
+    x = r.x("float32", (3,), [0.999999, -0.999999, 0.5])
+    for _ in range(factors):
+        x = r.op("NEG", [x])
+    verdict = judged(r.finish(r.op("FLOOR", [x])), r.feed, np.copy, device="numpy")
+    assert not verdict.passed and verdict.amplified == amplified
+
+
+def test_a_comparison_with_our_own_formula_says_so(tmp_path):
+    r = Recipe(0)
+    y = r.op("LOCAL_RESPONSE_NORMALIZATION", [r.x("float32", (1, 2, 2, 8))], radius=2, bias=1.0, alpha=0.5, beta=0.5)
+    (path := tmp_path / "model.tflite").write_bytes(r.finish(r.op("NEG", [y])))
+    lines = run("check", path, "--device", "numpy").stdout.splitlines()
+    assert "% from LiteRT; against tflrun's own formula: equal" in lines[0]
+    assert lines[-1].startswith("PASS") and "against tflrun's own formulas" in lines[-1]
+    (output,) = as_json("check", path, "--device", "numpy")["outputs"]
+    assert output["against_formula"] and output["litert_difference"] > 0.01
+
+
+def test_numpy_does_not_stand_in_for_an_unusable_device(device, monkeypatch):
+    monkeypatch.delenv("TFLRUN_DEVICE", raising=False)
+    monkeypatch.setattr(driver.Device, "problem", "error: use of undeclared identifier")
+    assert "undeclared identifier" in run("check", "models/demo.tflite", status=3).stderr
+    monkeypatch.setattr(driver, "devices", tuple)
+    assert "PASS: demo.tflite on numpy" in run("check", "models/demo.tflite").stdout
+
+
+@pytest.mark.parametrize(("status", "shown"), [(0xC0000005, "0xc0000005"), (3, "0x3"), (-6, "signal 6")])
+def test_a_crash_is_known_by_its_status_on_windows_too(status, shown, monkeypatch):
+    monkeypatch.setattr(child.subprocess, "run", lambda command, **_: CompletedProcess(command, status, "", ""))
+    with pytest.raises(child.CrashError, match=shown):
+        tflrun.check(CASES["MEAN-float32"].content, device="numpy")
 
 
 def test_a_rounding_that_flips_a_quantised_step_is_drift(monkeypatch):

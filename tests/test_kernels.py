@@ -13,24 +13,23 @@ from support import (
     CPU,
     HOPPER,
     SMALL,
-    allocated,
     assert_matches,
     every_kind,
-    invoked,
     kinds_in,
     oracle,
     ours,
     plan_of,
     portable_gpu,
 )
-from tflrun import Error, memory, schedule, staging
+from tflrun import Error, check, memory, schedule, staging
 from tflrun import device as driver
+from tflrun.executor import Executor
 from tflrun.kernels import entry, select
-from tflrun.samples import caller
 from tflrun.schedule import ARENA
 from tools.builder import Tensor, const
 
 GUARD = 1024
+STAGED = "size-from-data-float32"
 FORCED = [
     "CONV_2D-ragged-uint8",
     "CONV_2D-deep-float32",
@@ -63,24 +62,29 @@ def force(monkeypatch, rank):
 
 
 def run_poisoned(case, device, **options):
-    """With junk in the arena, and a guard of junk behind each tensor in it that must stay as it is."""
-    align, junk = memory.align, 0xFF
+    """With junk in the arena of every stage, and a guard of junk behind each tensor in it that must stay as it is."""
+    align, junk, executors, create = memory.align, 0xFF, [], Executor.__init__
+
+    def poisoned(executor, *arguments):
+        create(executor, *arguments)
+        driver.copy(executor.queue, executor.buffers[ARENA], np.full(executor.buffers[ARENA].size, junk, np.uint8))
+        executors.append(executor)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             schedule.memory, "plan", lambda blocks: [*accumulate((b.size + GUARD for b in blocks), initial=GUARD)][:-1]
         )
         patch.setattr(schedule.memory, "extent", lambda blocks, offsets: sum(b.size + GUARD for b in blocks) + GUARD)
-        interpreter = allocated(case.content, device, **options)
-    executor = interpreter._session.first.runner
-    arena = np.full(executor.buffers[ARENA].size, junk, np.uint8)
-    driver.copy(executor.queue, executor.buffers[ARENA], arena)
-    results = invoked(caller(interpreter), case.content, case.feed)
-    driver.copy(executor.queue, arena, executor.buffers[ARENA])
-    for storage, (buffer, offset) in executor.plan.places.items():
-        if buffer == ARENA:
-            kept = storage in executor.plan.program.kept
-            arena[offset : offset + (align(storage.nbytes, schedule.ALIGNMENT) if kept else storage.nbytes)] = junk
-    assert (arena == junk).all()
+        patch.setattr(Executor, "__init__", poisoned)
+        results = ours(case.content, case.feed, device, **options)
+    for executor in executors:
+        arena = np.empty(executor.buffers[ARENA].size, np.uint8)
+        driver.copy(executor.queue, arena, executor.buffers[ARENA])
+        for storage, (buffer, offset) in executor.plan.places.items():
+            if buffer == ARENA:
+                kept = storage in executor.plan.program.kept
+                arena[offset : offset + (align(storage.nbytes, schedule.ALIGNMENT) if kept else storage.nbytes)] = junk
+        assert (arena == junk).all(), "a guard was overwritten"
     return results
 
 
@@ -94,16 +98,26 @@ def with_outputs_in_the_arena(monkeypatch):
 def pytest_generate_tests(metafunc):
     if "guarded" in metafunc.fixturenames:
         everything = metafunc.config.getoption("--everything")
-        metafunc.parametrize("guarded", selection() if everything else FORCED[::2])
+        metafunc.parametrize("guarded", selection() if everything else [*FORCED[::2], STAGED])
 
 
 def test_nothing_is_written_outside_a_tensor_on_opencl(guarded, device, monkeypatch):
     with_outputs_in_the_arena(monkeypatch)
-    case = CASES[guarded]
-    if allocated(case.content, "numpy")._session.first.rest is None:
-        assert_matches(run_poisoned(case, device), case.expected)
-    else:
-        assert_matches(ours(case.content, case.feed, device), case.expected)
+    assert_matches(run_poisoned(CASES[guarded], device), CASES[guarded].expected)
+
+
+def test_a_write_into_a_guard_of_a_later_stage_is_found_on_opencl(device, monkeypatch):
+    exchange, seen = Executor.exchange, []
+
+    def stray(executor, *arguments):
+        seen.append(executor)
+        if executor is not seen[0]:
+            driver.copy(executor.queue, executor.buffers[ARENA], np.zeros(1, np.uint8))
+        return exchange(executor, *arguments)
+
+    monkeypatch.setattr(Executor, "exchange", stray)
+    with pytest.raises(AssertionError, match="a guard was overwritten"):
+        run_poisoned(CASES[STAGED], device)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 17, 43])
@@ -121,6 +135,12 @@ def test_other_variants_on_opencl(name, rank, device, monkeypatch):
 def test_tensor_cores_sum_exactly(name, rank, tensor_cores, monkeypatch):
     force(monkeypatch, rank)
     assert_matches(run_poisoned(CASES[name], tensor_cores), oracle(CASES[name].content, CASES[name].feed))
+
+
+def test_check_gives_fast_precision_its_own_tolerance(tensor_cores):
+    case = CASES["CONV_2D-pointwise-float32"]
+    report = check(case.content, case.feed, device=tensor_cores, precision="fast")
+    assert report.passed and report.drift and report.outputs[0][1].litert_difference > 1e-5
 
 
 def test_fast_precision_rounds_float_factors_and_leaves_integers_exact(tensor_cores):

@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from tflrun import child, tensors
-from tflrun.compare import Comparison
+from tflrun.compare import Comparison, relative_error
 from tflrun.device import Device
-from tflrun.diagnosis import Difference, Tensors, judge, traced
+from tflrun.diagnosis import Difference, Invocation, Spread, Tensors, fused_tensors, judge, traced
 from tflrun.errors import InputError, ModelError
 from tflrun.interpreter import Interpreter
 from tflrun.ir import Graph, Model
 from tflrun.runners import on_host
 from tflrun.samples import random_arrays
-from tflrun.session import Session
+from tflrun.session import Session, choose_device
 
 _ONLY_IN_XNNPACK = "Convolution2DTransposeBias"
-_REFERENCE, _OPTIMISED = "BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+_RESOLVERS = _REFERENCE, _OPTIMISED, _DEFAULT = "BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO"
 _INVOCATIONS = 4  # of a graph that has state
 
 
@@ -42,9 +45,7 @@ class Report:
 class Record(NamedTuple):
     label: str  # what tells it from the others
     call: child.Call
-    graph: Graph
-    given: Tensors
-    outputs: Tensors
+    invocation: Invocation
 
 
 def check(
@@ -61,6 +62,7 @@ def check(
     `inputs` are for the main graph. The others, and the main one without them, get seeded random data.
     """
     path, content = (None, model) if isinstance(model, bytes | bytearray | memoryview) else (model, None)
+    device = choose_device(device, strict=True) or "numpy"
     interpreter = Interpreter(path, content, device=device, kernels=kernels, precision=precision)
     stored, runs = interpreter._model, []
     entries = {s.graph: key for key, s in stored.signatures.items()}
@@ -76,12 +78,20 @@ def check(
             runs.append(record(session, entries[index] if index else None, feed, ", ".join(label)))
 
     report = Report(interpreter.device_name, _REFERENCE, passed=True)
-    for run, theirs in zip(runs, _oracle(stored, [run.call for run in runs], report)):
-        if missing := run.outputs.keys() - theirs.keys():
+    calls = [run.call for run in runs]
+    oracle = _oracle(stored, calls, report)
+    spreads = cache(partial(_spreads, stored, runs, oracle, report.resolver))
+    for turn, (run, theirs) in enumerate(zip(runs, oracle)):
+        outputs = run.invocation.outputs
+        if missing := outputs.keys() - theirs.keys():
             raise ModelError(f"LiteRT gives no value for the output tensor {min(missing)}")
-        verdict = judge(run.graph, interpreter._runtime.backend, run.given, run.outputs, theirs)
+        verdict = judge(run.invocation, interpreter._runtime.backend, theirs, lambda: spreads()[turn])  # noqa: B023
+        spread = (
+            spreads()[turn] if verdict.drift or not verdict.passed or _has_dynamic_range(run.invocation.graph) else {}
+        )
         table, suffix = stored.graphs[run.call.graph].operands, run.label and f" ({run.label})"
-        report.outputs += [(table[i].name + suffix, c) for i, c in zip(run.outputs, verdict.comparisons)]
+        for index, comparison in zip(outputs, verdict.comparisons):
+            report.outputs.append((table[index].name + suffix, replace(comparison, litert_spread=spread.get(index))))
         report.notes += [note for note in verdict.notes if note not in report.notes]
         report.drift |= verdict.drift
         if not verdict.passed:
@@ -107,14 +117,39 @@ def record(session: Session, signature: str | None, feed: Sequence[np.ndarray], 
     ran = traced(session.ran)
     wanted = dict.fromkeys([*graph.outputs, *(index for index in ran.producers() if index in graph.operands)])
     given = {index: x for index, x in inputs.items() if not graph.operands[index].is_variable} | states
-    return Record(label, child.Call(signature, graph.index, inputs, list(wanted)), ran, given, outputs)
+    invocation = Invocation(ran, given, outputs, fused_tensors(ran, session.ran))
+    return Record(label, child.Call(signature, graph.index, inputs, list(wanted)), invocation)
+
+
+def _has_dynamic_range(graph: Graph) -> bool:
+    """Whether some operator takes float activations and quantised weights."""
+    return any(
+        any(x.dtype.kind == "f" and x.data is None for x in op.inputs)
+        and any(x.quantization and x.dtype.kind != "f" and x.data is not None for x in op.inputs)
+        for op in graph.operators
+    )
+
+
+def _spreads(model: Model, runs: Sequence[Record], oracle: Sequence[Tensors], resolver: str) -> list[Spread]:
+    """For each run, how far apart the outputs of those of LiteRT's kernel sets are that can run the model."""
+    calls, results = [run.call._replace(wanted=list(run.invocation.outputs)) for run in runs], [oracle]
+    for other in _RESOLVERS[_RESOLVERS.index(resolver) + 1 :]:
+        with suppress(ModelError):
+            results.append(child.tensors(model.content, calls, other, outputs_only=True))
+    spreads: list[dict[int, float]] = [{} for _ in calls]
+    for call, spread, *sets in zip(calls, spreads, *results):
+        for index in call.wanted:
+            errors = [relative_error(b, a) for a, b in combinations([x[index] for x in sets if index in x], 2)]
+            if finite := [error for error in errors if error < np.inf]:
+                spread[index] = max(finite)
+    return [*spreads]
 
 
 def _oracle(model: Model, calls: Sequence[child.Call], report: Report) -> Sequence[Mapping[int, np.ndarray]]:
     """LiteRT's tensors, from its reference kernels if they can run the model."""
     operators = [op for graph in model.graphs for op in graph.operators]
     if any(op.name == _ONLY_IN_XNNPACK for op in operators):
-        report.resolver = "AUTO"
+        report.resolver = _DEFAULT
         report.notes.append(f"compared with LiteRT's default resolver, the only one that has {_ONLY_IN_XNNPACK}")
     elif any(x.quantization and x.quantization.block_size for op in operators for x in op.inputs):
         report.resolver = _OPTIMISED

@@ -20,7 +20,7 @@ PEER_MODES = ("xnnpack-1", "xnnpack-4", "xnnpack-16", "gpu-fp16", "gpu-fp32")
 
 
 class CrashError(ModelError):
-    """LiteRT's process was killed by a signal."""
+    """LiteRT's process died without raising an exception."""
 
 
 def _call(
@@ -36,8 +36,9 @@ def _call(
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-m", "tflrun.child", name]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
-        if done.returncode < 0:
-            raise CrashError(f"LiteRT crashed on this model and input (signal {-done.returncode})")
+        if done.returncode not in (0, 1):  # an exception gives 1; a crash a signal, or on Windows a positive status
+            how = f"signal {-done.returncode}" if done.returncode < 0 else f"exit status {done.returncode:#x}"
+            raise CrashError(f"LiteRT crashed on this model and input ({how})")
         if done.returncode:
             raise ModelError(
                 f"LiteRT cannot run this model: {(done.stderr.strip().splitlines() or ['no reason given'])[-1]}"
@@ -55,10 +56,15 @@ class Call(NamedTuple):
     wanted: Sequence[int]
 
 
-def tensors(content: bytes | memoryview, calls: Sequence[Call], resolver: str) -> list[dict[int, np.ndarray]]:
-    """The wanted tensors that LiteRT's resolver of that name has after each of these calls on one interpreter."""
+def tensors(
+    content: bytes | memoryview, calls: Sequence[Call], resolver: str, outputs_only: bool = False
+) -> list[dict[int, np.ndarray]]:
+    """The wanted tensors that LiteRT's resolver of that name has after each of these calls on one interpreter.
+
+    If only outputs are wanted, LiteRT can run the model as it does for its users.
+    """
     inputs = {f"{turn}_{index}": x for turn, call in enumerate(calls) for index, x in call.inputs.items()}
-    request = {"resolver": resolver, "calls": [call._replace(inputs={}) for call in calls]}
+    request = {"resolver": resolver, "outputs_only": outputs_only, "calls": [c._replace(inputs={}) for c in calls]}
     return by_turn(_call(request, content, inputs), len(calls))
 
 
@@ -97,14 +103,16 @@ def _with_outputs(path: str, wanted: Sequence[int]) -> None:
     Path(path).write_bytes(builder.Output())
 
 
-def serve_tensors(path: str, calls: Sequence[Call], resolver: str) -> dict[str, np.ndarray]:
+def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only: bool = False) -> dict[str, np.ndarray]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     delegated, results = resolver == "AUTO", {}
-    if delegated:
+    if delegated and not outputs_only:
         _with_outputs(path, calls[0].wanted)
     interpreter = Interpreter(
-        path, experimental_op_resolver_type=OpResolverType[resolver], experimental_preserve_all_tensors=not delegated
+        path,
+        experimental_op_resolver_type=OpResolverType[resolver],
+        experimental_preserve_all_tensors=not (delegated or outputs_only),
     )
     for turn, call in enumerate(calls):
         if call.signature is None:
@@ -170,7 +178,7 @@ def _serve(folder: Path) -> None:
         results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
     else:
         calls = [Call(*call)._replace(inputs=feed) for call, feed in zip(request["calls"], feeds)]
-        results = serve_tensors(path, calls, request["resolver"])
+        results = serve_tensors(path, calls, request["resolver"], request["outputs_only"])
     np.savez(folder / "results.npz", allow_pickle=False, **results)
 
 

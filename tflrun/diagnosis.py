@@ -1,12 +1,22 @@
 """Judging one invocation against LiteRT's tensors, and finding where a difference comes from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tflrun import reference
-from tflrun.compare import DRIFT_TOLERANCE, MODEL_TOLERANCE, OPERATOR_TOLERANCE, Comparison, compare
+from tflrun.compare import (
+    DRIFT_TOLERANCE,
+    FAST_TOLERANCE,
+    FUSED_TOLERANCE,
+    MODEL_TOLERANCE,
+    OPERATOR_TOLERANCE,
+    Comparison,
+    compare,
+    relative_error,
+)
+from tflrun.executor import Executor
 from tflrun.flow import Flow, Stage
 from tflrun.ir import Graph, Operand, Operator
 from tflrun.ops import REGISTRY
@@ -14,6 +24,18 @@ from tflrun.ops.control import CALLING
 from tflrun.runners import Backend, on_host
 
 Tensors = Mapping[int, np.ndarray]
+Spread = Mapping[int, float]  # for each output, the `relative_error` between LiteRT's own kernel sets
+SPREADS = 2  # two results that are each within the spread of the true one can be twice as far apart
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What tflrun did: the operators that ran, their inputs and states, and the outputs."""
+
+    graph: Graph
+    given: Tensors
+    outputs: Tensors
+    fused: Collection[int]  # the tensors that passed from one operator to the next inside a kernel
 
 
 @dataclass(frozen=True)
@@ -33,7 +55,7 @@ class Difference:
 class Verdict:
     passed: bool = False
     drift: bool = False
-    amplified: bool = False  # it failed only because the model amplifies the rounding of floats
+    amplified: bool = False  # it failed only because one operator amplifies the rounding of its float inputs
     comparisons: list[Comparison] = field(default_factory=list)
     first_difference: Difference | None = None
     notes: list[str] = field(default_factory=list)
@@ -47,14 +69,40 @@ def traced(stages: Sequence[Stage]) -> Graph:
     return replace(stages[0].graph, operands=table, operators=tuple(ran.values()))
 
 
-def judge(graph: Graph, backend: Backend, given: Tensors, ours: Tensors, theirs: Tensors) -> Verdict:
-    """`given` has the inputs and states of a `traced` graph, `ours` the outputs, and `theirs` all that LiteRT has."""
-    verdict, theirs = Verdict(), {**theirs, **given}
+def fused_tensors(graph: Graph, stages: Sequence[Stage]) -> set[int]:
+    """The tensors of the `traced` graph whose producer shares a kernel with a consumer, or has none, as a view."""
+    steps = [step for stage in stages if isinstance(stage.runner, Executor) for step in stage.runner.plan.program.steps]
+    kernels: dict[int, set[int]] = {}  # by an operator's first output
+    for number, step in enumerate(steps):
+        for op in step.operators:
+            kernels.setdefault(op.output.index, set()).add(number)
+    readers: dict[int, set[int]] = {}  # the kernels that read a tensor, also through views
+    fused = set()
+    for op in reversed(graph.operators):
+        own = kernels.get(op.output.index, set())
+        after = set[int]().union(*(readers.get(y.index, ()) for y in op.outputs))
+        if own & after or (after and not own):
+            fused |= {y.index for y in op.outputs}
+        for x in op.inputs:
+            readers.setdefault(x.index, set()).update(own or after)
+    return fused
+
+
+def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[], Spread] = dict) -> Verdict:
+    """`theirs` has all of LiteRT's tensors. `spread` is called only if the verdict depends on it."""
+    verdict, graph, theirs = Verdict(), run.graph, {**theirs, **run.given}
     standard, tainted = _standard(graph, theirs, verdict.notes)
     expected = standard
 
-    def outputs_hold(tolerance: float, integers_too: bool = False) -> bool:
-        verdict.comparisons = [compare(x, expected[index], tolerance, integers_too) for index, x in ours.items()]
+    def outputs_hold(tolerance: float, integers_too: bool = False, spread: Mapping[int, float] = {}) -> bool:
+        verdict.comparisons = [
+            replace(
+                compare(x, expected[i], max(tolerance, SPREADS * spread.get(i, 0)), integers_too),
+                against_formula=expected[i] is not theirs[i] and relative_error(expected[i], theirs[i]) > 0,
+                litert_difference=relative_error(x, theirs[i]),
+            )
+            for i, x in run.outputs.items()
+        ]
         verdict.passed = all(comparison.passed for comparison in verdict.comparisons)
         return verdict.passed
 
@@ -62,28 +110,87 @@ def judge(graph: Graph, backend: Backend, given: Tensors, ours: Tensors, theirs:
     tolerance = OPERATOR_TOLERANCE if single else MODEL_TOLERANCE
     if outputs_hold(tolerance):
         return verdict
-    verdict.first_difference = _first_difference(graph, _replayed(backend, graph, theirs), standard, OPERATOR_TOLERANCE)
+    verdict.first_difference = _wrong_operator(graph, backend, theirs, standard)
     if verdict.first_difference:
         return verdict
     if tainted:
-        verdict.notes.append("each operator holds, and the outputs are compared with the NumPy formulas")
-        expected = {**standard, **_all_results(replace(backend, device=None), graph, given)}
+        verdict.notes.append("each operator holds, and the outputs are compared with tflrun's own formulas in NumPy")
+        expected = {**standard, **_results(replace(backend, device=None), graph, run.given)}
         if outputs_hold(tolerance):
             return verdict
-    unfused = _all_results(backend, graph, given)
-    origin = next((x for i, x in unfused.items() if i in standard and compare(x, standard[i], 0).worst), None)
+    unfused = _results(backend, graph, run.given)
+    verdict.first_difference = _wrong_fusion(run, backend, theirs, unfused)
+    if verdict.first_difference:
+        verdict.notes.append("each operator holds alone, but the fused kernels differ from the unfused ones")
+        return verdict
+    origin = next((x for i, x in unfused.items() if i in expected and relative_error(x, expected[i])), None)
     from_floats = origin is not None and origin.dtype.kind in "fc"
-    if outputs_hold(DRIFT_TOLERANCE, integers_too=from_floats):
-        verdict.drift = True
-        verdict.notes.append(
-            f"drift: each operator holds, so what follows from floats may differ by {DRIFT_TOLERANCE:g}"
-        )
+    if outputs_hold(DRIFT_TOLERANCE, from_floats):
+        allowed = f"{DRIFT_TOLERANCE:.0%}"
+    elif from_floats and outputs_hold(DRIFT_TOLERANCE, from_floats, spread()):
+        allowed = f"{SPREADS} times as much as LiteRT's own kernel sets do"
     else:
-        verdict.first_difference = _first_difference(graph, unfused, standard, MODEL_TOLERANCE)
-        verdict.amplified = from_floats and verdict.first_difference is not None
-        cause = "the model amplifies rounding" if verdict.first_difference else "the fault is in a fused kernel"
-        verdict.notes.append(f"each operator holds on LiteRT's inputs for it, so {cause}")
+        verdict.first_difference = _first_difference(graph, unfused, expected, MODEL_TOLERANCE)
+        verdict.amplified = from_floats and _sets_in_at_once(graph, unfused, expected)
+        verdict.notes.append("each operator holds on LiteRT's inputs for it, so the model amplifies rounding")
+        return verdict
+    verdict.drift = True
+    verdict.notes.append(f"drift: each operator holds, so what follows from floats may differ by {allowed}")
     return verdict
+
+
+def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, standard: Tensors) -> Difference | None:
+    """Each operator on LiteRT's inputs for it. Fast precision gets its own tolerance, and does not excuse the rest."""
+    apart, given = _cut(graph, theirs)
+    exact = replace(backend, settings=replace(backend.settings, fast=False))
+    difference = _first_difference(graph, _results(exact, apart, given), standard, OPERATOR_TOLERANCE)
+    if backend.settings.fast and not difference:
+        return _first_difference(graph, _results(backend, apart, given), standard, FAST_TOLERANCE)
+    return difference
+
+
+def _wrong_fusion(run: Invocation, backend: Backend, theirs: Tensors, unfused: Tensors) -> Difference | None:
+    """Where the fused kernels differ from the `unfused` ones by more than amplified rounding.
+
+    Even those share views and buffers, so each operator must give the same alone, on the inputs that it had there.
+    A fused kernel may sum in another order. So each runs on LiteRT's inputs for it, where nothing is amplified, beside
+    its operators one by one. If all give the same bits both ways, the whole model has no reason to differ.
+    """
+    tolerance = FAST_TOLERANCE if backend.settings.fast else FUSED_TOLERANCE
+    alone = _results(backend, *_cut(run.graph, {**run.given, **unfused}))
+    if difference := _first_difference(run.graph, unfused, alone, tolerance):
+        return difference
+    whole = _first_difference(run.graph, run.outputs, unfused, MODEL_TOLERANCE)
+    if whole is None:
+        return None
+    apart, given = _cut(run.graph, {index: x for index, x in theirs.items() if index not in run.fused})
+    producers = run.graph.producers()
+    ends = [index for index in producers if index not in run.fused or index in run.outputs]
+    fused, singly = _results(backend, apart, given, ends), _results(backend, apart, given)
+    if not any(relative_error(fused[index], singly[index]) for index in ends):
+        return whole
+    fused = {index: x for index, x in fused.items() if not _flips(producers[index], x, singly[index])}
+    return _first_difference(run.graph, fused, singly, tolerance)
+
+
+def _flips(op: Operator, one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two results of a QUANTIZE of floats differ only in that a few ties went the other way."""
+    if op.name != "QUANTIZE" or op.inputs[0].dtype.kind != "f":
+        return False
+    comparison = compare(one, other, 0)
+    return comparison.worst <= 1 and comparison.count <= 1 + comparison.size // 1000
+
+
+def _sets_in_at_once(graph: Graph, ours: Tensors, expected: Tensors) -> bool:
+    """Whether the first operator that is beyond a model's tolerance has inputs that differ by mere rounding."""
+
+    def hold(operands: Sequence[Operand], tolerance: float) -> bool:
+        known = (x.index for x in operands if x.index in ours and x.index in expected)
+        return all(compare(ours[index], expected[index], tolerance).passed for index in known)
+
+    return next(
+        (hold(op.inputs, FUSED_TOLERANCE) for op in graph.operators if not hold(op.outputs, MODEL_TOLERANCE)), False
+    )
 
 
 def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
@@ -109,14 +216,15 @@ def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors,
     return standard, tainted
 
 
-def _all_results(backend: Backend, graph: Graph, given: Tensors) -> Tensors:
-    flow = Flow(replace(graph, outputs=tuple(graph.producers())), backend)
+def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
+    """By default those of all operators, so that none is fused with the next."""
+    flow = Flow(replace(graph, outputs=tuple(wanted or graph.producers())), backend)
     results = flow.run({index: given[index][None] for index in graph.inputs})
     return {index: on_host(result)[0, ...] for index, result in zip(flow.graph.outputs, results)}
 
 
-def _replayed(backend: Backend, graph: Graph, theirs: Tensors) -> Tensors:
-    """Each operator's results when it is given LiteRT's inputs for it, as far as LiteRT has them."""
+def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
+    """A graph and its inputs, in which the operators read these tensors instead of each other's results."""
     first = max(graph.operands) + 1
 
     def detached(x: Operand) -> Operand:
@@ -127,13 +235,14 @@ def _replayed(backend: Backend, graph: Graph, theirs: Tensors) -> Tensors:
     ]
     table = {x.index: x for op in operators for x in op.inputs + op.outputs}
     given = {index: theirs[index - first] for index, x in table.items() if index >= first and x.data is None}
-    return _all_results(backend, Graph(graph.name, table, tuple(operators), tuple(given), ()), given)
+    return Graph(graph.name, table, tuple(operators), tuple(given), ()), given
 
 
 def _first_difference(graph: Graph, ours: Tensors, standard: Tensors, tolerance: float) -> Difference | None:
     for op in graph.operators:
         for x in op.outputs:
             limit = max(tolerance, MODEL_TOLERANCE) if op.name in CALLING else tolerance  # a whole graph's result
-            if x.index in standard and not (comparison := compare(ours[x.index], standard[x.index], limit)).passed:
+            known = x.index in ours and x.index in standard
+            if known and not (comparison := compare(ours[x.index], standard[x.index], limit)).passed:
                 return Difference(op.name, op.index, x.name, comparison)
     return None

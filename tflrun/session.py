@@ -28,8 +28,8 @@ def _announce_numpy(reason: str) -> None:
     logging.getLogger("tflrun").warning("tflrun: running on NumPy, slowly: %s", reason)
 
 
-def choose_device(wanted: str | Device | None) -> Device | None:
-    """The device for a user's choice, or None for NumPy."""
+def choose_device(wanted: str | Device | None, strict: bool = False) -> Device | None:
+    """The device for a user's choice, or None for NumPy. With `strict`, NumPy stands in for no unusable device."""
     if isinstance(wanted, Device):
         return wanted
     if wanted is not None and not isinstance(wanted, str):
@@ -41,7 +41,7 @@ def choose_device(wanted: str | Device | None) -> Device | None:
     try:
         return driver.find(name)
     except DeviceError as error:
-        if name.lower() != "auto":
+        if name.lower() != "auto" or (strict and driver.devices()):
             raise
         _announce_numpy(str(error))
         return None

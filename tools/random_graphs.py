@@ -27,6 +27,7 @@ from tflrun.passes.specialize import specialize
 from tools.graph_moves import DTYPES, MOVES, Grower, Unfit
 
 LARGEST = 20_000  # elements of a tensor on which a graph still grows
+ROUNDING, ROUNDING_SHARE = "only rounding differs", 0.02  # an outcome, and the share of graphs that may have it
 _LENGTHS = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 12, 16])
 _STEPS = st.tuples(st.sampled_from(list(MOVES)), st.sampled_from([0, 0, 0, 1, 2, 5]), st.integers(0, 9999))
 PROGRAMS = st.tuples(
@@ -103,9 +104,9 @@ def compared(program, variants, oracle):
             raise
         if (theirs := theirs or oracle(content, run.call)) is None:
             return "LiteRT refuses it"
-        verdict = judge(run.graph, session.backend, run.given, run.outputs, theirs)
+        verdict = judge(run.invocation, session.backend, theirs)
         assert verdict.passed or verdict.amplified, f"{program}, {options}: {verdict.first_difference}, {verdict.notes}"
-        outcome = "only rounding differs" if verdict.amplified or verdict.drift else outcome
+        outcome = ROUNDING if verdict.amplified or verdict.drift else outcome
     return outcome
 
 
@@ -129,6 +130,7 @@ def explore(seed, count, variants):
         run()
     finally:
         oracle.close()
+    assert tally[ROUNDING] <= 2 + ROUNDING_SHARE * count, f"too many graphs amplify rounding: {dict(tally)}"
     return tally
 
 

@@ -38,5 +38,8 @@ def command(
             say(f"Note: {remark}.")
         if report.first_difference:
             say(f"First difference: {report.first_difference}")
-        say(f"{'PASS' if report else 'FAIL'}: {model.name} on {report.device} against LiteRT ({report.resolver})")
+        against = f"LiteRT ({report.resolver})"
+        if any(comparison.against_formula for _, comparison in report.outputs):
+            against = f"tflrun's own formulas where the notes say so, and elsewhere {against}"
+        say(f"{'PASS' if report else 'FAIL'}: {model.name} on {report.device} against {against}")
     sys.exit(0 if report else 1)
