@@ -52,7 +52,13 @@ def build(program):
         except Unfit:
             continue
         graph = loader.load_bytes(trial.finish(made)).graphs[0]
-        found = specialize(graph, {index: graph.operands[index].shape for index in graph.inputs}, {}).graph.operands
+        shapes = {index: graph.operands[index].shape for index in graph.inputs}
+        try:
+            found = specialize(graph, shapes, {}).graph.operands
+        except OperatorError as error:
+            if "too short for a window" in str(error):
+                continue
+            raise
         if all(y in found and found[y].size for y in made):
             r, unread = trial, unread - {x} | {*made}
             r.shapes |= {y: found[y].shape for y in made if found[y].size < LARGEST}
