@@ -93,7 +93,7 @@ def _(r, dtype):
         r.op("GATHER", [words, r.parameter([6, 4, 3, 5])]),
         r.op("GATHER", [words, r.parameter(4)]),
         r.op("GATHER_ND", [x, r.parameter([[2, 1], [0, 3]])]),
-        r.op("HASHTABLE_LOOKUP", lookup, [Tensor(dtype), hits])[1],
+        *r.op("HASHTABLE_LOOKUP", lookup, [Tensor(dtype), hits]),
         *(r.op(name, [x, r.x(dtype, (4,))], Tensor("bool")) for name in ("EQUAL", "NOT_EQUAL")),
     ]
 
