@@ -105,6 +105,7 @@ UNSUPPORTED = {
     "float32 input with blockwise": lambda r: r.op("BATCH_MATMUL", [r.x(F, (2, 4)), blockwise(r, "int4", (4, 32), 32)]),
     "a quant_spec": lambda r: dense(r, F, plain(r), quant_spec=[*flexbuffers.Dumps({"spec": "any"})]),
     "float16 weights": lambda r: dense(r, F, r.constant(Tensor("float16", (4, 32)))),
+    "float16 with float32": lambda r: r.op("SUB", [r.x("float16", (4,)), r.x(F, (4,))]),
     "int16 input with a float32 bias": lambda r: dense(r, "int16", plain(r), bias=const([0] * 4, F)),
     "CONV_3D .float32 input with int8": lambda r: volume(r, kind="int8"),
     "a table of int4 to int8": lambda r: lookup(r, weights_of(r, "int4", (4, 8), 1), "int8"),

@@ -45,6 +45,15 @@ def _(r, dtype):
     ]
 
 
+@case("float16-int8-weights", HALF)
+def _(r, dtype):
+    """Each row spans 255 quarters, so that quantising it loses nothing."""
+    rows = r.random.integers(-50, 205, (5, 32))
+    rows[:, :2] = -50, 205
+    weights = const(r.random.integers(-3, 4, (6, 32)), "int8", scale=0.5 ** np.arange(6))
+    return run(r, "FULLY_CONNECTED", [r.x(dtype, rows.shape, rows / 4), weights, const(quarters(r, 6), "float32")], 2)
+
+
 @case("float16-reductions", HALF)
 def _(r, dtype):
     x = r.x(dtype, (2, 4, 4, 8), quarters(r, (2, 4, 4, 8)))

@@ -11,9 +11,10 @@ from tflrun.kernels.values import Value
 from tflrun.ops.convert import converted
 from tflrun.ops.registry import Definition, Lowering
 
+_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
 VIA_FLOAT32 = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "AVERAGE_POOL_2D"),
-    *("SUB", "DIV", "SQUARED_DIFFERENCE", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"),
+    *("SUB", "DIV", "SQUARED_DIFFERENCE", *_REDUCTIONS),
     *("RELU", "RELU6", "RELU_N1_TO_1", "ELU", "HARD_SWISH", "PRELU"),
     *("ABS", "CEIL", "EXP", "LOG", "RSQRT", "SQRT", "SQUARE"),
 )
@@ -26,15 +27,19 @@ def in_float16(op: Operator) -> bool:
 
 
 def _widened(op: Operator) -> Operator:
+    """For int8 weights XNNPACK quantises the input asymmetrically, whatever the file says."""
+
     def retyped(x: Operand) -> Operand:
         return replace(x, dtype=_SINGLE, data=None) if x.dtype == _HALF else x
 
+    op = replace(op, options={**op.options, "asymmetric_quantize_inputs": True})
     return replace(op, operands=tuple(x and retyped(x) for x in op.operands), outputs=tuple(map(retyped, op.outputs)))
 
 
 def _mixture(op: Operator) -> str | None:
-    """Only axes and a bias may have another type than the input."""
-    others = (x for x in (*op.inputs[1:2], *op.outputs) if x.dtype not in (_HALF, np.int32))
+    """Only axes, a bias and the weights of a dynamic-range FULLY_CONNECTED may have another type than the input."""
+    second = {"FULLY_CONNECTED": np.int8}.get(op.name, np.int32 if op.name in _REDUCTIONS else _HALF)
+    others = (x for x in (*op.inputs[1:2], *op.outputs) if x.dtype != _HALF and (x in op.outputs or x.dtype != second))
     return next((f"float16 with {x.packed or x.dtype.name}" for x in others), None)
 
 
