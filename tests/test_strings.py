@@ -1,16 +1,19 @@
 """Text models through the interfaces and the commands. Their operators have conformance cases."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tflrun
+from cases import CASES
 from cases.base import Recipe
 from cases.strings import classifier, find, once
 from commands import as_json, in_scratch_folder  # noqa: F401
 from support import allocated, assert_matches, litert_interpreter, oracle, ours
 from tflrun.compare import compare
+from tflrun.ops import REGISTRY
 from tools.builder import Tensor, const, pack
 
 WORDS = np.array([["elm", "fir", "oak"]])
@@ -102,3 +105,13 @@ def test_the_commands_take_a_text_file_and_keep_the_numbers_on_the_device(device
         facts = as_json("inspect", "text.tflite", *files, "--device", device.name)
         assert facts["host_operators"] == ["HASHTABLE_FIND", "GATHER"]
     assert "FULLY_CONNECTED" in str(facts["steps"])
+
+
+def test_check_compares_strings_and_names_a_wrong_lookup(monkeypatch):
+    case = CASES["HASHTABLE-both-ways-string"]
+    assert tflrun.check(case.content, case.feed, device="numpy")
+    spoiled = replace(
+        REGISTRY["HASHTABLE_FIND"], reference=lambda op, table, keys, default: np.resize(default, keys.shape)
+    )
+    monkeypatch.setitem(REGISTRY, "HASHTABLE_FIND", spoiled)
+    assert tflrun.check(text_model(), device="numpy").first_difference.operator == "HASHTABLE_FIND"

@@ -16,8 +16,8 @@ from tools import operator_table
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "version errors quant memory samples compare",
-    "ir child limits files",
-    "loader kernels",
+    "ir limits files",
+    "child loader kernels",
     "ops building pocl metadata",
     "labels reference settings custom selftest",
     "passes lower",

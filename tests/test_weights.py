@@ -233,3 +233,13 @@ def test_a_model_whose_stored_input_is_too_short_runs_on_a_longer_one():
     np.save("x.npy", x)
     assert as_json("model.tflite", "x.npy")["outputs"][0]["values"] == result.ravel().tolist()
     assert as_json("check", "model.tflite", "x.npy")["passed"]
+
+
+def test_check_allows_float16_layers_their_rounding_and_no_more(monkeypatch):
+    r = Recipe(0)
+    y = r.op("FULLY_CONNECTED", [r.x("float16", (40, 576)), r.constant(Tensor("float16", (64, 576))), None])
+    content, right = r.finish(y), REGISTRY["FULLY_CONNECTED"]
+    report = tflrun.check(content, r.feed, device="numpy")
+    assert (report.passed, report.resolver) == (True, "AUTO")
+    monkeypatch.setitem(REGISTRY, right.name, replace(right, reference=lambda *xs: right.reference(*xs) * 1.008))
+    assert tflrun.check(content, r.feed, device="numpy").first_difference.operator == right.name

@@ -17,6 +17,8 @@ from tflrun.diagnosis import Difference, Invocation, Spread, Tensors, fused_tens
 from tflrun.errors import InputError, ModelError
 from tflrun.interpreter import Interpreter
 from tflrun.ir import Graph, Model
+from tflrun.ops.float16 import in_float16
+from tflrun.ops.strings import as_strings
 from tflrun.runners import on_host
 from tflrun.samples import random_arrays
 from tflrun.session import Session, choose_device
@@ -72,7 +74,9 @@ def check(
             label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
             if inputs is None or index:
                 session.allocate()  # refuses a model beyond the limits before its inputs are made
-                feed = random_arrays([tensors.details(session, i) for i in session.graph.inputs], seed + turn)
+                feed = random_arrays(
+                    [tensors.details(session, i) for i in session.graph.inputs], seed + turn, stored.words
+                )
             else:
                 feed = [np.asarray(x) for x in inputs]
             runs.append(record(session, entries[index] if index else None, feed, ", ".join(label)))
@@ -111,6 +115,7 @@ def record(session: Session, signature: str | None, feed: Sequence[np.ndarray], 
     session.allocate()
     for index, x in inputs.items():
         tensors.put(session, index, x)
+    inputs = {index: as_strings(x) if x.dtype.kind in "SUO" else x for index, x in inputs.items()}
     states = {index: on_host(x)[0, ...].copy() for index, x in session.states(session.prepare()[0]).items()}
     session.invoke()
     outputs = {index: tensors.memory(session, index, "check").copy() for index in graph.outputs}
@@ -148,9 +153,10 @@ def _spreads(model: Model, runs: Sequence[Record], oracle: Sequence[Tensors], re
 def _oracle(model: Model, calls: Sequence[child.Call], report: Report) -> Sequence[Mapping[int, np.ndarray]]:
     """LiteRT's tensors, from its reference kernels if they can run the model."""
     operators = [op for graph in model.graphs for op in graph.operators]
-    if any(op.name == _ONLY_IN_XNNPACK for op in operators):
+    delegated = [op.name for op in operators if op.name == _ONLY_IN_XNNPACK]
+    if delegated := delegated + [f"a float16 {op.name}" for op in operators if in_float16(op)]:
         report.resolver = _DEFAULT
-        report.notes.append(f"compared with LiteRT's default resolver, the only one that has {_ONLY_IN_XNNPACK}")
+        report.notes.append(f"compared with LiteRT's default resolver, the only one that has {delegated[0]}")
     elif any(x.quantization and x.quantization.block_size for op in operators for x in op.inputs):
         report.resolver = _OPTIMISED
         report.notes.append("compared with LiteRT's optimised kernels, the only ones that take blockwise weights")

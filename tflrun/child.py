@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflrun.errors import InputError, ModelError
+from tflrun.ir import BFLOAT16, STRING
 from tflrun.samples import caller, median_latency
 
 PEER_MODES = ("xnnpack-1", "xnnpack-4", "xnnpack-16", "gpu-fp16", "gpu-fp32")
@@ -31,7 +32,7 @@ def _call(
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(content)
-        np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
+        _save(folder / "inputs.npz", inputs)
         (folder / "request.json").write_text(json.dumps(request))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-m", "tflrun.child", name]
@@ -43,8 +44,28 @@ def _call(
             raise ModelError(
                 f"LiteRT cannot run this model: {(done.stderr.strip().splitlines() or ['no reason given'])[-1]}"
             )
-        with np.load(folder / "results.npz") as results:
-            return dict(results)
+        return _load(folder / "results.npz")
+
+
+def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Strings get a last character, since NumPy's type for bytes drops zeros at the end."""
+    plain = {key: np.array(x + b".", "S") if x.dtype == STRING else x for key, x in arrays.items()}
+    np.savez(path, allow_pickle=False, **plain)
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    def restored(x: np.ndarray) -> np.ndarray:
+        if x.dtype.kind == "S":
+            return np.array([text[:-1] for text in x.ravel().tolist()], STRING).reshape(x.shape)
+        return x.view(BFLOAT16) if x.dtype.kind == "V" else x
+
+    with np.load(path) as stored:
+        return {key: restored(x) for key, x in stored.items()}
+
+
+def _settable(x: np.ndarray) -> np.ndarray:
+    """LiteRT takes the raw memory of an array without axes for its string."""
+    return np.array(x.item()) if x.dtype == STRING and not x.ndim else x
 
 
 class Call(NamedTuple):
@@ -92,13 +113,18 @@ def _interpreter(path: str, feed: Sequence[np.ndarray], **options: Any) -> Any:
     return interpreter
 
 
-def _with_outputs(path: str, wanted: Sequence[int]) -> None:
-    """Rewrite the model so that it outputs these tensors: a delegate keeps no others."""
+def _with_outputs(path: str, calls: Sequence[Call]) -> None:
+    """Rewrite the model so that it outputs the wanted tensors: a delegate keeps no others."""
     import flatbuffers
     from ai_edge_litert.schema_py_generated import ModelT
 
-    model, builder = ModelT.InitFromPackedBuf(Path(path).read_bytes()), flatbuffers.Builder()
-    model.subgraphs[0].outputs = wanted
+    content = Path(path).read_bytes()
+    model, builder = ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
+    for buffer in model.buffers or ():
+        if buffer.offset > 1:  # it lies behind the flatbuffer, which is all that gets written
+            buffer.data, buffer.offset, buffer.size = np.frombuffer(content, np.uint8, buffer.size, buffer.offset), 0, 0
+    for call in reversed(calls):
+        model.subgraphs[call.graph].outputs = call.wanted
     builder.Finish(model.Pack(builder), b"TFL3")
     Path(path).write_bytes(builder.Output())
 
@@ -108,7 +134,7 @@ def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only:
 
     delegated, results = resolver == "AUTO", {}
     if delegated and not outputs_only:
-        _with_outputs(path, calls[0].wanted)
+        _with_outputs(path, calls)
     interpreter = Interpreter(
         path,
         experimental_op_resolver_type=OpResolverType[resolver],
@@ -128,6 +154,7 @@ def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only:
         details = {detail["index"]: detail for detail in interpreter.get_tensor_details(call.graph)}
         for index in details.keys() & call.wanted:
             shape, dtype = details[index]["shape"], details[index]["dtype"]
+            dtype = STRING if dtype is np.bytes_ else dtype
             with suppress(ValueError):  # it has no memory for a tensor that nothing needs
                 results[f"{turn}_{index}"] = (
                     np.empty(shape, dtype) if 0 in shape else interpreter.get_tensor(index, call.graph)
@@ -172,14 +199,14 @@ def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: in
 
 def _serve(folder: Path) -> None:
     path, request = str(folder / "model.tflite"), json.loads((folder / "request.json").read_text())
-    with np.load(folder / "inputs.npz") as stored:
-        feeds = by_turn(stored, request.get("turns") or len(request["calls"]))
+    inputs = {key: _settable(x) for key, x in _load(folder / "inputs.npz").items()}
+    feeds = by_turn(inputs, request.get("turns") or len(request["calls"]))
     if "mode" in request:
         results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
     else:
         calls = [Call(*call)._replace(inputs=feed) for call, feed in zip(request["calls"], feeds)]
         results = serve_tensors(path, calls, request["resolver"], request["outputs_only"])
-    np.savez(folder / "results.npz", allow_pickle=False, **results)
+    _save(folder / "results.npz", results)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ OPERATOR_TOLERANCE = 1e-5  # sums run in another order
 FUSED_TOLERANCE = 1e-4  # a kernel holds several operators
 MODEL_TOLERANCE = 1e-3  # those roundings add up over the layers
 FAST_TOLERANCE = 5e-3  # for an operator with precision="fast": tf32 keeps 11 bits of each factor
+FLOAT16_TOLERANCE = 4e-3  # for a float16 result of XNNPACK, which can be a few steps of 2**-10 off
 DRIFT_TOLERANCE = 1e-2  # some models amplify rounding
 FLOOR = 1e-7  # for outputs that are all but zero
 _OUTLIER = 100  # times the median magnitude

@@ -9,6 +9,7 @@ from tflrun import reference
 from tflrun.compare import (
     DRIFT_TOLERANCE,
     FAST_TOLERANCE,
+    FLOAT16_TOLERANCE,
     FUSED_TOLERANCE,
     MODEL_TOLERANCE,
     OPERATOR_TOLERANCE,
@@ -21,6 +22,7 @@ from tflrun.flow import Flow, Stage
 from tflrun.ir import Graph, Operand, Operator
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CALLING
+from tflrun.ops.float16 import in_float16
 from tflrun.runners import Backend, on_host
 
 Tensors = Mapping[int, np.ndarray]
@@ -239,9 +241,11 @@ def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
 
 
 def _first_difference(graph: Graph, ours: Tensors, standard: Tensors, tolerance: float) -> Difference | None:
+    delegated = any(map(in_float16, graph.operators))  # then XNNPACK gives all float16 results
     for op in graph.operators:
         for x in op.outputs:
             limit = max(tolerance, MODEL_TOLERANCE) if op.name in CALLING else tolerance  # a whole graph's result
+            limit = max(limit, FLOAT16_TOLERANCE) if delegated and x.dtype == np.float16 else limit
             known = x.index in ours and x.index in standard
             if known and not (comparison := compare(ours[x.index], standard[x.index], limit)).passed:
                 return Difference(op.name, op.index, x.name, comparison)

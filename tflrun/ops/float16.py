@@ -23,7 +23,7 @@ _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 def in_float16(op: Operator) -> bool:
     """Whether this is one of those forms."""
-    return op.name in VIA_FLOAT32 and op.inputs[0].dtype == _HALF
+    return op.name in VIA_FLOAT32 and any(x.dtype == _HALF for x in op.inputs[:1])
 
 
 def _widened(op: Operator) -> Operator:
