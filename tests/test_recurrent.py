@@ -62,6 +62,15 @@ def altered(position, **fields):
     return change
 
 
+@pytest.mark.parametrize("kind", ["hybrid", "int8"])
+def test_weights_with_the_scale_0_equal_litert(kind, backend):
+    r = Recipe(0)
+    model = r.model(lstm(r, kind, sequences(r, kind, (2, 3, 4)), 6))
+    for position in (3, 6):
+        altered(position, scale=[0.0])(model.subgraphs[0])
+    assert_matches(ours(pack(model), r.feed, backend), oracle(pack(model), r.feed))
+
+
 def option(name, value):
     return lambda graph: setattr(graph.operators[0].builtinOptions, name, value)
 

@@ -1,6 +1,7 @@
 """Strings and hash tables."""
 
 from cases.base import WORDS, case
+from cases.control import counting, following, loop
 from tools.builder import Tensor, const
 
 TEXT = ("string",)
@@ -68,6 +69,18 @@ def _(r, dtype):
 
     inputs, outputs = [r.x("bool", (1,)), r.x(dtype, (5,))], [Tensor("int64", (5,)), Tensor(dtype, (5,))]
     return r.op("IF", inputs, outputs, then_subgraph_index=branch(10), else_subgraph_index=branch(20))
+
+
+@case("HASHTABLE-in-a-loop", TEXT)
+def _(r, dtype):
+    """Each turn reverses the words, and adds their numbers to a total."""
+    once(r, (const(WORDS, dtype), const(range(len(WORDS)), "int64")))
+
+    def body(i, x, total):
+        total = r.op("ADD", [total, find(r, x, const(-1, "int64"))])
+        return [following(r, i), r.op("GATHER", [x, const([2, 1, 0])]), total]
+
+    return loop(r, [r.parameter(0), r.x(dtype, (3,)), r.x("int64", (3,))], counting(r, 3), body)
 
 
 @case("strings-moved", TEXT)

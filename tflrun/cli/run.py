@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Run MODEL on INPUTS and give its answer.
 
-    INPUTS are pictures, WAV, .npy or .npz files, in order or as NAME=FILE.
+    INPUTS are pictures, WAV, text, .npy or .npz files, in order or as NAME=FILE.
     """
     from tflrun import files
     from tflrun.cli.feed import Request
