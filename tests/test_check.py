@@ -48,7 +48,7 @@ def test_amplified_rounding_is_drift_up_to_a_limit(offset, passed, drift, monkey
 
 
 @pytest.mark.parametrize("followed", [False, True])
-def test_where_litert_reads_outside_its_input_the_edge_is_the_standard(followed, backend):
+def test_where_litert_reads_outside_its_input_the_edge_is_expected(followed, backend):
     r = Recipe(0)
     y = r.op("RESIZE_BILINEAR", [r.x("int8", (1, 17, 17, 2)), const([17, 257])])
     content = r.finish(
@@ -224,7 +224,7 @@ def test_a_rounding_that_flips_a_quantised_step_is_drift(monkeypatch):
 
 
 @pytest.mark.parametrize("faulty", [False, True])
-def test_litert_s_long_float_sums_are_no_standard(faulty, device, monkeypatch):
+def test_litert_s_long_float_sums_are_a_known_bug(faulty, device, monkeypatch):
     r = Recipe(0)
     content = r.finish(r.op("MEAN", [r.x("float32", (1, 300, 300, 1), [0.3] * 90_000), const([1, 2])]))
     if faulty:

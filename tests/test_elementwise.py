@@ -1,4 +1,4 @@
-"""What the conformance cases cannot show of elementwise operators and reductions: refusals, faults and gaps."""
+"""What the conformance cases cannot show of elementwise operators and reductions: refusals, faults, LiteRT's bugs."""
 
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from support import allocated, assert_matches, graph_of, litert_interpreter, ours
-from tflrun.ops import REGISTRY
 from tflrun.samples import caller
+from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const
 
 INT8, INT16 = Tensor("int8", (2, 4), 0.1), Tensor("int16", (2, 4), 0.001)
@@ -141,8 +141,8 @@ def test_a_nan_excuses_only_its_own_sequence(name, share):
     op, x = graph_of(case.content).operators[0], case.feed[0].copy()
     x.flat[-2] = np.nan
     inputs = [x, *(y and (np.zeros(y.shape, y.dtype) if y.data is None else y.data) for y in op.operands[1:])]
-    gap = REGISTRY[op.name].gap(op, inputs, [np.zeros(y.shape, y.dtype) for y in op.outputs])
-    assert {mask.mean() for mask in gap.masks} == {share} and all(mask.flat[-1] for mask in gap.masks)
+    bug = litert_bugs.find(op, inputs, [np.zeros(y.shape, y.dtype) for y in op.outputs])
+    assert {mask.mean() for mask in bug.masks} == {share} and all(mask.flat[-1] for mask in bug.masks)
     assert tflrun.check(case.content, [x], device="numpy")
 
 
@@ -153,7 +153,7 @@ def test_a_nan_excuses_only_its_own_row_of_a_matrix_product(flipped):
     content = r.finish(r.op("BATCH_MATMUL", [x, replace(weights, data=weights.data | 1)], adj_x=flipped))
     r.feed[0][1, 2, 7] = np.nan
     (op,) = graph_of(content).operators
-    (mask,) = REGISTRY[op.name].gap(op, [*r.feed, op.inputs[1].data], [np.zeros((2, 8, 5), np.float32)]).masks
+    (mask,) = litert_bugs.find(op, [*r.feed, op.inputs[1].data], [np.zeros((2, 8, 5), np.float32)]).masks
     assert mask.sum() == 5 and mask[1, 7 if flipped else 2].all()
     assert tflrun.check(content, r.feed, device="numpy")
 
@@ -162,8 +162,8 @@ def test_a_nan_excuses_only_its_own_row_of_a_matrix_product(flipped):
 def test_an_infinity_excuses_only_its_own_sample(name):
     case = CASES["hybrid-infinity-float32"]
     op = next(op for op in graph_of(case.content).operators if op.name == name)
-    gap = REGISTRY[name].gap(op, [case.feed[0], op.inputs[1].data], [np.zeros(op.output.shape, np.float32)])
-    assert gap.masks[0].reshape(4, 6).tolist() == [[lost] * 6 for lost in (True, True, True, False)]
+    bug = litert_bugs.find(op, [case.feed[0], op.inputs[1].data], [np.zeros(op.output.shape, np.float32)])
+    assert bug.masks[0].reshape(4, 6).tolist() == [[lost] * 6 for lost in (True, True, True, False)]
 
 
 def test_a_quantised_product_of_nothing_is_one(backend):

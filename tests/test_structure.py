@@ -11,16 +11,17 @@ from cases import CASES
 from tflrun import loader
 from tflrun.ir import type_name
 from tflrun.ops import REGISTRY
+from tflrun.verify import litert_bugs
 from tools import operator_table
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "version errors quant memory samples compare",
+    "version errors quant memory samples",
     "ir limits files",
     "child loader kernels",
-    "ops building pocl metadata",
+    "ops compare building pocl metadata",
     "labels reference settings custom selftest",
-    "passes lower",
+    "passes lower verify",
     "fuse",
     "staging",
     "schedule device",
@@ -65,6 +66,10 @@ def test_every_declared_operator_and_type_has_a_case():
     tested = {(op.name, type_name(x.dtype)) for op in operators if (x := op.optional(REGISTRY[op.name].main))}
     assert {(name, dtype) for name, definition in REGISTRY.items() for dtype in definition.dtypes} - tested == set()
     assert REGISTRY.keys() == {op.name for op in operators}
+
+
+def test_known_litert_bugs_are_of_registered_operators():
+    assert litert_bugs.FINDERS.keys() <= REGISTRY.keys()
 
 
 def test_the_table_of_operators_is_current():

@@ -1,4 +1,4 @@
-"""Layers with weights: their kernels, what they refuse, and where LiteRT is no standard."""
+"""Layers with weights: their kernels, what they refuse, and known LiteRT bugs."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,8 +18,8 @@ from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ou
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.target import Capabilities
-from tflrun.ops import REGISTRY
 from tflrun.samples import caller
+from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const, pack
 
 F = "float32"
@@ -157,7 +157,7 @@ def hybrid_window(name, kind, shape, **how):
     )
 
 
-GAPS = {
+KNOWN_BUGS = {
     "scales of a batch": hybrid_product((2, 3, 4, 8), (8, 5)),
     "scales of a flattened batch": hybrid_product((2, 3, 4, 8), (1, 8, 5)),
     "sums of a batch": hybrid_product((4, 8), (2, 3, 8, 5), asymmetric_quantize_inputs=True),
@@ -175,12 +175,12 @@ GAPS = {
 }
 
 
-@pytest.mark.parametrize("name", GAPS)
-def test_a_gap_opens_where_litert_goes_wrong_and_only_there(name):
-    content, feed = built(GAPS[name])
+@pytest.mark.parametrize("name", KNOWN_BUGS)
+def test_a_known_bug_is_found_where_litert_goes_wrong_and_only_there(name):
+    content, feed = built(KNOWN_BUGS[name])
     (op,), theirs = graph_of(content).operators, oracle(content, feed)
-    gap = REGISTRY[op.name].gap(op, [*feed, op.inputs[1].data], theirs)
-    assert (gap is None) == np.allclose(ours(content, feed, "numpy"), theirs, atol=1e-5)
+    bug = litert_bugs.find(op, [*feed, op.inputs[1].data], theirs)
+    assert (bug is None) == np.allclose(ours(content, feed, "numpy"), theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("block", [[1, 32], [2, 16]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from tflrun.ops import REGISTRY
 from tflrun.ops.control import CALLING
 from tflrun.ops.float16 import in_float16
 from tflrun.runners import Backend, on_host
+from tflrun.verify import litert_bugs
 
 Tensors = Mapping[int, np.ndarray]
 Spread = Mapping[int, float]  # for each output, the `relative_error` between LiteRT's own kernel sets
@@ -93,8 +95,8 @@ def fused_tensors(graph: Graph, stages: Sequence[Stage]) -> set[int]:
 def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[], Spread] = dict) -> Verdict:
     """`theirs` has all of LiteRT's tensors. `spread` is called only if the verdict depends on it."""
     verdict, graph, theirs = Verdict(), run.graph, {**theirs, **run.given}
-    standard, tainted = _standard(graph, theirs, verdict.notes)
-    expected = standard
+    corrected, tainted = _corrected(graph, theirs, verdict.notes)
+    expected = corrected
 
     def outputs_hold(tolerance: float, integers_too: bool = False, spread: Mapping[int, float] = {}) -> bool:
         verdict.comparisons = [
@@ -112,12 +114,12 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
     tolerance = OPERATOR_TOLERANCE if single else MODEL_TOLERANCE
     if outputs_hold(tolerance):
         return verdict
-    verdict.first_difference = _wrong_operator(graph, backend, theirs, standard)
+    verdict.first_difference = _wrong_operator(graph, backend, theirs, corrected)
     if verdict.first_difference:
         return verdict
     if tainted:
         verdict.notes.append("each operator holds, and the outputs are compared with tflrun's own formulas in NumPy")
-        expected = {**standard, **_results(replace(backend, device=None), graph, run.given)}
+        expected = {**corrected, **_results(replace(backend, device=None), graph, run.given)}
         if outputs_hold(tolerance):
             return verdict
     unfused = _results(backend, graph, run.given)
@@ -141,13 +143,13 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
     return verdict
 
 
-def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, standard: Tensors) -> Difference | None:
+def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, corrected: Tensors) -> Difference | None:
     """Each operator on LiteRT's inputs for it. Fast precision gets its own tolerance, and does not excuse the rest."""
     apart, given = _cut(graph, theirs)
     exact = replace(backend, settings=replace(backend.settings, fast=False))
-    difference = _first_difference(graph, _results(exact, apart, given), standard, OPERATOR_TOLERANCE)
+    difference = _first_difference(graph, _results(exact, apart, given), corrected, OPERATOR_TOLERANCE)
     if backend.settings.fast and not difference:
-        return _first_difference(graph, _results(backend, apart, given), standard, FAST_TOLERANCE)
+        return _first_difference(graph, _results(backend, apart, given), corrected, FAST_TOLERANCE)
     return difference
 
 
@@ -195,9 +197,9 @@ def _sets_in_at_once(graph: Graph, ours: Tensors, expected: Tensors) -> bool:
     )
 
 
-def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
-    """LiteRT's tensors, with our formula's values where its own are no standard, and whether those flow further."""
-    standard, tainted, consumers = dict(theirs), False, graph.consumers()
+def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
+    """LiteRT's tensors, with our formula's values where a known bug affects them, and whether those flow further."""
+    corrected, tainted, consumers = dict(theirs), False, graph.consumers()
     for op in graph.operators:
         if op.name not in REGISTRY or any(x.data is None and x.index not in theirs for x in op.inputs):
             continue
@@ -207,15 +209,13 @@ def _standard(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors,
         results = [theirs[x.index] if x.index in theirs else np.zeros(x.shape, x.dtype) for x in op.outputs]
         if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
             continue
-        given = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
-        with np.errstate(all="ignore"):
-            gap = REGISTRY[op.name].gap(op, given, results) if any(result.size for result in results) else None
-        if gap:
+        given: list[Any] = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
+        if bug := litert_bugs.find(op, given, results):
             formula = reference.evaluate(op, given)
-            standard |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, gap.masks, formula, results)}
+            corrected |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, bug.masks, formula, results)}
             tainted |= any(consumers[x.index] for x in op.outputs)
-            notes.append(f"{op}: {gap.reason}; there the standard is tflrun's formula")
-    return standard, tainted
+            notes.append(f"{op}: {bug.reason}; there tflrun is compared with its own formula")
+    return corrected, tainted
 
 
 def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
@@ -240,13 +240,13 @@ def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
     return Graph(graph.name, table, tuple(operators), tuple(given), ()), given
 
 
-def _first_difference(graph: Graph, ours: Tensors, standard: Tensors, tolerance: float) -> Difference | None:
+def _first_difference(graph: Graph, ours: Tensors, expected: Tensors, tolerance: float) -> Difference | None:
     delegated = any(map(in_float16, graph.operators))  # then XNNPACK gives all float16 results
     for op in graph.operators:
         for x in op.outputs:
             limit = max(tolerance, MODEL_TOLERANCE) if op.name in CALLING else tolerance  # a whole graph's result
             limit = max(limit, FLOAT16_TOLERANCE) if delegated and x.dtype == np.float16 else limit
-            known = x.index in ours and x.index in standard
-            if known and not (comparison := compare(ours[x.index], standard[x.index], limit)).passed:
+            known = x.index in ours and x.index in expected
+            if known and not (comparison := compare(ours[x.index], expected[x.index], limit)).passed:
                 return Difference(op.name, op.index, x.name, comparison)
     return None

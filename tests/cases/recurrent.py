@@ -251,7 +251,8 @@ def bidirectional_lstm(r, kind, shape, second=0, weighted=False, **options):
 
 
 @variants("rnn-both-ways", REAL[:1], BOTH_WAYS)
-@variants("rnn-both-ways", REAL[1:], {form: BOTH_WAYS[form] for form in ("apart", "stacked")})  # the others are gaps
+# The other forms meet known LiteRT bugs.
+@variants("rnn-both-ways", REAL[1:], {form: BOTH_WAYS[form] for form in ("apart", "stacked")})
 def bidirectional_rnn(r, kind, shape, second=0, weighted=False, **options):
     inputs = [sequences(r, kind, shape)]
     inputs += [x for units in (9, 5) for x in rnn_inputs(r, kind, batch_of(shape, options), shape[-1], units)]

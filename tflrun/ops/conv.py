@@ -82,7 +82,6 @@ _SHARED: dict[str, Any] = {
     "inputs": (2, 3),
     "result_type": declared_types,
     "refuses": weighted.refuses_types,
-    "gap": weighted.gap,
 }
 define("CONV_2D", weighted.TYPES, _infer_conv, _conv, _lower_conv, **_SHARED)
 define("DEPTHWISE_CONV_2D", weighted.TYPES, _infer_depthwise, _depthwise, _lower_depthwise, **_SHARED)

@@ -16,7 +16,7 @@ from tflrun.kernels.suppress import Suppressed
 from tflrun.kernels.values import Position, Value, apply, constant
 from tflrun.ops.convert import dequantize, dequantized
 from tflrun.ops.reduce import fold
-from tflrun.ops.registry import Gap, Lowering, define, flexible_options
+from tflrun.ops.registry import Lowering, define, flexible_options
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
 _DTYPES = ("float32", "uint8")
@@ -39,7 +39,7 @@ class _Options:
         return self.detections * self.categories
 
 
-def _options(op: Operator) -> _Options:
+def options_of(op: Operator) -> _Options:
     with flexible_options(op) as given:
         detections = int(given["max_detections"])
         return _Options(
@@ -56,11 +56,11 @@ def _options(op: Operator) -> _Options:
 
 def class_count(op: Operator | None) -> int | None:
     """How many classes an operator tells apart, if it is this one."""
-    return _options(op).classes if op and op.name == POST_PROCESS else None
+    return options_of(op).classes if op and op.name == POST_PROCESS else None
 
 
 def _infer(op: Operator) -> list[Shape]:
-    options, (boxes, scores, anchors) = _options(op), op.inputs
+    options, (boxes, scores, anchors) = options_of(op), op.inputs
     count = anchors.shape[:1]
     fits = boxes.rank == scores.rank == 3 and boxes.shape[:2] == scores.shape[:2] == (1, *count) and anchors.size
     require(
@@ -91,7 +91,7 @@ def _survivors(corners: np.ndarray, scores: np.ndarray, wanted: int, options: _O
 
 
 def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
-    options = _options(op)
+    options = options_of(op)
     boxes, scores, anchors = (dequantize(operand, x) for operand, x in zip(op.inputs, arrays))
     scores, offsets = scores[0, :, -options.classes :], boxes[0, :, :4].astype(np.float64) / options.scales
     centres = (offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
@@ -119,28 +119,6 @@ def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
     return [*results, np.array([count])]
 
 
-def _undefined(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    options = _options(op)
-    row, column = np.divmod(np.arange(options.slots)[None], options.categories)
-    if options.regular:
-        unwritten = row * options.categories + column >= options.detections
-    else:
-        unwritten = (row >= results[3][0]) | (column >= options.classes)
-    tied = np.zeros_like(unwritten)
-    if options.categories > 1 and not options.regular:
-        # A class is tied if its score recurs among its box's slots, or if it changes when the classes are reversed.
-        boxes, scores, anchors = inputs
-        flipped = np.concatenate([scores[..., : -options.classes], scores[..., ::-1][..., : options.classes]], axis=2)
-        forward, backward = (_reference(op, boxes, x, anchors) for x in (scores, flipped))
-        own = forward[2].reshape(-1, options.categories, 1)
-        recurs = ((own == own.swapaxes(1, 2)).sum(axis=2) > 1).reshape(1, -1)
-        tied = ~unwritten & (recurs | (forward[1] != options.classes - 1 - backward[1]))
-    masks = [np.repeat(unwritten[:, :, None], 4, axis=2), unwritten | tied, unwritten, np.zeros(1, bool)]
-    reasons = ["LiteRT leaves the slots without a detection unwritten"] * bool(unwritten.any())
-    reasons += ["LiteRT orders the classes of a box with equal scores arbitrarily"] * bool(tied.any())
-    return Gap(masks, ", and ".join(reasons)) if reasons else None
-
-
 def _decoded(ctx: Lowering, options: _Options, boxes: Value, anchors: Value) -> Value:
     """[anchors, 4] corners. The arithmetic is in doubles where the device has them."""
     count = anchors.shape[0]
@@ -159,7 +137,7 @@ def _decoded(ctx: Lowering, options: _Options, boxes: Value, anchors: Value) -> 
 
 
 def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
-    options, count = _options(op), op.inputs[2].shape[0]
+    options, count = options_of(op), op.inputs[2].shape[0]
     boxes, scores, anchors = values
     boxes = dequantized(op.inputs[0], boxes.reshape(boxes.shape[1:]))
     scores = scores.reshape(scores.shape[1:]).slice(1, scores.columns - options.classes, options.classes)
@@ -223,6 +201,5 @@ define(
     inputs=(3, 3),
     result_type=lambda op: np.dtype(np.float32),
     refuses=_refuses,
-    gap=_undefined,
     builtin=False,
 )

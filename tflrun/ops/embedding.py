@@ -7,7 +7,7 @@ from tflrun.ir import Operator, Shape
 from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.indexing import check_indices, gather_nd, lower_gather_nd
-from tflrun.ops.registry import MOVABLE, Gap, Lowering, declared_type, define
+from tflrun.ops.registry import MOVABLE, Lowering, declared_type, define
 from tflrun.ops.weighted import block_size, check_blocks, scales_of
 
 
@@ -71,13 +71,6 @@ def _lower(op: Operator, ctx: Lowering, indices: Value, table: Value) -> Value:
     return apply(expression, op.output.dtype, runs, scales.reshape((*scales.shape, 1)))
 
 
-def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    table = op.inputs[1]
-    if table.packed and (block_size(table) or table.size // table.shape[0]) % (4 if table.packed == "int2" else 2):
-        return Gap.whole(results, "LiteRT misreads packed rows that start inside a byte")
-    return None
-
-
 define(
     "EMBEDDING_LOOKUP",
     MOVABLE,
@@ -88,5 +81,4 @@ define(
     main=1,
     result_type=declared_type,
     refuses=_refuses,
-    gap=_gap,
 )

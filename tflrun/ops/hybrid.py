@@ -9,26 +9,9 @@ from typing import Self
 import numpy as np
 
 from tflrun import quant
-from tflrun.ir import Operator
 from tflrun.kernels.values import Value, apply
 from tflrun.ops.reduce import fold
-from tflrun.ops.registry import Gap, Lowering
-
-
-def not_finite(x: np.ndarray, samples: int) -> np.ndarray:
-    """For each of the samples that follow one another in `x`, whether it has a NaN or an infinity."""
-    return np.asarray(~np.isfinite(x).reshape(samples, -1).all(axis=1))
-
-
-def no_range(op: Operator, lost: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """The gap of a layer that quantises float activations of which some are not finite.
-
-    `lost` says for each result which of its equal runs of elements follow from such a sample.
-    """
-    if {x.dtype.kind for x in op.inputs} == {"f"} or not any(samples.any() for samples in lost):
-        return None
-    masks = [samples.repeat(y.size // samples.size).reshape(y.shape) for samples, y in zip(lost, results)]
-    return Gap(masks, "how LiteRT quantises activations with a NaN or an infinity depends on where that is")
+from tflrun.ops.registry import Lowering
 
 
 def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:

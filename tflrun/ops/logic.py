@@ -12,7 +12,7 @@ from tflrun.kernels.values import Value, apply, source
 from tflrun.ops import quantized as q
 from tflrun.ops.arithmetic import equal_shapes, pair_shape, wrapping
 from tflrun.ops.convert import DOUBLES, calculate
-from tflrun.ops.registry import BYTES, FLOAT, NUMBERS, Gap, Lowering, define
+from tflrun.ops.registry import BYTES, FLOAT, NUMBERS, Lowering, define
 
 _ORDERED = (*NUMBERS, "float16")
 _WORDS = (*BYTES, "uint16", "int16", "uint32", "int32")
@@ -72,18 +72,12 @@ def _shifts_out(count: np.ndarray) -> np.ndarray:
     return (count < 0) | (count >= 8 * count.dtype.itemsize)
 
 
-def _undefined_shifts(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    beyond = _shifts_out(inputs[1])
-    return Gap([beyond], "a shift by less than 0 or all bits is undefined in LiteRT") if beyond.any() else None
-
-
 _binary(
     "STABLEHLO_SHIFT_LEFT",
     ("int8", "int16", "int32"),
     lambda a, b: np.where(_shifts_out(b), 0, a << b),
     lambda dtype: f"WITHIN(x1, {8 * dtype.itemsize}) ? (uint)x0 << x1 : 0",
     infer=equal_shapes,
-    gap=_undefined_shifts,
 )
 
 
@@ -110,15 +104,7 @@ def _lower_power(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     return apply(source("maps/power"), a.dtype, a, b, cost=30, fault=ctx.fault(_NEGATIVE_POWER))
 
 
-def _overflowing_powers(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    if results[0].dtype.kind == "f":
-        return None
-    with np.errstate(over="ignore"):
-        beyond = np.abs(np.power(inputs[0], inputs[1], dtype=np.float64)) > quant.INT32_MAX
-    return Gap([beyond], "a power beyond int32 is undefined in LiteRT") if beyond.any() else None
-
-
-define("POW", (*FLOAT, "int32"), pair_shape, _power, _lower_power, inputs=(2, 2), gap=_overflowing_powers)
+define("POW", (*FLOAT, "int32"), pair_shape, _power, _lower_power, inputs=(2, 2))
 
 
 def _multiplier(x: Operand) -> tuple[np.ndarray, np.ndarray]:
@@ -149,13 +135,8 @@ def _comparison(name: str, function: Callable[..., Any], symbol: str) -> None:
             xs = tuple(q.rescaled(q.centred_value(x, t, 8), *_multiplier(t)) for x, t in pairs)
         return calculate(f"x0 {symbol} x1", np.bool_, *xs)
 
-    def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-        if not scaled(op) or max(x.scale for x in op.inputs) < 1:
-            return None
-        return Gap.whole(results, "at a scale of 1 or more, LiteRT's shift is undefined")
-
     dtypes = (*_ORDERED, "bool") if equality else _ORDERED
-    define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_), gap=gap)
+    define(name, dtypes, infer, reference, lower, inputs=(2, 2), result_type=lambda op: np.dtype(np.bool_))
 
 
 _comparison("EQUAL", np.equal, "==")

@@ -11,7 +11,7 @@ from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.values import Value, constant
 from tflrun.kernels.window import Window
 from tflrun.ops import weighted
-from tflrun.ops.registry import FLOAT, Gap, Lowering, declared_type, define
+from tflrun.ops.registry import FLOAT, Lowering, declared_type, define
 from tflrun.ops.sums import Product, arranged
 
 
@@ -56,17 +56,6 @@ def _lower(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     return results.reshape([op.output.shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
 
 
-def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """LiteRT steps through the scales of the input and the sums of the weights as if each batch axis were the last."""
-    a, b = (operand.shape[:-2] for operand in op.inputs)
-    if a and b[-1:] == (1,) and not op.options.get("adj_x"):
-        a = a[:-1]
-    offsets = op.options.get("asymmetric_quantize_inputs")
-    if weighted.is_hybrid(op) and any(sum(n > 1 for n in shape) > 1 for shape in ((a, b) if offsets else (a,))):
-        return Gap.whole(results, "with several batch axes, LiteRT takes other rows' scales")
-    return weighted.gap(op, inputs, results)
-
-
 define(
     "BATCH_MATMUL",
     (*FLOAT, "int8", "int16"),
@@ -76,6 +65,5 @@ define(
     inputs=(2, 2),
     result_type=declared_type,
     refuses=weighted.refuses_types,
-    gap=_gap,
     remark="As in LiteRT, an integer input by a matrix with a scale for each channel gives zeros.",
 )

@@ -10,7 +10,7 @@ from tflrun.kernels.values import Value, apply, source
 from tflrun.kernels.window import Window
 from tflrun.ops import quantized as q
 from tflrun.ops.reduce import along_rows
-from tflrun.ops.registry import BYTES, FLOAT, Gap, Lowering, define, long_sums
+from tflrun.ops.registry import BYTES, FLOAT, Lowering, define
 from tflrun.ops.windows import taps
 
 _EPSILON = np.float32(1e-6)
@@ -47,7 +47,7 @@ def _lower_l2(op: Operator, ctx: Lowering, x: Value) -> Value:
     return q.offset(op, apply(scaling, x.dtype, x, inverse, cost=12))
 
 
-define("L2_NORMALIZATION", FLOAT + BYTES, _infer_l2, _l2, _lower_l2, gap=long_sums(_l2, lambda op: op.output.shape[-1]))
+define("L2_NORMALIZATION", FLOAT + BYTES, _infer_l2, _l2, _lower_l2)
 
 
 def _infer_local(op: Operator) -> Shape:
@@ -81,18 +81,11 @@ def _lower_local(op: Operator, ctx: Lowering, x: Value) -> Value:
     return apply("x0 * pow(bias + alpha * x1, -beta)", x.dtype, x, squares, cost=64, bias=bias, alpha=alpha, beta=beta)
 
 
-def _short_window(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    shape = results[0].shape
-    reaches = np.broadcast_to(np.arange(shape[-1]) + op.options.get("radius", 0) < shape[-1], shape)
-    return Gap([reaches], "LiteRT's reference kernel leaves out the window's last channel") if reaches.any() else None
-
-
 define(
     "LOCAL_RESPONSE_NORMALIZATION",
     FLOAT,
     _infer_local,
     _local,
     _lower_local,
-    gap=_short_window,
     remark="It follows LiteRT's default kernel.",
 )

@@ -12,7 +12,7 @@ from tflrun.kernels.sort import along_rows, largest, search
 from tflrun.kernels.strides import row_major
 from tflrun.kernels.values import Value, apply, constant
 from tflrun.ops.reduce import around
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, NUMBERS, Lowering, define, long_sums, normal_axis, single
+from tflrun.ops.registry import BYTES, FLOAT, INDICES, NUMBERS, Lowering, define, normal_axis, single
 
 
 def _axis(op: Operator) -> int:
@@ -51,7 +51,6 @@ define(
     _lower_cumsum,
     inputs=(2, 2),
     host_inputs=(1,),
-    gap=long_sums(_cumsum, lambda op: op.inputs[0].shape[_axis(op)]),
 )
 
 

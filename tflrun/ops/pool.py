@@ -11,7 +11,7 @@ from tflrun.kernels.window import Window
 from tflrun.ops import quantized as q
 from tflrun.ops.convert import converted
 from tflrun.ops.reduce import around, fold
-from tflrun.ops.registry import BYTES, FLOAT, Lowering, define, long_sums
+from tflrun.ops.registry import BYTES, FLOAT, Lowering, define
 from tflrun.ops.windows import taps, trimmed, window_of
 
 _DTYPES = (*FLOAT, *BYTES, "int16")
@@ -31,8 +31,8 @@ def _covers_all(window: Window) -> bool:
     return window.output == (1, 1) and min(window.after) >= 0
 
 
-def _terms(op: Operator) -> int:
-    """Of a sum that runs in another order than LiteRT's."""
+def global_taps(op: Operator) -> int:
+    """The size of a window that covers the whole input, which is summed as a reduction; 0 for any other."""
     window = _window(op)
     return window.taps if _covers_all(window) else 0
 
@@ -89,6 +89,6 @@ def _lower_maximum(op: Operator, ctx: Lowering, x: Value) -> Value:
     return q.activated(op, Pool(op.output.shape, x.dtype, (x,), window, x.dtype.type(lowest), larger))
 
 
-define("AVERAGE_POOL_2D", _DTYPES, _infer, _average, _lower_average, gap=long_sums(_average, _terms))
+define("AVERAGE_POOL_2D", _DTYPES, _infer, _average, _lower_average)
 define("MAX_POOL_2D", _DTYPES, _infer, _maximum, _lower_maximum)
-define("L2_POOL_2D", FLOAT, _infer, _l2, _lower_l2, gap=long_sums(_l2, _terms))
+define("L2_POOL_2D", FLOAT, _infer, _l2, _lower_l2)

@@ -14,7 +14,7 @@ from tflrun.kernels.values import Position, Value, apply, constant, source
 from tflrun.ops.bitcast import reinterpreted
 from tflrun.ops.convert import calculate
 from tflrun.ops.reduce import along_rows
-from tflrun.ops.registry import FLOAT, INDICES, Gap, Lowering, declared_types, define, integers, single
+from tflrun.ops.registry import FLOAT, INDICES, Lowering, declared_types, define, integers, single
 
 _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _CHANCE = secrets.randbits(64)  # the key where a model gives no seed
@@ -98,19 +98,14 @@ def _lower_bits(op: Operator, ctx: Lowering, state: Value) -> list[Value]:
 define("STABLEHLO_RNG_BIT_GENERATOR", ("uint64",), _infer_bits, _bits, _lower_bits, result_type=declared_types)
 
 
-def _given_seeds(op: Operator) -> np.ndarray:
+def given_seeds(op: Operator) -> np.ndarray:
     """LiteRT keeps 32 bits of each, with their sign."""
     return np.array([[op.options.get(name, 0)] for name in ("seed", "seed2")]).astype(np.int32).astype(_UINT64)
 
 
 def _seeds(op: Operator) -> np.ndarray:
-    seeds = _given_seeds(op)
+    seeds = given_seeds(op)
     return seeds if seeds.any() else np.array([[_CHANCE], [op.home << 32 | op.index]], _UINT64)
-
-
-def _unseeded(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    masks = [np.ones(result.shape, bool) for result in results]
-    return None if _given_seeds(op).any() else Gap(masks, "without a seed, the numbers differ from process to process")
 
 
 def _sampler(
@@ -150,7 +145,6 @@ def _sampler(
         host_inputs=(inputs - 1,),
         result_type=declared_types,
         refuses=lambda op: None if op.output.dtype.name in results else f"to {op.output.dtype.name}",
-        gap=_unseeded,
         own_state=np.zeros(1, _UINT64),
         remark=remark,
     )

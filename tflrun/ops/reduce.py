@@ -20,11 +20,9 @@ from tflrun.ops.registry import (
     FLOAT,
     INDICES,
     NUMBERS,
-    Gap,
     Lowering,
     define,
     integers,
-    long_sums,
     normal_axis,
     single,
 )
@@ -126,7 +124,6 @@ define(
     _lower_mean,
     inputs=(2, 2),
     host_inputs=(1,),
-    gap=long_sums(_mean, _count),
 )
 
 
@@ -158,7 +155,6 @@ define(
     _lower_sum,
     inputs=(2, 2),
     host_inputs=(1,),
-    gap=long_sums(_sum, _count),
 )
 
 
@@ -219,11 +215,6 @@ def _product_of_nothing(op: Operator) -> np.ndarray:
     return q.activate(op, np.full(op.output.shape, quant.round_away(1 / op.output.scale) + op.output.zero_point))
 
 
-def _product_gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    unwritten = _rounds_each_factor(op) and not _count(op)
-    return Gap.whole(results, "LiteRT leaves a quantised product of nothing unwritten") if unwritten else None
-
-
 def _factor_multiplier(op: Operator) -> tuple[int, int]:
     """Each factor gets an equal share of the change of scale, as a 16-bit multiplier and a shift to the right."""
     m, e = map(int, quant.multiplier(op.inputs[0].scale / op.output.scale ** (1 / _count(op))))
@@ -265,7 +256,6 @@ define(
     _lower_product,
     inputs=(2, 2),
     host_inputs=(1,),
-    gap=_product_gap,
 )
 
 
@@ -301,14 +291,6 @@ def _lower_arg_max(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     return apply("-x0 & ((1 << 22) - 1)", op.output.dtype, fold(ctx, narrow_keys, LARGER, -(2**31)))
 
 
-def _rows_with_nan(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    x, axis = inputs[0], _axis(op)
-    rows = np.isnan(x).any(axis)
-    if x.shape[axis] < 4 or math.prod(x.shape[axis + 1 :]) > 1 or not rows.any():
-        return None
-    return Gap([rows], "in a row with a NaN, LiteRT's vector code can miss the extreme")
-
-
 for _name in ("ARG_MAX", "ARG_MIN"):
     define(
         _name,
@@ -319,5 +301,4 @@ for _name in ("ARG_MAX", "ARG_MIN"):
         inputs=(2, 2),
         host_inputs=(1,),
         result_type=_index_type,
-        gap=_rows_with_nan,
     )

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tflrun.compare import OPERATOR_TOLERANCE, relative_error
 from tflrun.errors import Invalid, require
 from tflrun.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.kernels.values import Value, View
@@ -36,17 +35,6 @@ class Lowering(Protocol):
         """A flag that a kernel can raise with `fail`, for `invoke` to report."""
 
 
-class Gap(NamedTuple):
-    """Elements for which LiteRT's result is no standard: a mask for each output, and why."""
-
-    masks: list[np.ndarray]
-    reason: str
-
-    @classmethod
-    def whole(cls, results: Sequence[np.ndarray], reason: str) -> Self:
-        return cls([np.ones(result.shape, bool) for result in results], reason)
-
-
 @dataclass(frozen=True)
 class Definition:
     """An operator with several outputs gives lists where the others give one shape, array or value.
@@ -68,7 +56,6 @@ class Definition:
     result_type: Callable[[Operator], np.dtype | list[np.dtype]] | None = None  # by default the main input's
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
-    gap: Callable[..., Gap | None] = lambda op, inputs, results: None  # given LiteRT's arrays
     builtin: bool = True
     shape_only: bool = False  # the result follows from the inputs' shapes
     state: Positions | Callable[[Operator], Positions] = ()  # the variable inputs that it updates
@@ -94,24 +81,6 @@ REGISTRY: dict[str, Definition] = {}
 
 def define(name: str, dtypes: Sequence[str], infer: Any, reference: Any, lower: Any, **details: Any) -> None:
     REGISTRY[name] = Definition(name, dtypes, infer, reference, lower, **details)
-
-
-def long_sums(reference: Callable[..., Any], terms: Callable[[Operator], int]) -> Callable[..., Gap | None]:
-    """The gap of a float operator whose sums LiteRT adds up one by one in float32, and `reference` in float64.
-
-    It opens only if LiteRT has used up half the tolerance, and is no further off than its roundings can explain.
-    """
-
-    def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-        if results[0].dtype != np.float32 or terms(op) < 1024:
-            return None
-        exact = np.reshape(reference(op, *inputs), results[0].shape)
-        error = relative_error(results[0], exact.astype(np.float32))
-        if not OPERATOR_TOLERANCE / 2 < error <= terms(op) * 2.0**-24:
-            return None
-        return Gap.whole(results, f"LiteRT's float32 sums of {terms(op)} terms are off by {error:.2g}")
-
-    return gap
 
 
 def declared_type(op: Operator) -> np.dtype:

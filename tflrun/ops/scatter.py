@@ -14,7 +14,7 @@ from tflrun.kernels.values import Position, Value, apply, constant, data_of
 from tflrun.ops.combining import BODIES, SUM, Combination, body_of
 from tflrun.ops.indexing import OUT_OF_RANGE, check_indices, in_range
 from tflrun.ops.movement import ANY_TYPE, check_scalar, lengths
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, long_sums, same_types
+from tflrun.ops.registry import BYTES, FLOAT, INDICES, Lowering, define, same_types
 from tflrun.ops.slices import Numbering
 
 
@@ -114,7 +114,6 @@ define(
     inputs=(3, 3),
     main=1,
     host_inputs=(2,),
-    gap=long_sums(_scatter_nd, lambda op: _points(op)[0][0]),
 )
 
 
@@ -174,6 +173,11 @@ def _infer_scatter(op: Operator) -> Shape:
     return x.shape
 
 
+def summed_rows(op: Operator) -> int:
+    """How many updates STABLEHLO_SCATTER can add to one element; 0 if it does not add."""
+    return math.prod(_rows(op)[1]) if body_of(op, BODIES) is SUM else 0
+
+
 def _rows(op: Operator) -> tuple[Shape, Shape, Shape]:
     """The leading axes of the input and of the updates, before those that move whole; and a start's shape in those."""
     (x, _, updates), numbering = op.inputs, _numbering(op)
@@ -228,6 +232,5 @@ define(
     _lower_stablehlo_scatter,
     inputs=(3, 3),
     refuses=_refuses_scatter,
-    gap=long_sums(_stablehlo_scatter, lambda op: math.prod(_rows(op)[1]) if body_of(op, BODIES) is SUM else 0),
     remark="float16 and float64 elements can only be replaced.",
 )

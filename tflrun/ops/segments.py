@@ -16,7 +16,7 @@ from tflrun.kernels.values import Value, apply, constant, data_of
 from tflrun.ops.combining import MAXIMUM, MINIMUM, PRODUCT, SUM, Combination
 from tflrun.ops.indexing import OUT_OF_RANGE, gathered, in_range
 from tflrun.ops.movement import lengths
-from tflrun.ops.registry import FLOAT, Lowering, define, long_sums, same_types, single
+from tflrun.ops.registry import FLOAT, Lowering, define, same_types, single
 from tflrun.ops.scatter import columns_of, flat_positions, flattened, scatter, scattered
 
 _SEGMENT_TYPES = (*FLOAT, "int32")
@@ -57,7 +57,6 @@ def _define_unsorted(name: str, how: Combination, empty: Callable[[Any], float])
         lower,
         inputs=(3, 3),
         host_inputs=(2,),
-        gap=long_sums(reference, lambda op: op.inputs[1].size if how is SUM else 0),
     )
 
 

@@ -14,7 +14,7 @@ from tflrun.kernels.values import Value, apply, constant, source
 from tflrun.ops import quantized as q
 from tflrun.ops.convert import calculate, converted
 from tflrun.ops.reduce import LARGER, along_rows
-from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define, long_sums
+from tflrun.ops.registry import BYTES, FLOAT, Lowering, declared_type, define
 from tflrun.ops.unary import FLOATS, NARROW, interpolate, knots, rounded
 
 _INT16 = np.dtype(np.int16)
@@ -143,7 +143,6 @@ define(
     _lower_softmax,
     result_type=declared_type,
     refuses=_refuses_softmax,
-    gap=long_sums(_softmax, lambda op: op.output.shape[-1]),
 )
 
 
@@ -201,5 +200,4 @@ define(
     _infer_log_softmax,
     _log_softmax,
     _lower_log_softmax,
-    gap=long_sums(_log_softmax, lambda op: op.output.shape[-1]),
 )

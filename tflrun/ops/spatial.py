@@ -12,7 +12,7 @@ from tflrun.kernels.values import Value
 from tflrun.ops import formulas
 from tflrun.ops import quantized as q
 from tflrun.ops.movement import ANY_TYPE
-from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, NUMBERS, Gap, Lowering, define, integers, normal_axis, single
+from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, NUMBERS, Lowering, define, integers, normal_axis, single
 
 
 def block_and_margins(op: Operator) -> tuple[Any, Any]:
@@ -105,7 +105,7 @@ def _flags(op: Operator) -> tuple[bool, bool]:
     return op.options.get("align_corners", False), op.options.get("half_pixel_centers", False)
 
 
-def _samplings(op: Operator) -> resize.Samplings:
+def samplings_of(op: Operator) -> resize.Samplings:
     return resize.samplings(
         op.inputs[0].shape, integers(op.inputs[1], "size"), *_flags(op), op.name == "RESIZE_BILINEAR"
     )
@@ -119,35 +119,25 @@ def _check_resize(op: Operator) -> None:
 
 
 def _infer_resize(op: Operator) -> Shape:
-    return resize.resized_shape(op.inputs[0].shape, _samplings(op))
-
-
-def _overrun(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    (result,) = results
-    down, across = (axis.overruns() for axis in _samplings(op))
-    if result.dtype.kind != "i" or not (down.any() or across.any()):
-        return None
-    mask = np.broadcast_to((down[:, None] | across)[:, :, None], result.shape)
-    return Gap([mask], "LiteRT reads outside its input at the bottom or right edge, where tflrun reads the edge")
+    return resize.resized_shape(op.inputs[0].shape, samplings_of(op))
 
 
 define(
     "RESIZE_BILINEAR",
     (*FLOAT, *BYTES, "int16"),
     _infer_resize,
-    lambda op, x, _: formulas.bilinear(x, _samplings(op)),
-    lambda op, ctx, x, _: resize.bilinear(x, _samplings(op)),
+    lambda op, x, _: formulas.bilinear(x, samplings_of(op)),
+    lambda op, ctx, x, _: resize.bilinear(x, samplings_of(op)),
     inputs=(2, 2),
     host_inputs=(1,),
     precheck=_check_resize,
-    gap=_overrun,
 )
 define(
     "RESIZE_NEAREST_NEIGHBOR",
     (*(dtype for dtype in MOVABLE if dtype != "int64"), "uint16", "uint32"),
     _infer_resize,
-    lambda op, x, _: formulas.nearest(x, _samplings(op)),
-    lambda op, ctx, x, _: resize.nearest(x, _samplings(op)),
+    lambda op, x, _: formulas.nearest(x, samplings_of(op)),
+    lambda op, ctx, x, _: resize.nearest(x, samplings_of(op)),
     inputs=(2, 2),
     precheck=_check_resize,
     host_inputs=(1,),

@@ -10,7 +10,7 @@ from tflrun.kernels.fourier import fourier
 from tflrun.kernels.pad import pad
 from tflrun.kernels.values import Value
 from tflrun.ops.convert import calculate, converted
-from tflrun.ops.registry import FLOAT, Gap, Lowering, define, integers, same_shape
+from tflrun.ops.registry import FLOAT, Lowering, define, integers, same_shape
 
 _COMPLEX = np.dtype(np.complex64)
 
@@ -57,12 +57,6 @@ def _lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     return transformed(ctx, rows.transpose((0, 2, 1)), height, height).transpose((0, 2, 1))
 
 
-def _one_column(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    if _lengths(op)[1] > 1:
-        return None
-    return Gap.whole(results, "LiteRT's transform needs a width of at least 2")
-
-
 define(
     "RFFT2D",
     FLOAT,
@@ -72,5 +66,4 @@ define(
     inputs=(2, 2),
     host_inputs=(1,),
     result_type=lambda op: _COMPLEX,
-    gap=_one_column,
 )

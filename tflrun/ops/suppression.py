@@ -13,7 +13,7 @@ from tflrun.kernels.decay import Decayed
 from tflrun.kernels.gather import counting, take
 from tflrun.kernels.sort import key_index, keys, search, sort
 from tflrun.kernels.values import Position, Value, apply, constant
-from tflrun.ops.registry import FLOAT, Gap, Lowering, define, same_types, single
+from tflrun.ops.registry import FLOAT, Lowering, define, same_types, single
 
 _BAD_SIGMA = "soft_nms_sigma must not be negative"
 
@@ -77,16 +77,6 @@ def _lower(op: Operator, ctx: Lowering, boxes: Value, scores: Value, _: Value, *
     return _outputs(op, key_index(picks), finals, search(picks, ">", constant([2**32 - 1], np.uint64)))
 
 
-def _ties(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    scores, picks = inputs[1], results[0][: results[-1].item()]
-    values, counts = np.unique(scores, return_counts=True)
-    tied = np.flatnonzero(np.isin(scores[picks], values[counts > 1]))
-    if not len(tied):
-        return None
-    later = np.arange(results[0].size) >= tied[0]
-    return Gap(_outputs(op, later, later, np.array(True)), "LiteRT picks among boxes with equal scores arbitrarily")
-
-
 for _name, _count in (("NON_MAX_SUPPRESSION_V4", 5), ("NON_MAX_SUPPRESSION_V5", 6)):
     define(
         _name,
@@ -97,6 +87,5 @@ for _name, _count in (("NON_MAX_SUPPRESSION_V4", 5), ("NON_MAX_SUPPRESSION_V5", 
         inputs=(_count, _count),
         host_inputs=(2,),
         result_type=lambda op: _outputs(op, *map(np.dtype, (np.int32, np.float32, np.int32))),
-        gap=_ties,
         remark="Of boxes with equal scores the earlier wins; LiteRT's choice is arbitrary.",
     )

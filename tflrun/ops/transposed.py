@@ -163,7 +163,6 @@ _define(
     inputs=(3, 4),
     host_inputs=(0,),
     refuses=lambda op: refuses_types(convolution_order(op)),
-    gap=lambda op, inputs, results: weighted.gap(convolution_order(op), [inputs[2], inputs[1]], results),
 )
 _define(
     "Convolution2DTransposeBias", FLOAT, _from_custom, (0, 1, 2), inputs=(3, 3), refuses=refuses_types, builtin=False

@@ -15,7 +15,7 @@ from tflrun.kernels.pool import Pool
 from tflrun.kernels.values import Position, Value, apply
 from tflrun.kernels.window import Window
 from tflrun.ops import quantized as q
-from tflrun.ops.registry import FLOAT, Gap, Lowering, define
+from tflrun.ops.registry import FLOAT, Lowering, define
 from tflrun.ops.windows import taps, window_of
 
 _LOWEST = np.finfo(np.float32).min
@@ -66,18 +66,12 @@ def _lower_pooling(op: Operator, ctx: Lowering, x: Value) -> list[Value]:
     ]
 
 
-def _other_places(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap:
-    masks = [np.zeros(results[0].shape, bool), np.ones(results[1].shape, bool)]
-    return Gap(masks, "XNNPACK numbers the places in its own way, and tflrun as MediaPipe does")
-
-
 define(
     "MaxPoolingWithArgmax2D",
     FLOAT,
     _infer_pooling,
     _pooling,
     _lower_pooling,
-    gap=_other_places,
     builtin=False,
     remark="The places are MediaPipe's, tested on a hand-worked example; the maxima are tested against XNNPACK.",
 )

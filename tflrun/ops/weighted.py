@@ -1,6 +1,5 @@
 """What all layers with weights share: the types that they take, and how sums of products become results."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.values import Value, apply, constant, data_of
 from tflrun.ops import hybrid
 from tflrun.ops import quantized as q
-from tflrun.ops.registry import BYTES, FLOAT, Gap, Lowering
+from tflrun.ops.registry import BYTES, FLOAT, Lowering
 from tflrun.ops.sums import Product, arranged
 
 TYPES = (*FLOAT, *BYTES, "int16")
@@ -162,7 +161,7 @@ def _asymmetric(op: Operator) -> bool:
     return bool(op.name != "CONV_2D" or np.ptp(scales_of(weights)) or x.shape[3] != weights.shape[3])
 
 
-def _channel_first(op: Operator) -> bool:
+def channel_first(op: Operator) -> bool:
     """Whether the sums meet the two scales one after the other, and not their product."""
     return op.name == "CONV_2D" and _asymmetric(op)
 
@@ -177,7 +176,7 @@ def _hybrid(
     if block := block_size(op.inputs[1]):
         weights, scales = weights * scales.repeat(block).reshape(weights.shape), np.ones(1, np.float32)
     sums = multiply(whole.reshape(x.shape).astype(np.float64), weights).astype(np.float32)
-    return sums * scales * steps if _channel_first(op) else sums * (scales * steps)
+    return sums * scales * steps if channel_first(op) else sums * (scales * steps)
 
 
 def _lower_hybrid(op: Operator, ctx: Lowering, product: Product, samples: int) -> Value:
@@ -197,7 +196,7 @@ def _lower_hybrid(op: Operator, ctx: Lowering, product: Product, samples: int) -
     else:
         x = ctx.store(ranges.quantized(product.x, centred=ranges.asymmetric))
         sums = replace(product, x=x, weights=weights).sums(ctx)
-    expression = "(float)x0 * x1 * x2" if _channel_first(op) else "(float)x0 * (x1 * x2)"
+    expression = "(float)x0 * x1 * x2" if channel_first(op) else "(float)x0 * (x1 * x2)"
     return apply(expression, np.float32, sums, constant(_along(scales, sums)), ranges.scales(sums))
 
 
@@ -249,36 +248,3 @@ def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = 
         return sums if op.output.dtype == np.int32 else _requantized(op, sums)
     free = _free_activation(op)
     return apply(free[1], np.float32, sums) if free else q.activated(op, sums)
-
-
-def _misreading(op: Operator) -> str | None:
-    weights, depthwise = op.inputs[1], op.name == "DEPTHWISE_CONV_2D"
-    unpacks = op.inputs[0].dtype == np.int8 if depthwise else (op.name, weights.packed) != ("CONV_2D", "int2")
-    if weights.packed and not unpacks and (depthwise or is_hybrid(op)):
-        return "LiteRT reads these packed weights as bytes, beyond their end"
-    if is_hybrid(op) and depthwise and len(scales_of(weights)) < weights.shape[-1]:
-        return "LiteRT reads a scale for each channel, beyond the only one"
-    if is_hybrid(op) and weights.sparsity and op.name == "FULLY_CONNECTED":
-        levels = weights.sparsity["dim_metadata"]
-        if math.prod(level.get("dense_size", 0) for level in levels[2:]) != 16 or levels[-1].get("dense_size") != 16:
-            return "LiteRT takes all sparse weights of a dynamic-range layer for blocks of 1 by 16"
-    return None
-
-
-def gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """`inputs` start with the activations and the weights."""
-    x, weights = inputs[:2]
-    in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
-    if is_hybrid(op) and in_sse and not _channel_first(op) and (weights.view(np.int8) == -128).any():
-        reason = "LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128"
-    elif misreading := _misreading(op):
-        reason = misreading
-    elif is_hybrid(op) and op.name == "BATCH_MATMUL":
-        rows = ~np.isfinite(x).all(axis=-2 if op.options.get("adj_x") else -1)
-        return hybrid.no_range(op, [np.broadcast_to(rows, results[0].shape[:-1])], results)
-    elif is_hybrid(op):
-        samples = results[0].size // len(weights) if op.name == "FULLY_CONNECTED" else len(x)
-        return hybrid.no_range(op, [hybrid.not_finite(x, samples)], results)
-    else:
-        return None
-    return Gap.whole(results, reason)

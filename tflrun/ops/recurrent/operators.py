@@ -9,11 +9,10 @@ from tflrun.errors import require
 from tflrun.ir import Operand, Operator, Shape
 from tflrun.kernels.recurrence.sequence import Recurrence
 from tflrun.kernels.values import Value, View, apply
-from tflrun.ops.hybrid import no_range
 from tflrun.ops.recurrent import basic, fixed, floats
 from tflrun.ops.recurrent.dense import Values
 from tflrun.ops.recurrent.layer import Gate, Layer, expect, needed
-from tflrun.ops.registry import FLOAT, Gap, Lowering, declared_types, define
+from tflrun.ops.registry import FLOAT, Lowering, declared_types, define
 
 
 def _lstm(op: Operator, first: int, states: int, aux_weights: int | None = None, **details: Any) -> Layer:
@@ -44,7 +43,7 @@ def _directions(x: Operand, second: Operand | None, weighted: Operand | None) ->
     return [{"x": x, "aux": aux}, {"x": x if aux else second or x, "aux": aux, "backward": True}]
 
 
-def _layers(op: Operator) -> list[Layer]:
+def layers_of(op: Operator) -> list[Layer]:
     x, rank = op.inputs[0], 3 if "SEQUENCE" in op.name else 2
     require(x.rank == rank, f"the input {list(x.shape)} must have {rank} dimensions")
     if op.name == "BIDIRECTIONAL_SEQUENCE_LSTM":
@@ -56,7 +55,7 @@ def _layers(op: Operator) -> list[Layer]:
     return [_lstm(op, 1, 18, x=x) if "LSTM" in op.name else _rnn(op, 1, 5, x=x)]
 
 
-def _arranged(op: Operator, results: Sequence[Sequence[Any]], merge: Callable[[list[Any]], Any]) -> list[Any]:
+def arranged(op: Operator, results: Sequence[Sequence[Any]], merge: Callable[[list[Any]], Any]) -> list[Any]:
     """From the output and the states of each layer, all outputs and then all states."""
     outputs = [result[0] for result in results]
     states = [state for result in results for state in result[1:]]
@@ -64,11 +63,11 @@ def _arranged(op: Operator, results: Sequence[Sequence[Any]], merge: Callable[[l
 
 
 def _infer(op: Operator) -> list[Shape]:
-    layers, x = _layers(op), op.inputs[0]
+    layers, x = layers_of(op), op.inputs[0]
     for layer in layers:
         layer.check()
     results = [[layer.shape, *(state.shape for state in layer.states)] for layer in layers]
-    shapes = _arranged(op, results, lambda parts: (*x.shape[:-1], sum(part[-1] for part in parts)))
+    shapes = arranged(op, results, lambda parts: (*x.shape[:-1], sum(part[-1] for part in parts)))
     for y in op.outputs[: -sum(len(layer.states) for layer in layers)]:
         require(y.dtype == x.dtype, f"its input is {x.dtype.name}, but its output {y.dtype.name}")
     if x.dtype == np.int8:
@@ -83,7 +82,7 @@ def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
         return (fixed if layer.x.dtype == np.int8 else floats).run(layer, given)
 
     given = dict(zip(op.operands, arrays))
-    return _arranged(op, [run(layer) for layer in _layers(op)], lambda parts: np.concatenate(parts, axis=-1))
+    return arranged(op, [run(layer) for layer in layers_of(op)], lambda parts: np.concatenate(parts, axis=-1))
 
 
 def _recur(layer: Layer, ctx: Lowering, values: Values) -> list[Value]:
@@ -104,8 +103,8 @@ def _recur(layer: Layer, ctx: Lowering, values: Values) -> list[Value]:
 
 
 def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
-    results = [_recur(layer, ctx, dict(zip(op.operands, values))) for layer in _layers(op)]
-    return _arranged(op, results, lambda parts: ctx.concatenate(parts, 2))
+    results = [_recur(layer, ctx, dict(zip(op.operands, values))) for layer in layers_of(op)]
+    return arranged(op, results, lambda parts: ctx.concatenate(parts, 2))
 
 
 def _refuses(op: Operator) -> str | None:
@@ -126,36 +125,6 @@ def _refuses(op: Operator) -> str | None:
     return None
 
 
-def _no_range(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """A whole sequence is affected, since its state carries the difference into the next invocation's first steps."""
-    if op.options.get("kernel_type") or not op.inputs[0].size:
-        return None
-    given, lost = dict(zip(op.operands, inputs)), []
-    for layer in _layers(op):
-        rows = [layer.by_time(given[x]) for x in (layer.x, layer.aux) if x]
-        rows += [given[state].reshape(1, layer.sizes.sequences, -1) for state in layer.states]
-        sequences = np.any([~np.isfinite(x).all(axis=(0, 2)) for x in rows], axis=0)
-        output = np.empty(layer.shape, bool)
-        layer.by_time(output)[...] = sequences[:, None]
-        lost.append([output, *[sequences] * len(layer.states)])
-    return no_range(op, _arranged(op, lost, lambda parts: np.concatenate(parts, axis=-1)), results)
-
-
-def _gap(op: Operator, inputs: list[np.ndarray], results: list[np.ndarray]) -> Gap | None:
-    """Faults of LiteRT's bidirectional kernels."""
-    layer, reason = _layers(op)[0], "LiteRT steps through a tensor by the row length of another"
-    (sequences, steps, gates, _, _), quantized = layer.sizes, layer.gates[0].weights.dtype.kind != "f"
-    if gates > 1:
-        wrong = op.options.get("merge_outputs") and not layer.time_major and sequences > 1
-    elif quantized and layer.time_major:
-        wrong, reason = steps > 1, "LiteRT goes through the sequence once for each of its steps"
-    elif quantized and op.optional(9) and not layer.aux:
-        wrong, reason = True, "LiteRT ignores the second input"
-    else:
-        wrong = (quantized or layer.time_major) and layer.aux and layer.aux.shape != layer.x.shape
-    return Gap.whole(results, reason) if wrong else _no_range(op, inputs, results)
-
-
 def _either(of_basic: Callable[..., Any], of_full: Callable[..., Any]) -> Callable[..., Any]:
     return lambda op, *arguments: (of_basic if op.options.get("kernel_type") else of_full)(op, *arguments)
 
@@ -164,15 +133,15 @@ def _refuses_full(op: Operator) -> str | None:
     return "uint8" if op.inputs[0].dtype == np.uint8 else _refuses(op)
 
 
-def _define(name: str, dtypes: Sequence[str], gap: Callable[..., Gap | None] = _no_range, **details: Any) -> None:
-    define(name, dtypes, _infer, _reference, _lower, result_type=declared_types, gap=gap, **details)
+def _define(name: str, dtypes: Sequence[str], **details: Any) -> None:
+    define(name, dtypes, _infer, _reference, _lower, result_type=declared_types, **details)
 
 
 _define("RNN", FLOAT, inputs=(5, 5), state=(4,))
 _define("UNIDIRECTIONAL_SEQUENCE_RNN", FLOAT, inputs=(5, 5), state=(4,))
-_define("BIDIRECTIONAL_SEQUENCE_RNN", FLOAT, inputs=(9, 12), state=(4, 8), gap=_gap)
+_define("BIDIRECTIONAL_SEQUENCE_RNN", FLOAT, inputs=(9, 12), state=(4, 8))
 _define("UNIDIRECTIONAL_SEQUENCE_LSTM", (*FLOAT, "int8"), inputs=(1, 24), state=(18, 19), refuses=_refuses)
-_define("BIDIRECTIONAL_SEQUENCE_LSTM", FLOAT, inputs=(1, 48), state=(35, 36, 37, 38), refuses=_refuses, gap=_gap)
+_define("BIDIRECTIONAL_SEQUENCE_LSTM", FLOAT, inputs=(1, 48), state=(35, 36, 37, 38), refuses=_refuses)
 define(
     "LSTM",
     (*FLOAT, "int8", "uint8"),
@@ -183,6 +152,5 @@ define(
     state=_either(lambda op: (1, 4), lambda op: (18, 19)),
     result_type=declared_types,
     refuses=_either(basic.refuses, _refuses_full),
-    gap=_no_range,
     remark="uint8 is for the basic kernel, and int8 for the full one.",
 )

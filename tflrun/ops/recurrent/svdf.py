@@ -6,7 +6,6 @@ from tflrun import quant
 from tflrun.errors import require
 from tflrun.ir import Operator, Shape
 from tflrun.kernels.values import Value, apply, constant
-from tflrun.ops import hybrid
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, fixed
 from tflrun.ops.recurrent.floats import ACTIVATIONS
@@ -100,5 +99,4 @@ define(
     state=(4,),
     result_type=declared_types,
     refuses=_refuses,
-    gap=lambda op, inputs, results: hybrid.no_range(op, [hybrid.not_finite(inputs[0], len(inputs[0]))] * 2, results),
 )

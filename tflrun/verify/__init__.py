@@ -1,0 +1,1 @@
+"""Comparing tflrun's results with LiteRT's."""
