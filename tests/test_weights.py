@@ -18,6 +18,7 @@ from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ou
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.conv.value import Convolution
 from tflrun.kernels.target import Capabilities
+from tflrun.ops import REGISTRY
 from tflrun.samples import caller
 from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const, pack
