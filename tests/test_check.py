@@ -238,3 +238,31 @@ def test_classes_with_equal_scores_may_come_in_any_order(backend):
     content = r.finish(detect(r, "uint8", 400, 90, max_detections=10, max_classes_per_detection=3))
     report = tflrun.check(content, r.feed, device=backend)
     assert report.passed and "equal scores" in report.notes[0]
+
+
+def long_pool(r):
+    options = {"filter_height": 300, "filter_width": 300, "stride_h": 1, "stride_w": 1, "padding": "VALID"}
+    return r.op("AVERAGE_POOL_2D", [r.x("float32", (1, 300, 300, 1), [0.3] * 90_000)], **options)
+
+
+def tied_boxes(r):
+    boxes, scores, threshold = r.x("float32", (6, 4)), r.x("float32", (6,), [0.5] * 6), const(0.1, "float32")
+    return r.op("NON_MAX_SUPPRESSION_V4", [boxes, scores, const(4), threshold, threshold], [Tensor("int32")] * 2)
+
+
+KNOWN_BUGS = {
+    "a shift by": lambda r: r.op("STABLEHLO_SHIFT_LEFT", [r.x("int32", (9,)), r.x("int32", (9,))]),
+    "a scale of 1": lambda r: r.op("LESS", [r.given(Tensor("int8", (9,), 2.0, 0)) for _ in range(2)], Tensor("bool")),
+    "a power beyond": lambda r: r.op("POW", [r.x("int32", (2,), [2, 900]), const([3, 9])]),
+    "without a seed": lambda r: r.op("NEG", [r.op("RANDOM_UNIFORM", [const([8])], Tensor())]),
+    "sums of 90000": long_pool,
+    "sums of 80000": lambda r: r.op("CUMSUM", [r.x("float32", (80_000,), [0.3] * 80_000), const(-1)]),
+    "equal scores": tied_boxes,
+}
+
+
+@pytest.mark.parametrize("reason", KNOWN_BUGS)
+def test_a_known_litert_bug_is_named_and_passes(reason):
+    r = Recipe(0)
+    report = tflrun.check(r.finish(KNOWN_BUGS[reason](r)), r.feed, device="numpy")
+    assert report.passed and reason in report.notes[0], report

@@ -204,6 +204,7 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
         if op.name not in REGISTRY or any(x.data is None and x.index not in theirs for x in op.inputs):
             continue
         states = sum(op.optional(i) is not None for i in REGISTRY[op.name].updating(op))
+        states += REGISTRY[op.name].own_state is not None
         if any(x.index not in theirs for x in op.outputs[: len(op.outputs) - states]):
             continue
         results = [theirs[x.index] if x.index in theirs else np.zeros(x.shape, x.dtype) for x in op.outputs]
