@@ -13,8 +13,9 @@ import pyopencl as cl
 import pytest
 
 from cases import CASES
+from cases.base import Recipe
 from commands import ROOT
-from support import allocated, assert_matches, ours
+from support import allocated, assert_matches, oracle, ours
 from tflrun import building, pocl, selftest, tuning
 from tflrun import device as driver
 from tflrun.device import Device
@@ -22,6 +23,7 @@ from tflrun.errors import DeviceError
 from tflrun.kernels import entry
 from tflrun.kernels.target import Capabilities
 from tflrun.samples import caller
+from tools.builder import Tensor
 
 
 @pytest.fixture
@@ -81,6 +83,21 @@ def test_portable_kernels_are_a_plain_gpu_s_on_opencl(from_variable, device, mon
 @pytest.mark.parametrize("name", ["NON_MAX_SUPPRESSION-V5-soft-float32", "RIGHT_SHIFT-int8"])
 def test_portable_kernels_that_once_crashed_mesa_on_opencl(name, device):
     assert_matches(ours(CASES[name].content, CASES[name].feed, device, kernels="portable"), CASES[name].expected)
+
+
+@pytest.mark.parametrize("doubles", [False, True])
+def test_portable_kernels_round_tied_zero_points_as_litert_on_opencl(doubles, device):
+    """A range whose zero lies halfway between two steps, for every such place and at many scales."""
+    random, depths = np.random.default_rng(0), np.arange(511).repeat(40)
+    scales = random.integers(1, 1 << 15, len(depths)) * 2.0 ** random.integers(-60, 60, len(depths))
+    ties = np.stack([-depths, 510 - depths], axis=1) * scales[:, None]
+    x = np.concatenate([ties, random.uniform(0.1, 9, (2000, 1)) * [-1, 1], random.normal(size=(2000, 2))])
+    r = Recipe(0)
+    identity = Tensor("int8", (2, 2), 0.5, data=np.eye(2, dtype="int8"))
+    y = r.op("FULLY_CONNECTED", [r.x("float32", x.shape, x), identity, None], asymmetric_quantize_inputs=True)
+    content, caps = r.finish(y), device.portable.caps
+    (found,) = ours(content, r.feed, device.assuming(replace(caps, doubles=doubles and caps.doubles)))
+    np.testing.assert_allclose(found, oracle(content, r.feed)[0], rtol=1e-6)
 
 
 def test_the_functional_operators_take_portable_kernels_on_opencl(device, monkeypatch):

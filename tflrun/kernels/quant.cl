@@ -53,3 +53,37 @@ INLINE int round_to_int(float x) {
     const float rest = x - (float)whole;
     return whole + (rest >= 0.5f) - (rest <= -0.5f);
 }
+
+// The zero point for floats from -depth to height, which LiteRT works out in doubles. Equal extremes make a tie that
+// the last bit of a double decides, so a device without doubles repeats each rounding in integers.
+#if HAS_DOUBLES
+INLINE int zero_point_for(float depth, float height) {
+    const double step = (double)(depth + height) / 255, below = depth / step, above = height / step;
+    const double zero = round(128 + below < 127 + above ? below - 128 : 127 - above);
+    return isnan(zero) ? 0 : (int)zero;
+}
+#else
+INLINE ulong to_53_bits(ulong x) {
+    const int spare = 11 - (int)clz(x);
+    return spare <= 0 ? x : (x + (1ul << (spare - 1)) - 1 + (x >> spare & 1)) >> spare << spare;
+}
+
+INLINE int zero_point_for(float depth, float height) {
+    if (isinf(height) || depth + height == 0) return 0;
+    if (isinf(depth + height)) return 127;
+    const bool from_below = depth < height * (127 / 128.0f);
+    int side_exponent, range_exponent;
+    ulong rest = (uint)(frexp(from_below ? depth : height, &side_exponent) * 0x1p24f), steps = 0;
+    const ulong range = (ulong)(uint)(frexp(depth + height, &range_exponent) * 0x1p24f) << 40;
+    const ulong step = to_53_bits(range / 255 | (range % 255 != 0));
+    const int bits = rest ? 94 + side_exponent - range_exponent : 0;  // for 54 bits of fraction in `steps`
+    for (int bit = 0; bit < bits; bit++) {
+        rest *= 2, steps *= 2;
+        if (rest >= step) rest -= step, steps++;
+    }
+    steps = to_53_bits(steps | (rest != 0));
+    const long zero = from_below ? (long)steps - (128L << 54) : (127L << 54) - (long)steps;
+    const int whole = (to_53_bits(abs(zero)) + (1ul << 53)) >> 54;
+    return zero < 0 ? -whole : whole;
+}
+#endif

@@ -38,10 +38,7 @@ def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
 def _scale_and_zero(extremes: Value) -> Value:
     """Both come as two floats in an int64: the depth below zero and the height above, then the results."""
     low, high = "as_float2(x0).x", "as_float2(x0).y"
-    step = f"((precise)({high} + {low}) / 255)"
-    below, above = f"{low} / {step}", f"{high} / {step}"
-    zero = f"round(128 + {below} < 127 + {above} ? {below} - 128 : 127 - {above})"
-    pair = f"(float2)((float){step}, isnan({zero}) ? 0 : (float){zero})"
+    pair = f"(float2)(divide({high} + {low}, 255), (float)zero_point_for({low}, {high}))"
     return apply(f"as_long(x0 ? {pair} : (float2)(1, 0))", np.int64, extremes, cost=150)
 
 

@@ -12,9 +12,8 @@ INLINE void $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool project
     const float largest = fmax(reach.x, reach.y);
     float inverse = 0;
     if (largest > 0 && ASYMMETRIC) {
-        const precise scale = (precise)(reach.x + reach.y) / 255, below = reach.x / scale, above = reach.y / scale;
-        staged->scale = scale;
-        staged->zero = clamp(round_to_int(round(128 + below < 127 + above ? below - 128 : 127 - above)), -128, 127);
+        staged->scale = divide(reach.x + reach.y, 255);
+        staged->zero = zero_point_for(reach.x, reach.y);
         inverse = divide(1, staged->scale);
     } else if (largest > 0) {
         staged->scale = divide(largest, 127);
