@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tflrun import device as driver
 from tflrun.errors import DeviceError
+from tflrun.opencl import device as driver
 
 ROOT = Path(__file__).parent.parent
 IN_CI = bool(os.environ.get("CI"))

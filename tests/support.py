@@ -7,14 +7,14 @@ import numpy as np
 from ai_edge_litert import interpreter as litert
 
 from tflrun import Interpreter, loader
-from tflrun.compare import OPERATOR_TOLERANCE, compare
+from tflrun.compiler.options import Settings
+from tflrun.compiler.passes.specialize import specialize
+from tflrun.compiler.plan import plan_graph
+from tflrun.core.samples import caller
 from tflrun.kernels.base import Kernel
+from tflrun.kernels.expr import Value
 from tflrun.kernels.target import Capabilities, Target
-from tflrun.kernels.values import Value
-from tflrun.passes.specialize import specialize
-from tflrun.samples import caller
-from tflrun.schedule import plan_graph
-from tflrun.settings import Settings
+from tflrun.verify.compare import OPERATOR_TOLERANCE, compare
 
 RESOLVERS = ("BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO")
 HOPPER = Capabilities(

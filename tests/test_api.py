@@ -14,7 +14,7 @@ from cases import CASES
 from cases.base import Recipe
 from support import allocated, assert_matches, oracle, ours
 from tflrun import Interpreter
-from tflrun.samples import caller, random_inputs
+from tflrun.core.samples import caller, random_inputs
 from tools.builder import Tensor, const, pack
 
 COLOURS = Path(__file__).parent.parent / "models/colours.tflite"

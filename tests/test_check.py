@@ -13,12 +13,14 @@ from cases.detection import MODES, detect
 from cases.weights import weights_of
 from commands import as_json, run
 from support import ours
-from tflrun import Interpreter, checking, child, fuse
-from tflrun import device as driver
-from tflrun.compare import compare, scales
-from tflrun.diagnosis import judge
-from tflrun.kernels.values import View, apply
+from tflrun import Interpreter
+from tflrun.compiler import fuse
+from tflrun.kernels.expr import View, apply
+from tflrun.opencl import device as driver
 from tflrun.ops import REGISTRY
+from tflrun.verify import check, litert_process
+from tflrun.verify.compare import compare, scales
+from tflrun.verify.diagnose import judge
 from tools.builder import Tensor, const
 
 
@@ -166,9 +168,9 @@ def test_drift_does_not_excuse_a_fused_kernel_on_opencl(in_place_too, device, mo
 def judged(content, feed, change, **options):
     """The verdict on outputs that have gone wrong somewhere outside the operators."""
     session = Interpreter(model_content=content, **options)._session
-    _, call, invocation = checking.record(session, None, feed, "")
+    _, call, invocation = check.record(session, None, feed, "")
     invocation = replace(invocation, outputs={index: change(x) for index, x in invocation.outputs.items()})
-    return judge(invocation, session.backend, child.tensors(content, [call], "BUILTIN_REF")[0])
+    return judge(invocation, session.backend, litert_process.tensors(content, [call], "BUILTIN_REF")[0])
 
 
 def test_drift_does_not_excuse_what_no_kernel_explains(backend):
@@ -210,8 +212,10 @@ def test_numpy_does_not_stand_in_for_an_unusable_device(device, monkeypatch):
 
 @pytest.mark.parametrize(("status", "shown"), [(0xC0000005, "0xc0000005"), (3, "0x3"), (-6, "signal 6")])
 def test_a_crash_is_known_by_its_status_on_windows_too(status, shown, monkeypatch):
-    monkeypatch.setattr(child.subprocess, "run", lambda command, **_: CompletedProcess(command, status, "", ""))
-    with pytest.raises(child.CrashError, match=shown):
+    monkeypatch.setattr(
+        litert_process.subprocess, "run", lambda command, **_: CompletedProcess(command, status, "", "")
+    )
+    with pytest.raises(litert_process.CrashError, match=shown):
         tflrun.check(CASES["MEAN-float32"].content, device="numpy")
 
 

@@ -19,8 +19,9 @@ from cases import CASES
 from cases.base import Recipe
 from commands import COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, process, python, run  # noqa: F401
 from support import allocated, oracle
-from tflrun import __version__, load, tuning
+from tflrun import __version__, load
 from tflrun.kernels import select
+from tflrun.opencl import tuning_cache
 from tflrun.ops import REGISTRY
 from tools import fetch_models, make_models
 from tools.builder import Builder, Tensor
@@ -201,8 +202,10 @@ def test_figures_of_a_loop_say_what_they_leave_out():
 def test_tuned_choices_are_stored_and_used_on_opencl(device):
     content = CASES["CONV_2D-deep-int8"].content
     Path("model.tflite").write_bytes(content)
-    assert as_json("tune", "model.tflite", "--rounds", 2, "--device", device.name)["file"] == str(tuning.path(device))
-    tuning.path(device).unlink(missing_ok=True)  # which kernel won depends on the machine
+    assert as_json("tune", "model.tflite", "--rounds", 2, "--device", device.name)["file"] == str(
+        tuning_cache.path(device)
+    )
+    tuning_cache.path(device).unlink(missing_ok=True)  # which kernel won depends on the machine
 
     def planned():
         return allocated(content, device)._session.first.runner.plan
@@ -211,10 +214,10 @@ def test_tuned_choices_are_stored_and_used_on_opencl(device):
     step, kernel = next((step, kernel) for step, kernel in enumerate(plan.kernels) if "Conv" in kernel.name)
     target = plan.target
     other = next(k.name for k in select.candidates(kernel.value, kernel.output, target, 4) if k.name != kernel.name)
-    tuning.store(device, {select.fingerprint(kernel.value, kernel.output, target): other})
+    tuning_cache.store(device, {select.fingerprint(kernel.value, kernel.output, target): other})
     assert planned().kernels[step].name == other
-    tuning.path(device).write_text("{damaged")
-    assert tuning.stored(device) == {}
+    tuning_cache.path(device).write_text("{damaged")
+    assert tuning_cache.stored(device) == {}
 
 
 def test_devices_on_opencl(device):

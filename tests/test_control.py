@@ -16,10 +16,11 @@ from cases import CASES
 from cases.base import Recipe
 from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, set_item, start_with
 from support import allocated, assert_matches, litert_interpreter, oracle, ours, portable_gpu
-from tflrun import flow, loader
-from tflrun.executor import Executor
-from tflrun.launches import Launches
-from tflrun.samples import caller
+from tflrun import loader
+from tflrun.core.samples import caller
+from tflrun.opencl.dispatch import Launches
+from tflrun.opencl.executor import Executor
+from tflrun.runtime import stages as flow
 from tools.builder import Tensor, const, pack
 
 
@@ -32,13 +33,13 @@ def doubling_until(limit):
 @pytest.fixture
 def crossings(monkeypatch):
     """The size of each copy between the host and the device."""
-    sizes, copy = [], tflrun.device.copy
+    sizes, copy = [], tflrun.opencl.device.copy
 
     def counted(queue, sink, source, **options):
         sizes.extend(x.nbytes for x in (sink, source) if isinstance(x, np.ndarray))
         return copy(queue, sink, source, **options)
 
-    monkeypatch.setattr(tflrun.device, "copy", counted)
+    monkeypatch.setattr(tflrun.opencl.device, "copy", counted)
     return sizes
 
 
@@ -141,11 +142,11 @@ def test_a_counting_loop_reports_its_first_fault(backend):
 
 @pytest.mark.parametrize("name", ["variables-float32", "lstm-plain-int8"])
 def test_state_is_not_copied_between_invocations_on_opencl(name, device, monkeypatch):
-    case, moves, copy = CASES[name], [], tflrun.device.copy
+    case, moves, copy = CASES[name], [], tflrun.opencl.device.copy
     call = caller(allocated(case.content, device))
     results = call(case.feed)
     monkeypatch.setattr(
-        tflrun.device, "copy", lambda queue, *ends, **more: moves.append(ends) or copy(queue, *ends, **more)
+        tflrun.opencl.device, "copy", lambda queue, *ends, **more: moves.append(ends) or copy(queue, *ends, **more)
     )
     assert_matches(results + call(case.feed) + call(case.feed), case.expected)
     assert not [ends for ends in moves if not any(isinstance(end, np.ndarray) for end in ends)]
@@ -353,13 +354,13 @@ def test_check_follows_state_and_finds_a_fault_in_a_later_invocation(monkeypatch
     case = CASES["variables-float32"]
     report = tflrun.check(case.content, device="numpy")
     assert report and report.outputs[-1][0].endswith("(invocation 4)")
-    invoke = tflrun.session.Session.invoke
+    invoke = tflrun.runtime.session.Session.invoke
 
     def forgetting(session):
         before = dict(session.state.values)
         invoke(session)
         session.state.values |= before
 
-    monkeypatch.setattr(tflrun.session.Session, "invoke", forgetting)
+    monkeypatch.setattr(tflrun.runtime.session.Session, "invoke", forgetting)
     report = tflrun.check(case.content, device="numpy")
     assert not report and report.first_difference.operator == "READ_VARIABLE"

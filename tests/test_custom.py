@@ -10,9 +10,9 @@ import tflrun
 from cases.base import Recipe
 from commands import run
 from support import allocated, ours
-from tflrun.flow import host_operators
+from tflrun.core.samples import caller
 from tflrun.ops import REGISTRY
-from tflrun.samples import caller
+from tflrun.runtime.stages import host_operators
 from tools.builder import Tensor, const, pack
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -7,9 +7,9 @@ from cases import CASES
 from cases.base import Recipe
 from cases.control import BOOL, assign, counting, following, handle, loop, start_with
 from support import allocated, assert_matches, litert_interpreter, oracle, ours
-from tflrun import flow
-from tflrun.diagnosis import traced
-from tflrun.samples import caller
+from tflrun.core.samples import caller
+from tflrun.runtime import stages
+from tflrun.verify.diagnose import traced
 from tools.builder import Tensor, const
 
 NUMBERS = Tensor("int32", (5,))
@@ -87,12 +87,12 @@ def test_parts_keep_their_inlined_tensors_apart():
 
 
 def test_planning_visits_each_operator_a_bounded_number_of_times(monkeypatch):
-    visits, specialize = [], flow.specialize
-    monkeypatch.setattr(flow, "specialize", lambda g, *rest: visits.append(len(g.operators)) or specialize(g, *rest))
+    visits, specialize = [], stages.specialize
+    monkeypatch.setattr(stages, "specialize", lambda g, *rest: visits.append(len(g.operators)) or specialize(g, *rest))
     content, feed = built(lambda r, x: chain(r, x, 300))
     call = caller(interpreter := allocated(content, "numpy"))
     assert_matches(call(feed), oracle(content, feed))
-    assert 0 < sum(visits) < 2 * flow.DECISIONS * len(interpreter._session.graph.operators)
+    assert 0 < sum(visits) < 2 * stages.DECISIONS * len(interpreter._session.graph.operators)
     visits.clear()
     assert_matches(call(feed), oracle(content, feed))
     assert not visits
@@ -100,7 +100,7 @@ def test_planning_visits_each_operator_a_bounded_number_of_times(monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("IF", "WHILE", "STABLEHLO_CASE"))])
 def test_a_cut_at_every_operator_changes_no_result(name, monkeypatch):
-    monkeypatch.setattr(flow, "DECISIONS", 1)
-    monkeypatch.setattr("tflrun.passes.cut._may_decide", lambda op, graph: True)
+    monkeypatch.setattr(stages, "DECISIONS", 1)
+    monkeypatch.setattr("tflrun.compiler.passes.cut._may_decide", lambda op, graph: True)
     case = CASES[name]
     assert_matches(ours(case.content, case.feed, "numpy"), case.expected)

@@ -16,13 +16,13 @@ from cases import CASES
 from cases.base import Recipe
 from commands import ROOT
 from support import allocated, assert_matches, oracle, ours
-from tflrun import building, pocl, selftest, tuning
-from tflrun import device as driver
-from tflrun.device import Device
+from tflrun.core.samples import caller
 from tflrun.errors import DeviceError
-from tflrun.kernels import entry
+from tflrun.kernels.codegen import entry
 from tflrun.kernels.target import Capabilities
-from tflrun.samples import caller
+from tflrun.opencl import device as driver
+from tflrun.opencl import pocl, programs, selftest, tuning_cache
+from tflrun.opencl.device import Device
 from tools.builder import Tensor
 
 
@@ -63,7 +63,7 @@ cli.main(["devices", "--json"])
 
 def test_a_helper_builds_on_the_opencl_device_of_its_number(device):
     with pytest.raises(subprocess.CalledProcessError) as caught:
-        building.build_elsewhere("kernel void k() {}", (device._position[0], 99), [])
+        programs.build_elsewhere("kernel void k() {}", (device._position[0], 99), [])
     assert b"IndexError" in caught.value.stderr
 
 
@@ -77,7 +77,7 @@ def test_portable_kernels_are_a_plain_gpu_s_on_opencl(from_variable, device, mon
     assert not (caps.cpu or caps.ptx or caps.mma or plan.one_launch or plan.shared) and caps.group_size > 1
     assert "TiledConv" in {type(kernel).__name__ for kernel in plan.kernels}
     assert_matches(caller(interpreter)(case.feed), case.expected)
-    assert interpreter.context == device.context and tuning.path(device.portable) != tuning.path(device)
+    assert interpreter.context == device.context and tuning_cache.path(device.portable) != tuning_cache.path(device)
 
 
 @pytest.mark.parametrize("name", ["NON_MAX_SUPPRESSION-V5-soft-float32", "RIGHT_SHIFT-int8"])
@@ -220,7 +220,7 @@ def test_the_cause_comes_from_the_opencl_build_log(verdict, device, monkeypatch)
 )
 def test_the_cause_in_other_build_logs(log, cause):
     summary = " - ".join(["clBuildProgram failed: BUILD_PROGRAM_FAILURE"] * 3)
-    assert building.cause(f"{summary}\n\nBuild on <pyopencl.Device 'x'>:\n\n{log}\n(options: -w)") == cause
+    assert programs.cause(f"{summary}\n\nBuild on <pyopencl.Device 'x'>:\n\n{log}\n(options: -w)") == cause
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,15 @@ from support import (
     plan_of,
     portable_gpu,
 )
-from tflrun import Error, check, memory, schedule, staging
-from tflrun import device as driver
-from tflrun.executor import Executor
-from tflrun.kernels import entry, select
-from tflrun.schedule import ARENA
+from tflrun import Error, check
+from tflrun.compiler import arena as memory
+from tflrun.compiler import host_io
+from tflrun.compiler import plan as schedule
+from tflrun.compiler.plan import ARENA
+from tflrun.kernels import select
+from tflrun.kernels.codegen import entry
+from tflrun.opencl import device as driver
+from tflrun.opencl.executor import Executor
 from tools.builder import Tensor, const
 
 GUARD = 1024
@@ -91,8 +95,8 @@ def run_poisoned(case, device, **options):
 def with_outputs_in_the_arena(monkeypatch):
     """As on a GPU that works on host memory, where a last step copies them out."""
     fuse = schedule.fuse
-    monkeypatch.setattr(staging, "_SCATTERED_BYTES", 0)
-    monkeypatch.setattr(schedule, "fuse", lambda program, target: staging.stage(fuse(program, target)))
+    monkeypatch.setattr(host_io, "_SCATTERED_BYTES", 0)
+    monkeypatch.setattr(schedule, "fuse", lambda program, target: host_io.stage(fuse(program, target)))
 
 
 def pytest_generate_tests(metafunc):

@@ -11,12 +11,12 @@ import pytest
 from cases import CASES
 from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
-from tflrun import building
-from tflrun import device as driver
+from tflrun.compiler.fuse import sources
+from tflrun.compiler.plan import ARENA
+from tflrun.core.samples import caller, random_inputs
 from tflrun.errors import OperatorError
-from tflrun.fuse import sources
-from tflrun.samples import caller, random_inputs
-from tflrun.schedule import ARENA
+from tflrun.opencl import device as driver
+from tflrun.opencl import programs
 from tools.builder import const
 
 
@@ -63,7 +63,9 @@ def test_one_launch_for_each_kernel_on_opencl(name, device):
 
 
 def test_a_graph_in_several_programs_on_opencl(device, monkeypatch):
-    monkeypatch.setattr("tflrun.schedule.Plan.parts", property(lambda plan: [range(5), range(5, len(plan.launches))]))
+    monkeypatch.setattr(
+        "tflrun.compiler.plan.Plan.parts", property(lambda plan: [range(5), range(5, len(plan.launches))])
+    )
     assert count_wrong_results(device, 7) == 0
 
 
@@ -89,11 +91,11 @@ def test_steps_that_touch_the_same_memory_are_ordered():
 
 def test_helper_processes_build_opencl_programs(device, monkeypatch):
     texts, done = [f"kernel void k(global int* x) {{ *x = {n}; }}" for n in range(3)], []
-    elsewhere = building.build_elsewhere
-    monkeypatch.setattr(building, "_CACHED_SECONDS", 0)
-    monkeypatch.setattr(building, "build_elsewhere", lambda text, *rest: done.append(elsewhere(text, *rest) or text))
-    built = building.helped(
-        lambda text: time.sleep(0.1) or text.upper(), texts, device._position, building.options(device.caps)
+    elsewhere = programs.build_elsewhere
+    monkeypatch.setattr(programs, "_CACHED_SECONDS", 0)
+    monkeypatch.setattr(programs, "build_elsewhere", lambda text, *rest: done.append(elsewhere(text, *rest) or text))
+    built = programs.helped(
+        lambda text: time.sleep(0.1) or text.upper(), texts, device._position, programs.options(device.caps)
     )
     assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]
 

@@ -6,9 +6,11 @@ import pytest
 from cases import CASES
 from cases.graphs import MERGED, NEAR_MISSES
 from support import CPU, HOPPER, assert_matches, graph_of, operators_by_step, oracle, plan_of
-from tflrun import InputError, memory, reference
+from tflrun import InputError
+from tflrun.compiler import arena
+from tflrun.compiler.passes import optimize
 from tflrun.kernels import strides
-from tflrun.passes import optimize
+from tflrun.ops import reference
 
 both = pytest.mark.parametrize("caps", [HOPPER, CPU], ids=["hopper", "cpu"])
 
@@ -109,9 +111,9 @@ def test_unknown_kernel_choices_are_refused(kernels):
 def test_blocks_that_live_together_do_not_overlap():
     random = np.random.default_rng(0)
     blocks = [
-        memory.Block(int(random.integers(1, 999)), first, first + int(random.integers(0, 6))) for first in range(200)
+        arena.Block(int(random.integers(1, 999)), first, first + int(random.integers(0, 6))) for first in range(200)
     ]
-    placed = list(zip(blocks, memory.plan(blocks)))
+    placed = list(zip(blocks, arena.plan(blocks)))
     for i, (a, start_a) in enumerate(placed):
         assert all(
             b.last < a.first or start_a + a.size <= start or start + b.size <= start_a for b, start in placed[:i]

@@ -13,9 +13,9 @@ from released.interface import facts
 import tflrun
 from commands import run
 from support import CPU, HOPPER, graph_of
+from tflrun.compiler.options import Settings
 from tflrun.kernels.target import Capabilities
-from tflrun.runners import Backend
-from tflrun.settings import Settings
+from tflrun.runtime.backend import Backend
 
 OPTIONS = "--labels labels.txt --fit pad --mean 0 --std 255,255,250 --task classify --precision fast"
 

@@ -21,8 +21,8 @@ from cases import CASES
 from cases.base import Recipe
 from commands import run
 from support import allocated, assert_matches, oracle
-from tflrun import pocl, tuning
-from tflrun.samples import caller, random_inputs
+from tflrun.core.samples import caller, random_inputs
+from tflrun.opencl import pocl, tuning_cache
 
 DEMO = Path(__file__).parent.parent / "models/colours.tflite"
 PRELUDE = f"""
@@ -98,7 +98,7 @@ def test_importing_touches_no_driver_and_workers_can_fork_or_spawn_on_opencl(dev
     text = """
 if __name__ == "__main__":
     tflrun.Interpreter, tflrun.functional
-    print(tflrun.device._devices.cache_info().currsize)
+    print(tflrun.opencl.device._devices.cache_info().currsize)
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(2) as pool:
             print(pool.map(answer, range(2)))
@@ -146,7 +146,7 @@ def test_a_buffer_beyond_the_host_s_memory_is_an_error_on_opencl(device, tmp_pat
     if device.kind != "cpu":
         pytest.skip("a cap on the process does not bound this device's memory")
     text = """
-import resource, tflrun.device as driver
+import resource, tflrun.opencl.device as driver
 device = driver.find("cpu")
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
 try:
@@ -213,8 +213,8 @@ def test_a_corrupt_cache_costs_only_time_on_opencl(device, tmp_path):
 
 @pytest.mark.parametrize("stored", ["[" * 100_000, '{"a": 1}', "\0\0", "null"], ids=["deep", "odd", "zeros", "null"])
 def test_damaged_tuning_is_ignored_on_opencl(stored, device):
-    tuning.path(device).parent.mkdir(parents=True)
-    tuning.path(device).write_text(stored)
+    tuning_cache.path(device).parent.mkdir(parents=True)
+    tuning_cache.path(device).write_text(stored)
     case = CASES["CONV_2D-deep-int8"]
     assert_matches(caller(allocated(case.content, device))(case.feed), oracle(case.content, case.feed))
 

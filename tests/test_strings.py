@@ -12,8 +12,8 @@ from cases.base import Recipe
 from cases.strings import classifier, find, once
 from commands import as_json, in_scratch_folder  # noqa: F401
 from support import allocated, assert_matches, litert_interpreter, oracle, ours
-from tflrun.compare import compare
 from tflrun.ops import REGISTRY
+from tflrun.verify.compare import compare
 from tools.builder import Tensor, const, pack
 
 WORDS = np.array([["elm", "fir", "oak"]])

@@ -9,7 +9,7 @@ import pytest
 
 from cases import CASES
 from tflrun import loader
-from tflrun.ir import type_name
+from tflrun.core.ir import type_name
 from tflrun.ops import REGISTRY
 from tflrun.verify import litert_bugs
 from tools import operator_table

@@ -15,11 +15,11 @@ from cases.base import Recipe
 from cases.weights import activations, blockwise, layer, product, sparse, weights_of
 from commands import as_json, in_scratch_folder  # noqa: F401
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
+from tflrun.core.samples import caller
 from tflrun.errors import OperatorError, UnsupportedError
-from tflrun.kernels.conv.value import Convolution
+from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
-from tflrun.samples import caller
 from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const, pack
 

@@ -19,11 +19,11 @@ from tflrun.version import __version__
 
 if TYPE_CHECKING:
     from tflrun import experimental, functional, lite
-    from tflrun.checking import check
-    from tflrun.custom import register_operator
     from tflrun.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
     from tflrun.model import Model, load
+    from tflrun.ops.custom import register_operator
     from tflrun.predictor import Predictor
+    from tflrun.verify.check import check
 
 __all__ = [
     "ArgumentTypeError",
@@ -54,8 +54,8 @@ __all__ = [
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"), "interpreter") | {
-    "check": "checking",
-    "register_operator": "custom",
+    "check": "verify.check",
+    "register_operator": "ops.custom",
     "Model": "model",
     "load": "model",
     "Predictor": "predictor",

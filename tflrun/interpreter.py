@@ -10,13 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun import loader, tensors
-from tflrun.device import Device
+from tflrun import loader
+from tflrun.compiler.options import Settings
 from tflrun.errors import ArgumentTypeError, InputError, StateError
-from tflrun.runners import Backend
-from tflrun.runtime import Runtime
-from tflrun.session import choose_device
-from tflrun.settings import Settings
+from tflrun.opencl.device import Device
+from tflrun.runtime import tensor_access
+from tflrun.runtime.backend import Backend
+from tflrun.runtime.open_model import Runtime
+from tflrun.runtime.session import choose_device
 
 
 class OpResolverType(enum.Enum):
@@ -56,23 +57,23 @@ class SignatureRunner:
         inputs, session = self._signature.inputs, self._session
         if kwargs.keys() != inputs.keys():
             raise InputError(f"the signature takes the inputs {list(inputs)}, not {list(kwargs)}")
-        arrays = {inputs[name]: tensors.as_array(value) for name, value in kwargs.items()}
+        arrays = {inputs[name]: tensor_access.as_array(value) for name, value in kwargs.items()}
         with self._runtime.lock:
-            if misfits := tensors.misfits(session, arrays):
+            if misfits := tensor_access.misfits(session, arrays):
                 self._runtime.refuse_views("a resize")
                 for index, shape in misfits.items():
-                    tensors.resize(session, index, shape)
+                    tensor_access.resize(session, index, shape)
             session.allocate()
             for index, array in arrays.items():
-                tensors.put(session, index, array)
+                tensor_access.put(session, index, array)
             session.invoke()
-            return {name: tensors.get(session, i) for name, i in self._signature.outputs.items()}
+            return {name: tensor_access.get(session, i) for name, i in self._signature.outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
-        return {name: tensors.details(self._session, index) for name, index in self._signature.inputs.items()}
+        return {name: tensor_access.details(self._session, index) for name, index in self._signature.inputs.items()}
 
     def get_output_details(self) -> dict[str, dict[str, Any]]:
-        return {name: tensors.details(self._session, index) for name, index in self._signature.outputs.items()}
+        return {name: tensor_access.details(self._session, index) for name, index in self._signature.outputs.items()}
 
 
 class Interpreter:
@@ -161,26 +162,26 @@ class Interpreter:
         return len(self._model.graphs)
 
     def get_input_details(self) -> list[dict[str, Any]]:
-        return [tensors.details(self._session, index) for index in self._graph.inputs]
+        return [tensor_access.details(self._session, index) for index in self._graph.inputs]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return [tensors.details(self._session, index) for index in self._graph.outputs]
+        return [tensor_access.details(self._session, index) for index in self._graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
         session = self._runtime.session(subgraph_index)
-        return [tensors.details(session, index) for index in session.graph.operands]
+        return [tensor_access.details(session, index) for index in session.graph.operands]
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
         session = self._runtime.session(subgraph_index)
-        return tensors.details(session, tensors.declared(session, tensor_index).index)
+        return tensor_access.details(session, tensor_access.declared(session, tensor_index).index)
 
     def _get_op_details(self, op_index: int) -> dict[str, Any]:
         if op_index not in range(len(self._graph.operators)):
             raise InputError(f"there is no operator {op_index!r}: the graph has {len(self._graph.operators)}")
-        return tensors.operator_details(self._graph.operators[op_index])
+        return tensor_access.operator_details(self._graph.operators[op_index])
 
     def _get_ops_details(self) -> list[dict[str, Any]]:
-        return [tensors.operator_details(op) for op in self._graph.operators]
+        return [tensor_access.operator_details(op) for op in self._graph.operators]
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
@@ -203,14 +204,14 @@ class Interpreter:
         """Give an input a new shape, after which `allocate_tensors` is due. With a batch, it is one sample's shape."""
         with self._runtime.lock:
             self._runtime.refuse_views("resize_tensor_input")
-            tensors.resize(self._session, input_index, tensor_size, strict)
+            tensor_access.resize(self._session, input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy an input or a variable from anything that NumPy can view, or from a `pyopencl.array.Array`."""
         if type(value) is not np.ndarray:
-            value = tensors.as_array(value)
+            value = tensor_access.as_array(value)
         with self._runtime.lock:
-            tensors.put(self._session, tensor_index, value)
+            tensor_access.put(self._session, tensor_index, value)
 
     def invoke(self) -> None:
         with self._runtime.lock:
@@ -223,16 +224,18 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an output, an input, a variable or a constant."""
         with self._runtime.lock:
-            return tensors.get(self._runtime.session(subgraph_index) if subgraph_index else self._session, tensor_index)
+            return tensor_access.get(
+                self._runtime.session(subgraph_index) if subgraph_index else self._session, tensor_index
+            )
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""
-        return lambda: self._runtime.lend(lambda: tensors.memory(self._session, tensor_index, "tensor()"))
+        return lambda: self._runtime.lend(lambda: tensor_access.memory(self._session, tensor_index, "tensor()"))
 
     def get_device_tensor(self, tensor_index: int) -> Any:
         """A copy of an output as a `pyopencl.array.Array`, made without a trip through the host."""
         with self._runtime.lock:
-            return tensors.on_device(self._session, tensor_index)
+            return tensor_access.on_device(self._session, tensor_index)
 
     def reset_all_variables(self) -> None:
         """Start the states of recurrent layers anew. Resource variables keep their values, as in LiteRT."""

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from tflrun.core.ir import STRING
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
-from tflrun.ir import STRING
 from tflrun.metadata import archive, labels, reader
 from tflrun.metadata.tensor_spec import TensorSpec, find
 

@@ -12,14 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun import files
+from tflrun.compiler.passes.support import check_support
+from tflrun.core import files
+from tflrun.core.ir import Operator, Shape
 from tflrun.errors import DeviceError, Error, InputError, OperatorError
 from tflrun.interpreter import Interpreter
-from tflrun.ir import Operator, Shape
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import Model, load
-from tflrun.passes.support import check_support
-from tflrun.session import choose_device
+from tflrun.runtime.session import choose_device
 from tflrun.tasks.answers import Reader
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers

@@ -17,9 +17,11 @@ import click
 import numpy as np
 import pyopencl.array as cla
 
-from tflrun import Error, Interpreter, UnsupportedError, child, profiling, roofline
-from tflrun import device as driver
-from tflrun.samples import caller, median_latency, random_inputs
+from tflrun import Error, Interpreter, UnsupportedError
+from tflrun.core.samples import caller, median_latency, random_inputs
+from tflrun.opencl import device as driver
+from tflrun.perf import profile, roofline
+from tflrun.verify import litert_process
 
 RUNS = 200
 BATCH = 64
@@ -35,13 +37,13 @@ def allocated(path, device, **options):
 def peers(path, feeds, on_gpu):
     """LiteRT's slowest modes take up to 75 ms a run, so a short trial picks the two that get the full count."""
     times = {}
-    for mode in child.PEER_MODES if on_gpu else child.PEER_MODES[:3]:
+    for mode in litert_process.PEER_MODES if on_gpu else litert_process.PEER_MODES[:3]:
         try:
-            times[mode] = child.latency(path.read_bytes(), feeds, mode, 15)
+            times[mode] = litert_process.latency(path.read_bytes(), feeds, mode, 15)
         except Error as error:
             click.echo(f"{path.name}: no figure for {mode}: {error}", err=True)
     for mode in sorted(times, key=times.get)[:2]:
-        times[mode] = child.latency(path.read_bytes(), feeds, mode, RUNS)
+        times[mode] = litert_process.latency(path.read_bytes(), feeds, mode, RUNS)
     return times
 
 
@@ -51,7 +53,7 @@ def measure(path, device, ceilings):
     row = {
         "model": path.stem,
         "latency_us": median_latency(caller(interpreter), feeds, RUNS),
-        "device_us": profiling.device_microseconds(executor),
+        "device_us": profile.device_microseconds(executor),
         "steps": len(executor.plan.launches),
         "launches": executor.plan.launch_count,
         "floor_us": asdict(floor := roofline.floor(executor.plan, device, ceilings)) | {"total": floor.total},

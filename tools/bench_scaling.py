@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from tflrun import Interpreter
+from tflrun.compiler.plan import plan_graph
+from tflrun.core.samples import caller
 from tflrun.kernels.target import Capabilities, Target
-from tflrun.samples import caller
-from tflrun.schedule import plan_graph
 from tools.builder import Builder, Tensor, const
 
 CAPS = Capabilities(compute_units=132, local_bytes=48 << 10, one_launch=True)

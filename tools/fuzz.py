@@ -28,9 +28,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import tflrun
 from cases import CASES
 from support import CPU, HOPPER
+from tflrun.compiler.plan import plan_graph
+from tflrun.core.samples import caller, random_inputs
 from tflrun.kernels.target import Target
-from tflrun.samples import caller, random_inputs
-from tflrun.schedule import plan_graph
 from tools.builder import pack
 
 LIMITS = {"TFLRUN_MAX_MEMORY_BYTES": str(4 << 20), "TFLRUN_MAX_LOOP_ITERATIONS": "40"}  # so that a mutant is quick

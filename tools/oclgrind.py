@@ -24,14 +24,17 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from cases import CASES
 from cases.base import Recipe
 from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
-from tflrun import device as driver
-from tflrun import functional, register_operator, schedule, staging
-from tflrun.executor import Executor
-from tflrun.kernels import entry, select
+from tflrun import functional, register_operator
+from tflrun.compiler import host_io
+from tflrun.compiler import plan as schedule
+from tflrun.kernels import select
 from tflrun.kernels.base import Kernel
-from tflrun.kernels.entry import Place
+from tflrun.kernels.codegen import entry
+from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.target import Capabilities
-from tflrun.launches import Launches
+from tflrun.opencl import device as driver
+from tflrun.opencl.dispatch import Launches
+from tflrun.opencl.executor import Executor
 
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
@@ -119,8 +122,8 @@ def simulate(name, log, report):
     os.dup2(log.fileno(), 2)
     reached, configure, fuse, header = set(), Kernel.configure, schedule.fuse, entry.header
     Kernel.configure = lambda self, target: reached.update(kinds_in(self, target)) or configure(self, target)
-    schedule.fuse = lambda *arguments: staging.stage(fuse(*arguments))  # inputs and outputs become such tensors too
-    staging._SCATTERED_BYTES = 0
+    schedule.fuse = lambda *arguments: host_io.stage(fuse(*arguments))  # inputs and outputs become such tensors too
+    host_io._SCATTERED_BYTES = 0
     entry.header = lambda *arguments: BUILTINS + header(*arguments)
     Executor.launches = apart
     device = driver.find("oclgrind")

@@ -20,10 +20,11 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from tflrun import Interpreter, OperatorError, child, loader
-from tflrun.checking import record
-from tflrun.diagnosis import judge
-from tflrun.passes.specialize import specialize
+from tflrun import Interpreter, OperatorError, loader
+from tflrun.compiler.passes.specialize import specialize
+from tflrun.verify import litert_process
+from tflrun.verify.check import record
+from tflrun.verify.diagnose import judge
 from tools.graph_moves import DTYPES, MOVES, Grower, Unfit
 
 LARGEST = 20_000  # elements of a tensor on which a graph still grows
@@ -77,8 +78,8 @@ class Oracle:
         with TemporaryDirectory() as folder:
             (path := Path(folder) / "model.tflite").write_bytes(content)
             try:
-                return child.by_turn(
-                    self._pool.submit(child.serve_tensors, str(path), [call], "BUILTIN_REF").result(), 1
+                return litert_process.by_turn(
+                    self._pool.submit(litert_process.serve_tensors, str(path), [call], "BUILTIN_REF").result(), 1
                 )[0]
             except BrokenProcessPool:
                 self.close()
@@ -105,7 +106,7 @@ def compared(program, variants, oracle):
             run = record(session, None, feed, "")
         except OperatorError:
             inputs = dict(zip(loader.load_bytes(content).graphs[0].inputs, feed))
-            if oracle(content, child.Call(None, 0, inputs, [])) is None:
+            if oracle(content, litert_process.Call(None, 0, inputs, [])) is None:
                 return "both refuse it"
             raise
         if (theirs := theirs or oracle(content, run.call)) is None:

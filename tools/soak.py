@@ -14,7 +14,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from tflrun import Interpreter
-from tflrun.samples import caller, random_inputs
+from tflrun.core.samples import caller, random_inputs
 
 MODELS = Path(__file__).parent.parent / "models"
 _READINGS = 10

@@ -10,7 +10,7 @@ import numpy as np
 from support import kinds_in, oracle, plan_of
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
-from tflrun.ops.float16 import VIA_FLOAT32
+from tflrun.ops.linear.float16 import VIA_FLOAT32
 from tools.builder import Builder, Tensor, array, const
 
 BYTES = ("uint8", "int8")

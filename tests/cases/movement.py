@@ -1,5 +1,5 @@
 from cases.base import MOVABLE, NUMBERS, case, variants
-from tflrun.ops.movement import ANY_TYPE
+from tflrun.ops.shape.movement import ANY_TYPE
 from tools.builder import Tensor, const
 
 

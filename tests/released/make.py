@@ -15,10 +15,10 @@ from PIL import Image
 
 import tflrun
 from support import CPU, HOPPER, plan_of
-from tflrun import tuning
 from tflrun.cli import main
 from tflrun.kernels import select
 from tflrun.kernels.target import Capabilities
+from tflrun.opencl import tuning_cache
 from tools.builder import Builder, Tensor, const
 from tools.metadata_writer import described, tensor
 
@@ -67,7 +67,7 @@ def tune(models):
                 if other := next((other for other in others if other != kernel.name), None):
                     chosen.append(other)
                     with mock.patch("platformdirs.user_cache_path", lambda _: Path("cache")):
-                        tuning.store(device, {select.fingerprint(step.value, step.output, plan.target): other})
+                        tuning_cache.store(device, {select.fingerprint(step.value, step.output, plan.target): other})
     Path("tuned.json").write_text(json.dumps(planned, indent=1) + "\n")
 
 

@@ -20,11 +20,11 @@ import numpy as np
 
 from tflrun.bulk.folder import read
 from tflrun.bulk.pool import identified_results
-from tflrun.device import Device, devices
+from tflrun.core.files import to_json
 from tflrun.errors import DeviceError, Error, InputError
-from tflrun.files import to_json
+from tflrun.opencl.device import Device, devices
 from tflrun.predictor import Predictor
-from tflrun.session import choose_device
+from tflrun.runtime.session import choose_device
 
 _ROWS = 256  # in a block, which is the work that a dying actor loses
 _CONNECT_SECONDS = 10

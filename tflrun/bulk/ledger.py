@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from tflrun.bulk.folder import identify, names
 from tflrun.bulk.output import Output
+from tflrun.core.files import reading, to_json
 from tflrun.errors import InputError
-from tflrun.files import reading, to_json
 
 _START = b'{"input": "'
 _SPOT_CHECKS = 16

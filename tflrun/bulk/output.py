@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from tflrun.core.files import replacing
 from tflrun.errors import InputError
-from tflrun.files import replacing
 
 _CHECK_SECONDS = 1  # between looks at the path, each of which flushes a network file system
 

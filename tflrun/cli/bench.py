@@ -18,9 +18,9 @@ _FEEDS = 4
 @click.option("--compare", is_flag=True, help="Also time LiteRT: XNNPACK at 1, 4 and 16 threads, and its GPU path.")
 def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any) -> None:
     """Time the model from host arrays in to host arrays out."""
-    from tflrun import profiling
     from tflrun.cli.feed import Request
-    from tflrun.samples import caller, median_latency
+    from tflrun.core.samples import caller, median_latency
+    from tflrun.perf import profile
 
     if compare and options["signature"] is not None:
         raise InputError("--compare times only the main graph: leave out --signature")
@@ -36,7 +36,7 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
         "model": str(model),
         "device": interpreter.device_name,
         "latency_us": latency,
-        "device_us": float(sum(map(profiling.device_microseconds, executors))),
+        "device_us": float(sum(map(profile.device_microseconds, executors))),
         "launches": sum(executor.plan.launch_count for executor in executors),
         "compile_s": compile_s,
     }
@@ -60,14 +60,14 @@ def _rounded(number: float) -> str:
 
 
 def _peers(content: memoryview, feeds: list[Any], runs: int, device: Any) -> dict[str, float]:
-    from tflrun import child
+    from tflrun.verify import litert_process
 
     peers = {}
-    for mode in child.PEER_MODES:
+    for mode in litert_process.PEER_MODES:
         if mode.startswith("gpu") and (device is None or device.kind != "gpu"):
             continue
         try:
-            peers[mode] = child.latency(content, feeds, mode, runs)
+            peers[mode] = litert_process.latency(content, feeds, mode, runs)
         except ModelError as error:
             if not peers:
                 raise

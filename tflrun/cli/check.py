@@ -19,8 +19,8 @@ def command(
 
     Every signature runs, and one that has state runs four times. INPUTS go to the main graph.
     """
-    from tflrun.checking import check
     from tflrun.cli.feed import Request
+    from tflrun.verify.check import check
 
     feed = Request(model, device="numpy", **options).read()[1] if options["inputs"] else None
     report = check(model, feed, seed=options["seed"], device=device, kernels=kernels, precision=precision)

@@ -81,7 +81,7 @@ def note(text: str) -> None:
 
 
 def print_json(data: object) -> None:
-    from tflrun.files import to_json
+    from tflrun.core.files import to_json
 
     click.echo(to_json(data, indent=2))
 

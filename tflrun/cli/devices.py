@@ -13,7 +13,7 @@ _FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "one_launch": "one launch"}
 @json_option
 def command(as_json: bool) -> None:
     """List the devices, best first, and why any is unusable."""
-    from tflrun.device import ADVICE, devices
+    from tflrun.opencl.device import ADVICE, devices
 
     found: list[dict[str, Any]] = [
         {

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from tflrun.cli.common import note
-from tflrun.device import Device
+from tflrun.compiler.passes.support import check_support
+from tflrun.core.limits import enforce
+from tflrun.core.samples import random_arrays
 from tflrun.errors import DeviceError, InputError, LimitError
-from tflrun.executor import Executor
-from tflrun.kernels.values import MAX_ELEMENTS
-from tflrun.limits import enforce
+from tflrun.kernels.expr import MAX_ELEMENTS
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
-from tflrun.passes.support import check_support
-from tflrun.samples import random_arrays
+from tflrun.opencl.device import Device
+from tflrun.opencl.executor import Executor
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers
 

@@ -11,9 +11,9 @@ from tflrun.errors import InputError, OperatorError
 
 if TYPE_CHECKING:
     from tflrun.cli.feed import Request
-    from tflrun.ir import Graph, Operand
-    from tflrun.schedule import Plan
-    from tflrun.session import Session
+    from tflrun.compiler.plan import Plan
+    from tflrun.core.ir import Graph, Operand
+    from tflrun.runtime.session import Session
 
 
 _Findings = tuple[Mapping[int, "Operand"], list["Plan"], list[str]]  # tensors, plans and host operators
@@ -28,7 +28,7 @@ def command(model: Path, as_json: bool, step: int | None, **options: Any) -> Non
     INPUTS matter only if they decide shapes or branches.
     """
     from tflrun.cli.feed import Request
-    from tflrun.kernels import entry
+    from tflrun.kernels.codegen import entry
 
     request = Request(model, **options)
     interpreter, session, refusal = request.model.interpreter, request.session, None
@@ -64,7 +64,7 @@ def command(model: Path, as_json: bool, step: int | None, **options: Any) -> Non
 
 
 def _ran(request: "Request") -> _Findings:
-    from tflrun.flow import host_operators
+    from tflrun.runtime.stages import host_operators
 
     request.run_once()
     session, plans = request.session, [executor.plan for executor in request.executors()]
@@ -73,10 +73,10 @@ def _ran(request: "Request") -> _Findings:
 
 def _foreseen(session: "Session") -> _Findings:
     """Without building or running anything, unless the model has to initialise variables."""
+    from tflrun.compiler.passes.prune import prune
+    from tflrun.compiler.passes.specialize import specialize
     from tflrun.ops import REGISTRY
     from tflrun.ops.control import CONTROL
-    from tflrun.passes.prune import prune
-    from tflrun.passes.specialize import specialize
 
     flow, kinds = session.prepare()
     found = specialize(flow.graph, {i: kind[0] for i, kind in kinds.items()}, {}, {i: k[1] for i, k in kinds.items()})
@@ -94,7 +94,7 @@ def _foreseen(session: "Session") -> _Findings:
 
 
 def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any]:
-    from tflrun.ir import type_name
+    from tflrun.core.ir import type_name
 
     tensors = []
     for index, operand in stored.operands.items():
@@ -132,7 +132,7 @@ def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any
 
 
 def _plans(plans: list["Plan"]) -> dict[str, Any]:
-    from tflrun.schedule import CONSTANTS
+    from tflrun.compiler.plan import CONSTANTS
 
     if not plans:
         return {"steps": [], "launches": None, "memory": None}

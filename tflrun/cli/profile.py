@@ -21,8 +21,9 @@ from tflrun.cli.common import note, plan_options, print_json, print_table, say
 )
 def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> None:
     """Show each kernel's time, and write a trace."""
-    from tflrun import files, profiling, roofline
     from tflrun.cli.feed import Request
+    from tflrun.core import files
+    from tflrun.perf import profile, roofline
 
     request = Request(model, **options)
     device = request.require_device()
@@ -39,11 +40,11 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
                 "time_us": span.end - span.start,
                 "roofline_share": ceilings.step(step, plan.target.batch) / max(span.end - span.start, 1e-3),
             }
-            for step, launch, span in zip(plan.program.steps, plan.launches, profiling.spans(executor))
+            for step, launch, span in zip(plan.program.steps, plan.launches, profile.spans(executor))
         ]
     floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
     parts = {part.name: sum(asdict(floor)[part.name] for floor in floors) for part in fields(roofline.Floor)}
-    total, device_us = sum(floor.total for floor in floors), sum(map(profiling.device_microseconds, executors))
+    total, device_us = sum(floor.total for floor in floors), sum(map(profile.device_microseconds, executors))
     trace = trace or Path(f"{model.stem}.trace.json")
     with files.replacing(trace) as file:
         file.write(json.dumps({"traceEvents": _events(kernels)}).encode())

@@ -33,8 +33,8 @@ def command(
 
     INPUTS are pictures, WAV, text, .npy or .npz files, in order or as NAME=FILE.
     """
-    from tflrun import files
     from tflrun.cli.feed import Request
+    from tflrun.core import files
     from tflrun.metadata.labels import read as read_labels
     from tflrun.model import distinct
     from tflrun.tasks.answers import Reader

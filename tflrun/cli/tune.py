@@ -20,9 +20,9 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from tflrun import tuning
     from tflrun.cli.feed import Request
-    from tflrun.search import search
+    from tflrun.opencl import tuning_cache
+    from tflrun.perf.autotune import search
 
     request, console = Request(model, **options), Console(stderr=True)
     device = request.require_device()
@@ -34,9 +34,9 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     choices = {key: name for outcome in outcomes for key, name in outcome.choices.items()}
     before, after = sum(x.before_us for x in outcomes), sum(x.after_us for x in outcomes)
     try:
-        file = tuning.store(device, choices)
+        file = tuning_cache.store(device, choices)
     except OSError as error:
-        raise InputError(f"cannot store the choices in {tuning.path(device)}: {error.strerror}") from None
+        raise InputError(f"cannot store the choices in {tuning_cache.path(device)}: {error.strerror}") from None
     if as_json:
         return print_json({"before_us": before, "after_us": after, "choices": len(choices), "file": str(file)})
     say(f"Time on {device.name}: {before:.1f} µs before, {after:.1f} µs after.")

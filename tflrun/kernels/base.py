@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
-from tflrun.kernels.codegen import Emitter
+from tflrun.kernels.codegen.emitter import Emitter
+from tflrun.kernels.expr import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
 
 _RESERVED_BYTES = 16  # of local memory, for the launch around a body
 _DOUBLES = re.compile(r"\bas_double\(|\(double\)")

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tflrun.kernels.expr import Value
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import Value
 
 STEP_US = 0.8  # drawing a tile, waiting for its inputs and announcing its end
 GPU_CYCLES_PER_US = 1750

@@ -6,9 +6,9 @@ from pkgutil import walk_packages
 
 from tflrun import kernels
 from tflrun.kernels.base import Kernel
-from tflrun.kernels.evaluate import Evaluate
+from tflrun.kernels.elementwise.evaluate import Evaluate
+from tflrun.kernels.expr import Value, View, surface
 from tflrun.kernels.target import Target
-from tflrun.kernels.values import Value, View, surface
 
 for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
     import_module(_module.name)

@@ -5,8 +5,8 @@ import os
 import re
 import struct
 
+from tflrun.core.ir import Model
 from tflrun.errors import Error, Invalid, ModelError
-from tflrun.ir import Model
 from tflrun.loader.reader import Reader
 
 _READ_BYTES = 64 << 20  # a larger file is mapped, so it must not be overwritten while it is in use

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import STRING, Shape
 from tflrun.errors import require
-from tflrun.ir import STRING, Shape
 
 PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from tflrun import limits
+from tflrun.core import limits
+from tflrun.core.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
 from tflrun.errors import require
-from tflrun.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
 from tflrun.loader import encodings, schema, versions
 
 _NUMPY_TYPES = re.compile(r"bfloat16|float(16|32|64)|u?int(8|16|32|64)|complex\d+|bool")

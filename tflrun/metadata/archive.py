@@ -4,8 +4,8 @@ import io
 import zipfile
 from typing import IO
 
+from tflrun.core.limits import enforce
 from tflrun.errors import Invalid, LimitError
-from tflrun.limits import enforce
 
 _ZIP_END = 22 + 0xFFFF  # the last record of an archive starts within this many bytes of its end
 

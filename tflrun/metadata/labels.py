@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tflrun.core.files import reading
+from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.files import reading
-from tflrun.limits import enforce
 
 _NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]\s+|\s+(?:[-=]\s+)?)(\S.*)")
 _INDEX = re.compile(r"([0-9]{1,7})(?:\.0+)?")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import BFLOAT16, STRING, Shape, type_name
 from tflrun.errors import InputError
-from tflrun.ir import BFLOAT16, STRING, Shape, type_name
 
 
 @dataclass(frozen=True)

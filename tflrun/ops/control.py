@@ -6,8 +6,8 @@ which hands one tensor on unchanged.
 
 from typing import Any
 
+from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
 from tflrun.ops.registry import MANY, define, same_shape
 
 CALL = "STABLEHLO_COMPOSITE"

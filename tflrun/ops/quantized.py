@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflrun import quant
+from tflrun.core import fixed_point
+from tflrun.core.ir import Operand, Operator
 from tflrun.errors import require
-from tflrun.ir import Operand, Operator
-from tflrun.kernels.values import Value, apply, constant
+from tflrun.kernels.expr import Value, apply, constant
 
 RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 UNBOUNDED = "UNBOUNDED"  # an activation that keeps infinities, which NONE turns into the largest floats
@@ -50,7 +50,7 @@ def check_scales(*operands: Operand, per_channel: bool = False, pruned: bool = F
 
 
 def _check_zero_points(operand: Operand, zero_points: np.ndarray) -> None:
-    low, high = quant.limits(operand.dtype)
+    low, high = fixed_point.limits(operand.dtype)
     inside = low <= zero_points.min() <= zero_points.max() <= high
     require(inside, f"tensor '{operand.name}' has a zero point outside {operand.dtype.name}")
 
@@ -92,11 +92,13 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
     low, high = RANGES.get(activation, (-math.inf, math.inf))
     if output.dtype.kind == "f":
         return (low, high) if activation == UNBOUNDED else (max(low, -_LARGEST), min(high, _LARGEST))
-    least, most = quant.limits(output.dtype)
+    least, most = fixed_point.limits(output.dtype)
     scale = output.scale or 1 if output.dtype.itemsize <= 2 else 1
 
     def stored(real: float) -> int:
-        return stored_zero(output) + int(quant.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9)))
+        return stored_zero(output) + int(
+            fixed_point.round_away(np.clip(np.float32(real) / np.float32(scale), -1e9, 1e9))
+        )
 
     return max(least, stored(low)) if low > -math.inf else least, min(most, stored(high)) if high < math.inf else most
 
@@ -116,7 +118,7 @@ def activated(op: Operator, x: Value) -> Value:
 
 def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.ndarray:
     """Scale integers by m * 2**(e - 31), add the output's zero point and apply the fused activation."""
-    return activate(op, quant.rescale(x, m, e) + op.output.zero_point)
+    return activate(op, fixed_point.rescale(x, m, e) + op.output.zero_point)
 
 
 def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
@@ -134,7 +136,7 @@ def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
 def offset(op: Operator, x: Value) -> Value:
     """Add the output's zero point to int32 values and apply the fused activation."""
     zero = op.output.zero_point
-    low, high = (np.int32(np.clip(bound - zero, *quant.limits(np.int32))) for bound in fused_bounds(op))
+    low, high = (np.int32(np.clip(bound - zero, *fixed_point.limits(np.int32))) for bound in fused_bounds(op))
     return apply(
         "min(max(x0, (VEC(int))low), (VEC(int))high) + zero",
         op.output.dtype,

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
-from tflrun.kernels.draw import Draw
+from tflrun.kernels.expr import Position, Value, apply, constant, source
+from tflrun.kernels.index.multinomial import Draw
 from tflrun.kernels.strides import ceil_div
-from tflrun.kernels.values import Position, Value, apply, constant, source
-from tflrun.ops.bitcast import reinterpreted
-from tflrun.ops.convert import calculate
-from tflrun.ops.reduce import along_rows
+from tflrun.ops.elementwise.bitcast import reinterpreted
+from tflrun.ops.elementwise.convert import calculate
+from tflrun.ops.reduce.axes import along_rows
 from tflrun.ops.registry import FLOAT, INDICES, Lowering, declared_types, define, integers, single
 
 _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
@@ -37,7 +37,7 @@ def _philox(key: np.ndarray, low: np.ndarray, high: np.ndarray, count: int) -> n
 def _philox_value(key: Value, low: Value, high: Value, count: int) -> Value:
     place = Position.along((count,), 0)
     counter = apply("x0 + x1 / 2", _UINT64, low, place)
-    return apply(source("maps/philox"), _UINT64, key, counter, high, apply("x0 & 1", np.int32, place), cost=100)
+    return apply(source("elementwise/philox"), _UINT64, key, counter, high, apply("x0 & 1", np.int32, place), cost=100)
 
 
 def _threefry(key: np.ndarray, counter: np.ndarray, count: int) -> np.ndarray:
@@ -89,7 +89,7 @@ def _lower_bits(op: Operator, ctx: Lowering, state: Value) -> list[Value]:
     key, low, high = (state.slice(0, i % state.size, 1) for i in range(3))
     if _is_threefry(op):
         counter = apply("x0 + x1", _UINT64, low, Position.along((count,), 0))
-        bits: Value = apply(source("maps/threefry"), _UINT64, key, counter, cost=80)
+        bits: Value = apply(source("elementwise/threefry"), _UINT64, key, counter, cost=80)
     else:
         bits = _philox_value(key, low, high, count)
     return [apply("x0 + x1", _UINT64, state, constant(steps)), _first(reinterpreted(bits, result.dtype), result.shape)]

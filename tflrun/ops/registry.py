@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from flatbuffers import flexbuffers
 
+from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import Invalid, require
-from tflrun.ir import STRING, Operand, Operator, Shape, type_name
-from tflrun.kernels.values import Value, View
+from tflrun.kernels.expr import Value, View
 
 FLOAT = ("float32",)
 BYTES = ("uint8", "int8")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import InputError, require
-from tflrun.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.ops.registry import Definition, declared_type, define
 
 TAKING_STRINGS = (  # their NumPy references do not mind what an element is

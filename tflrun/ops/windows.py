@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tflrun.core.ir import Operator
 from tflrun.errors import require
-from tflrun.ir import Operator
 from tflrun.kernels.strides import ceil_div
-from tflrun.kernels.window import Pair, Window
+from tflrun.kernels.window.geometry import Pair, Window
 
 _FARTHEST = 2**15 - 1  # LiteRT's kernels hold a padding in 16 bits
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import BFLOAT16, STRING, type_name
 from tflrun.errors import InputError, Invalid
-from tflrun.ir import BFLOAT16, STRING, type_name
 from tflrun.metadata.calibration import Calibration
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model

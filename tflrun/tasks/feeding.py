@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from tflrun import files
+from tflrun.core import files
+from tflrun.core.ir import STRING
 from tflrun.errors import Error, InputError
-from tflrun.ir import STRING
 from tflrun.metadata.archive import open_archive
 from tflrun.metadata.tensor_spec import TensorSpec, find
 from tflrun.tasks.media import pictures, sounds, texts

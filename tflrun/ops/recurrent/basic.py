@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tflrun import quant
+from tflrun.core import fixed_point
+from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
-from tflrun.kernels.values import Value, apply
+from tflrun.kernels.expr import Value, apply
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, fixed, sigmoids
 from tflrun.ops.recurrent.layer import expect
@@ -61,12 +61,14 @@ def reference(
         return _with_states([output * np.tanh(cell), cell, both, gates])
     sums = (both.astype(np.int64) - _ZERO) @ q.centred(weights, op.inputs[2]).T + bias
     (m, left, right), tanh = _multiplier(op), sigmoids.tanh_table(12)
-    gates = quant.saturate((quant.rescale(sums, m, left) + (1 << right >> 1)) >> right, np.int16)
+    gates = fixed_point.saturate((fixed_point.rescale(sums, m, left) + (1 << right >> 1)) >> right, np.int16)
     admitted, _, forget, output = np.split(look_up(sigmoids.logistic_table(), gates), 4, axis=1)
-    added = quant.shift_round(quant.high_mul(admitted, look_up(tanh, np.split(gates, 4, axis=1)[1]), 15), 4)
-    cell = quant.saturate(added + quant.high_mul(forget, cell, 15), np.int16)
-    emitted = quant.high_mul(output, look_up(tanh, quant.saturate(2 * cell.astype(np.int64), np.int16)), 15)
-    return _with_states([quant.saturate(quant.shift_round(emitted, 8) + _ZERO, np.uint8), cell, both, gates])
+    added = fixed_point.shift_round(fixed_point.high_mul(admitted, look_up(tanh, np.split(gates, 4, axis=1)[1]), 15), 4)
+    cell = fixed_point.saturate(added + fixed_point.high_mul(forget, cell, 15), np.int16)
+    emitted = fixed_point.high_mul(output, look_up(tanh, fixed_point.saturate(2 * cell.astype(np.int64), np.int16)), 15)
+    return _with_states(
+        [fixed_point.saturate(fixed_point.shift_round(emitted, 8) + _ZERO, np.uint8), cell, both, gates]
+    )
 
 
 def _gated(gate: str, x: str) -> str:

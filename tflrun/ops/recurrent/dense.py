@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tflrun.ir import Operand, Operator
-from tflrun.kernels.conv.value import Convolution
-from tflrun.kernels.values import Value, apply, constant, data_of
-from tflrun.kernels.window import Window
-from tflrun.ops import hybrid
+from tflrun.core.ir import Operand, Operator
+from tflrun.kernels.expr import Value, apply, constant, data_of
+from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.window.geometry import Window
+from tflrun.ops.linear import hybrid
 from tflrun.ops.registry import Lowering
 
 Arrays = Mapping[Operand | None, np.ndarray]

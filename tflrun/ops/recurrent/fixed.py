@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflrun import quant
+from tflrun.core import fixed_point
+from tflrun.core.ir import Operand
 from tflrun.errors import require
-from tflrun.ir import Operand
-from tflrun.kernels.recurrence.sequence import Cell
-from tflrun.kernels.values import Value, apply, constant
+from tflrun.kernels.expr import Value, apply, constant
+from tflrun.kernels.rnn.sequence import Cell
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, sigmoids
 from tflrun.ops.recurrent.dense import Arrays, Values
@@ -30,7 +30,7 @@ def fraction_bits(state: Operand) -> int:
 def multiplier(ratio: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """LiteRT keeps the ratios of these operators in float32."""
     require(np.max(ratio) < 2.0**30, f"its scales have the ratio {np.max(ratio):.3g}, which is too large")
-    return quant.multiplier(np.asarray(ratio, np.float32))
+    return fixed_point.multiplier(np.asarray(ratio, np.float32))
 
 
 @np.errstate(all="ignore")
@@ -48,7 +48,9 @@ def numbers(layer: Layer) -> dict[str, Any]:
         return np.array([x.scale if (x := getattr(gate, field)) else 0 for gate in layer.gates], np.float32)
 
     def clip(option: str, operand: Operand) -> int:
-        return int(quant.saturate(np.float32(op.options.get(option, 0)) / np.float32(operand.scale), operand.dtype))
+        return int(
+            fixed_point.saturate(np.float32(op.options.get(option, 0)) / np.float32(operand.scale), operand.dtype)
+        )
 
     bits = fraction_bits(state)
     units = np.array([operand.scale if layer.normalized else 2**-12 for operand in inner], np.float32)
@@ -89,7 +91,9 @@ def _standardized(x: np.ndarray, least_variance: int) -> np.ndarray:
     count = x.shape[1]
     mean = np.trunc(x.sum(axis=1, keepdims=True) * 1024 / count).astype(np.int64)
     variance = ((x * x).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
-    return quant.rescale(1024 * x - mean, *quant.inverse_root(np.where(variance < 1, least_variance, variance)))
+    return fixed_point.rescale(
+        1024 * x - mean, *fixed_point.inverse_root(np.where(variance < 1, least_variance, variance))
+    )
 
 
 def _short(x: np.ndarray, limit: int = 0) -> np.ndarray:
@@ -111,7 +115,7 @@ def run(layer: Layer, arrays: Arrays) -> list[np.ndarray]:
     hidden, cell = (arrays[state].reshape(layer.sizes.sequences, -1).astype(np.int64) for state in layer.states)
 
     def scaled(x: np.ndarray, name: str, place: int | tuple[()] = ()) -> np.ndarray:
-        return quant.rescale(x, n[f"{name}_M"][place], n[f"{name}_E"][place])
+        return fixed_point.rescale(x, n[f"{name}_M"][place], n[f"{name}_E"][place])
 
     shares = []
     for place, gate in enumerate(layer.gates):
@@ -126,13 +130,15 @@ def run(layer: Layer, arrays: Arrays) -> list[np.ndarray]:
         if not gate.norm:
             return x
         weighted = _standardized(x, n["LEAST_VARIANCE"][place]) * arrays[gate.norm] + arrays[gate.bias]
-        return _short(scaled(quant.shift_round(weighted.astype(np.int32), 10), "NORM", place))
+        return _short(scaled(fixed_point.shift_round(weighted.astype(np.int32), 10), "NORM", place))
 
     outputs = np.empty(layer.shape, np.int8)
     for time in layer.times:
         forget, candidate = look_up(logistic, total(FORGET)), look_up(sigmoids.tanh_table(12), total(CANDIDATE))
         admitted = look_up(logistic, total(INPUT)) if len(layer.gates) > INPUT else 32767 - forget
-        cell = quant.shift_round(forget * cell, 15) + quant.shift_round(admitted * candidate, n["CELL_SHIFT"])
+        cell = fixed_point.shift_round(forget * cell, 15) + fixed_point.shift_round(
+            admitted * candidate, n["CELL_SHIFT"]
+        )
         cell = _short(cell, n["CELL_CLIP"])
         emitted = look_up(logistic, total(OUTPUT)) * look_up(sigmoids.tanh_table(30 - n["CELL_SHIFT"]), cell)
         hidden = _char(scaled(emitted, "EMITTED") + n["EMITTED_ZERO"])

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflrun.ir import Operand
-from tflrun.kernels.recurrence.sequence import Cell
-from tflrun.kernels.values import Value, constant
+from tflrun.core.ir import Operand
+from tflrun.kernels.expr import Value, constant
+from tflrun.kernels.rnn.sequence import Cell
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, sigmoids
 from tflrun.ops.recurrent.dense import Arrays, Values

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tflrun.core.ir import Operand, Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operand, Operator, Shape
-from tflrun.kernels.recurrence.sequence import Sizes
+from tflrun.kernels.rnn.sequence import Sizes
 from tflrun.ops import quantized as q
 
 OUTPUT, FORGET, CANDIDATE, INPUT = range(4)

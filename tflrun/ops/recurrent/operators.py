@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import Operand, Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operand, Operator, Shape
-from tflrun.kernels.recurrence.sequence import Recurrence
-from tflrun.kernels.values import Value, View, apply
+from tflrun.kernels.expr import Value, View, apply
+from tflrun.kernels.rnn.sequence import Recurrence
 from tflrun.ops.recurrent import basic, fixed, floats
 from tflrun.ops.recurrent.dense import Values
 from tflrun.ops.recurrent.layer import Gate, Layer, expect, needed

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from tflrun import quant
-from tflrun.kernels.values import View, constant
+from tflrun.core import fixed_point
+from tflrun.kernels.expr import View, constant
 
 _ONE = 2**15 - 1
 _F = np.float32
@@ -32,7 +32,7 @@ def logistic(x: np.ndarray) -> np.ndarray:
 
 
 def _times(a: np.ndarray | int, b: np.ndarray | int) -> np.ndarray:
-    return quant.high_mul(a, b, 15)
+    return fixed_point.high_mul(a, b, 15)
 
 
 def _exp_negative(x: np.ndarray, fraction_bits: int) -> np.ndarray:
@@ -41,9 +41,9 @@ def _exp_negative(x: np.ndarray, fraction_bits: int) -> np.ndarray:
     last = (x & (quarter - 1)) - quarter
     t = (last << (15 - fraction_bits)) + (1 << 12)  # the distance from -1/8
     t2 = _times(t, t)
-    tail = _times(quant.shift_round(_times(t2, t2), 2) + _times(t2, t), round(2**15 / 3))
+    tail = _times(fixed_point.shift_round(_times(t2, t2), 2) + _times(t2, t), round(2**15 / 3))
     centre = round(math.exp(-1 / 8) * 2**15)
-    result = np.minimum(centre + _times(centre, t + quant.shift_round(tail + t2, 1)), _ONE)
+    result = np.minimum(centre + _times(centre, t + fixed_point.shift_round(tail + t2, 1)), _ONE)
     for bit in range(17 - fraction_bits):
         factor = round(math.exp(-(2.0 ** (bit - 2))) * 2**15)
         result = np.where((last - x) & (quarter << bit), _times(result, factor), result)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from tflrun import quant
+from tflrun.core import fixed_point
+from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
-from tflrun.ir import Operator, Shape
-from tflrun.kernels.values import Value, apply, constant
+from tflrun.kernels.expr import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, fixed
 from tflrun.ops.recurrent.floats import ACTIVATIONS
 from tflrun.ops.recurrent.layer import expect, expect_state, expect_weights, needed
-from tflrun.ops.reduce import fold
+from tflrun.ops.reduce.axes import fold
 from tflrun.ops.registry import FLOAT, Lowering, declared_types, define
 
 
@@ -49,8 +49,8 @@ def _reference(
     integer = x.dtype == np.int8
     if integer:
         inward, outward = _multipliers(op)
-        newest = quant.saturate(
-            quant.rescale(fixed.product(x, op.inputs[0].zero_point, op.inputs[1]), *inward), np.int16
+        newest = fixed_point.saturate(
+            fixed_point.rescale(fixed.product(x, op.inputs[0].zero_point, op.inputs[1]), *inward), np.int16
         )
     else:
         newest = dense.product(op, x, op.inputs[1], {op.inputs[1]: features})
@@ -59,7 +59,7 @@ def _reference(
     terms = state * times.astype(np.int64 if integer else np.float64)
     sums = terms.reshape(*op.output.shape, -1).sum(axis=2) + (0 if bias is None else bias)
     if integer:  # LiteRT asks for RELU, but leaves it to the output's range
-        return [quant.saturate(quant.rescale(sums, *outward) + op.output.zero_point, np.int8), state]
+        return [fixed_point.saturate(fixed_point.rescale(sums, *outward) + op.output.zero_point, np.int8), state]
     return [ACTIVATIONS[_activation(op)][0](sums.astype(np.float32)), state]
 
 

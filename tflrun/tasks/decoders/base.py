@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.ir import Operator
 from tflrun.errors import InputError
-from tflrun.ir import Operator
 from tflrun.metadata.calibration import Calibration
 from tflrun.metadata.labels import fitting
 from tflrun.metadata.tensor_spec import TensorSpec

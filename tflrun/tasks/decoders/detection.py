@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tflrun.metadata.labels import fitting, is_placeholder
-from tflrun.ops.detection import POST_PROCESS, class_count
+from tflrun.ops.detection.postprocess import POST_PROCESS, class_count
 from tflrun.tasks.decoders.base import Decoding, Output, named
 
 NEEDS = "boxes [1, N, 4], classes [1, N] and scores [1, N]"

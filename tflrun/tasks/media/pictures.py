@@ -7,9 +7,9 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image
 
+from tflrun.core.files import reading
+from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.files import reading
-from tflrun.limits import enforce
 
 FITS = ("stretch", "crop", "pad")
 _FORMATS = (

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tflrun import quant
+from tflrun.core import fixed_point
+from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.limits import enforce
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.tasks.media import pictures
 from tflrun.tasks.media.pictures import Viewport
@@ -100,7 +100,7 @@ class Pixels:
         quantised = "" if spec.dtype.kind == "f" else f", quantised to {spec.dtype.name}"
         words = f"values {real.min():.3g} to {real.max():.3g}{quantised} ({how}, {source})"
         if lossy and quantised:
-            low, high = spec.real(np.array(quant.limits(spec.dtype)))
+            low, high = spec.real(np.array(fixed_point.limits(spec.dtype)))
             words += f". Beware: only {levels} of 256 levels stay apart, since the input holds {low:.3g} to {high:.3g}"
         return table, words
 

@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
+from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.limits import enforce
 from tflrun.metadata.tensor_spec import TensorSpec
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE

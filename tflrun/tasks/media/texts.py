@@ -4,8 +4,8 @@ import codecs
 
 import numpy as np
 
+from tflrun.core.ir import STRING
 from tflrun.errors import InputError
-from tflrun.ir import STRING
 from tflrun.metadata.tensor_spec import TensorSpec
 
 

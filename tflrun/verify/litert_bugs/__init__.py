@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tflrun.ir import Operator
-from tflrun.ops.detection import POST_PROCESS
+from tflrun.core.ir import Operator
+from tflrun.ops.detection.postprocess import POST_PROCESS
 from tflrun.verify.litert_bugs import others, sums, weights
 from tflrun.verify.litert_bugs.base import Arrays, Finder, KnownBug
 

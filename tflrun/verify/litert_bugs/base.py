@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.ir import Operator
+from tflrun.core.ir import Operator
 
 
 class KnownBug(NamedTuple):

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from tflrun import quant, reference
-from tflrun.ir import Operator
-from tflrun.ops import detection, random, spatial
+from tflrun.core import fixed_point
+from tflrun.core.ir import Operator
 from tflrun.ops import quantized as q
+from tflrun.ops import random, reference
+from tflrun.ops.detection import postprocess
+from tflrun.ops.spatial import space_to_batch_nd
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
 
@@ -26,7 +28,7 @@ def shift_out_of_range(op: Operator, inputs: Arrays, results: Arrays) -> KnownBu
 def overflowing_power(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     if results[0].dtype.kind == "f":
         return None
-    beyond = np.abs(np.power(inputs[0], inputs[1], dtype=np.float64)) > quant.INT32_MAX
+    beyond = np.abs(np.power(inputs[0], inputs[1], dtype=np.float64)) > fixed_point.INT32_MAX
     return KnownBug("a power beyond int32 is undefined in LiteRT", [beyond])
 
 
@@ -57,7 +59,7 @@ def short_window(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug:
 def resize_overrun(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     if results[0].dtype.kind != "i":
         return None
-    down, across = (axis.overruns() for axis in spatial.samplings_of(op))
+    down, across = (axis.overruns() for axis in space_to_batch_nd.samplings_of(op))
     reason = "LiteRT reads outside its input at the bottom or right edge, where tflrun reads the edge"
     return KnownBug(reason, [(down[:, None] | across)[:, :, None]])
 
@@ -82,7 +84,7 @@ def tied_boxes(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None
 
 
 def detections(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug:
-    options = detection.options_of(op)
+    options = postprocess.options_of(op)
     row, column = np.divmod(np.arange(options.slots)[None], options.categories)
     if options.regular:
         unwritten = row * options.categories + column >= options.detections

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflrun import reference
-from tflrun.compare import OPERATOR_TOLERANCE, relative_error
-from tflrun.ir import Operator
-from tflrun.ops import pool, scatter
+from tflrun.core.ir import Operator
+from tflrun.ops import reference
+from tflrun.ops.index import scatter
+from tflrun.ops.reduce import pool
+from tflrun.verify.compare import OPERATOR_TOLERANCE, relative_error
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
 TERMS: dict[str, Callable[[Operator], int]] = {  # of the longest sum that runs in another order than LiteRT's

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tflrun.ir import Operator
+from tflrun.core.ir import Operator
+from tflrun.ops.linear.transpose_conv import convolution_order
+from tflrun.ops.linear.weighted import block_size, channel_first, is_hybrid, scales_of
 from tflrun.ops.recurrent.operators import arranged, layers_of
-from tflrun.ops.transposed import convolution_order
-from tflrun.ops.weighted import block_size, channel_first, is_hybrid, scales_of
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
 

@@ -1,0 +1,118 @@
+"""Fewer steps for the same result. Every intermediate rounding stays, so fused integers equal unfused ones."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from tflrun.compiler.lower import Program, Step
+from tflrun.core.ir import Operator
+from tflrun.kernels import select
+from tflrun.kernels.expr import Storage, Value, View, surface
+from tflrun.kernels.target import Target
+
+_MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
+
+
+def fuse(program: Program, target: Target) -> Program:
+    fixed = {view.storage for view in program.inputs + program.outputs}
+    return replace(program, steps=_drop_copies(_inline(_needed(program), fixed, target), fixed))
+
+
+def sources(step: Step) -> list[Storage]:
+    """The storages that a step reads, other than constants."""
+    return list(dict.fromkeys(view.storage for view in step.value.views if view.storage.data is None))
+
+
+def _needed(program: Program) -> list[Step]:
+    wanted, kept = {view.storage for view in program.outputs}, []
+    for step in reversed(program.steps):
+        if step.output.storage in wanted:
+            wanted.update(sources(step))
+            kept.append(step)
+    return kept[::-1]
+
+
+def _reading(value: Value, storage: Storage, content: Value) -> Value:
+    """`value` with `content` in place of what `storage` held."""
+
+    def swap(node: Value) -> Value | None:
+        if isinstance(node, View) and node.storage is storage:
+            return (
+                content.reshape(node.shape) if node.whole else content.restride(node.shape, node.strides, node.offset)
+            )
+        return None
+
+    return value.substitute(swap)
+
+
+def _operators(*steps: Step) -> tuple[Operator, ...]:
+    return tuple(sorted({op for step in steps for op in step.operators}, key=lambda op: op.index))
+
+
+def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step]:
+    """The one rule: a step moves into the only step that reads it if one kernel for both is estimated to be faster.
+
+    That puts activations, residual adds and requantisation into a convolution's store, a depthwise convolution
+    into the load of the next one, and a producer into its part of a concatenation.
+    """
+    readers: dict[Storage, set[int]] = defaultdict(set)
+    for index, step in enumerate(steps):
+        for storage in sources(step):
+            readers[storage].add(index)
+    movable: dict[Storage, int] = {}
+    kept: dict[int, Step] = {}
+
+    def time(value: Value, output: View) -> float:
+        return select.candidates(value, output, target)[0].cost(target)
+
+    for index, step in enumerate(steps):
+        cost, tried = time(step.value, step.output), set[Storage]()
+        while not step.plain and (
+            options := [s for s in sources(step) if s in movable and readers[s] == {index} and s not in tried]
+        ):
+            storage = max(options, key=movable.__getitem__)
+            tried.add(storage)
+            producer = kept[movable[storage]]
+            merged = _reading(step.value, storage, producer.value)
+            if _feasible(merged, target) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
+                for source in sources(producer):
+                    readers[source] = readers[source] - {movable[storage]} | {index}
+                del kept[movable.pop(storage)]
+                step, cost = replace(step, value=merged, operators=_operators(step, producer)), merged_cost
+        kept[index] = replace(step, estimate=cost)
+        if step.output.whole and step.output.storage not in fixed and not step.plain:
+            movable[step.output.storage] = index
+    return list(kept.values())
+
+
+def _feasible(value: Value, target: Target) -> bool:
+    """Heavy work needs the kernel to itself. What checks its data must stay where all its elements are computed."""
+    nodes = list(value.nodes())
+    heavy = {node for node in nodes if node.heavy}
+    below = (inner for top in surface(value) for child in top.inputs for inner in child.nodes())
+    most = _MAX_NODES * min(target.caps.argument_bytes, 1024) // 1024
+    return len(nodes) <= most and len(heavy) <= 1 and not any(inner.heavy or inner.checks for inner in below)
+
+
+def _drop_copies(steps: list[Step], fixed: set[Storage]) -> list[Step]:
+    """Where a whole storage is copied somewhere, its writers write there at once and its readers follow."""
+    current = dict(enumerate(steps))
+    users: dict[Storage, set[int]] = defaultdict(set)
+    for index, step in current.items():
+        for storage in (*sources(step), step.output.storage):
+            users[storage].add(index)
+    for index in range(len(steps)):
+        copy = current[index]
+        old = copy.value
+        if copy.plain or not isinstance(old, View) or not old.whole:
+            continue
+        if old.storage in fixed or old.storage.data is not None:
+            continue
+        others = {i: current[i] for i in users[old.storage] if i != index and i in current}
+        moved = {i: _reading(step.output, old.storage, copy.output) for i, step in others.items()}
+        outputs = {i: output for i, output in moved.items() if isinstance(output, View)}
+        if len(outputs) == len(others):
+            for i, step in others.items():
+                current[i] = replace(step, value=_reading(step.value, old.storage, copy.output), output=outputs[i])
+            users[copy.output.storage] |= others.keys()
+            del current[index]
+    return list(current.values())

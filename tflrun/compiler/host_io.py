@@ -1,0 +1,43 @@
+"""Steps that carry inputs and outputs across the bus, for a GPU kernel that works on host memory directly.
+
+Host memory is slow to reach and is not cached, so each byte crosses once, in wide vectors.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tflrun.compiler import arena
+from tflrun.compiler.fuse import sources
+from tflrun.compiler.lower import Program, Step
+from tflrun.kernels.expr import Storage, Value, View
+
+_SCATTERED_BYTES = 4096  # an output this small may be written piece by piece
+
+
+def stage(program: Program) -> Program:
+    """The same program with the steps working on device memory, and with copies from its inputs and to its outputs."""
+    read = {storage for step in program.steps for storage in sources(step) if storage.nbytes}
+    inward = [storage for storage in program.crossing(program.inputs) if storage in read]
+    outward = [s for s in program.crossing(program.outputs) if s in read or s.nbytes > _SCATTERED_BYTES]
+    inner, outer = ({old: Storage(arena.align(old.nbytes, 16)) for old in inward + outward} for _ in range(2))
+
+    def moved(view: View, homes: dict[Storage, Storage]) -> View:
+        return replace(view, storage=homes[view.storage]) if view.storage in homes else view
+
+    def inside(node: Value) -> Value | None:
+        return moved(node, inner) if isinstance(node, View) else None
+
+    def copy(source: Storage, sink: Storage) -> Step:
+        return Step(View.of(source, (sink.nbytes // 4,), np.uint32), View.of(sink, (sink.nbytes // 4,), np.uint32))
+
+    steps = [
+        *(copy(outer[old], inner[old]) for old in inward),
+        *(
+            replace(step, value=step.value.substitute(inside), output=moved(step.output, inner))
+            for step in program.steps
+        ),
+        *(copy(inner[old], outer[old]) for old in outward),
+    ]
+    inputs, outputs = ([moved(view, outer) for view in views] for views in (program.inputs, program.outputs))
+    return replace(program, inputs=inputs, outputs=outputs, steps=steps)

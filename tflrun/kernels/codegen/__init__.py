@@ -1,0 +1,1 @@
+"""From configured kernels to OpenCL C programs."""

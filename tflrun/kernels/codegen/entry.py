@@ -1,0 +1,166 @@
+"""Wraps configured bodies in OpenCL programs: a kernel for each, or one kernel that runs them all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.kernels.base import Launch
+from tflrun.kernels.codegen.emitter import c_type
+from tflrun.kernels.expr import Storage, source
+from tflrun.kernels.strides import ceil_div
+from tflrun.kernels.target import Capabilities, Target
+
+_COUNTER_WORDS = 32  # each counter has a cache line to itself
+_SHARED = (
+    "codegen/prelude",
+    "codegen/intrinsics",
+    "codegen/fixed_point",
+    "window/geometry",
+    "spatial/resize",
+    "codegen/wait",
+)
+
+
+class Place(NamedTuple):
+    """Where a storage starts: the buffer's number and the offset in bytes."""
+
+    buffer: int
+    offset: int
+
+
+Places = Mapping[Storage, Place]
+
+
+def header(caps: Capabilities, one_launch: bool = False, tracing: bool = False) -> str:
+    flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "one_launch")}
+    defines = {f"HAS_{name}": flag for name, flag in flags.items()}
+    defines |= {"WG": caps.group_size, "ONE_LAUNCH": one_launch, "TRACING": tracing}
+    return _defines(defines) + "".join(source(name) for name in _SHARED)
+
+
+def _defines(values: Mapping[str, int]) -> str:
+    return "".join(f"#define {name} {int(value)}\n" for name, value in values.items())
+
+
+def _parameters(buffers: Sequence[int]) -> str:
+    return ", ".join(f"global uchar* b{number}" for number in buffers)
+
+
+def _vectors(size: int) -> int:
+    return max(ceil_div(size, 16), 1)
+
+
+def _arguments(launch: Launch, places: Places, word: str, batch: int) -> str:
+    """Statements that set `tile` and `args` from `job`. `word` is the format of the expression for an argument word."""
+    job = f"sample = DIV(job, {launch.tiles}), tile = MOD(job, {launch.tiles})" if batch > 1 else "tile = job"
+    lines = [f"const int {job};", "$Args args;"]
+    for i, view in enumerate(launch.pointers):
+        storage = view.storage
+        address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
+        if batch > 1 and storage.data is None and not storage.shared:
+            address += f" + sample * {storage.nbytes}ul"
+        lines.append(f"args.p{i} = (global {c_type(view.dtype)}*)({address});")
+    lines += [f"args.s{i} = {word.format(2 * len(launch.pointers) + i)};" for i in range(len(launch.words))]
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def offset_words(offset: int) -> tuple[int, int]:
+    """The low and the high word. An offset below 0 wraps around, as the address does."""
+    return offset & 0xFFFFFFFF, offset >> 32 & 0xFFFFFFFF
+
+
+def words(launch: Launch, places: Places) -> list[int]:
+    """The run-time arguments: two words for the offset of each pointer, then the scalars."""
+    offsets = [places[view.storage].offset + view.offset * view.dtype.itemsize for view in launch.pointers]
+    return [part for offset in offsets for part in offset_words(offset)] + list(launch.words)
+
+
+def buffers(launch: Launch, places: Places) -> list[int]:
+    return sorted({places[view.storage].buffer for view in launch.pointers})
+
+
+def separate(launches: Sequence[Launch], places: Places, target: Target) -> tuple[str, list[str]]:
+    """A program, and the name of each launch's kernel in it. Its arguments are `buffers`, then `words`.
+
+    It takes a work-group for each tile of each sample.
+    """
+    texts: dict[str, int] = {}
+    names = []
+    for launch in launches:
+        scalars = "".join(f", uint w{i}" for i in range(2 * len(launch.pointers) + len(launch.words)))
+        text = f"""// {launch.name}
+{launch.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
+void $kernel({_parameters(buffers(launch, places))}{scalars}) {{
+    SCRATCH({_vectors(launch.local_bytes)});
+    const int job = get_group_id(0);
+{_arguments(launch, places, "w{}", target.batch)}    $body(&args, tile, scratch);
+}}
+"""
+        names.append(f"k{texts.setdefault(text, len(texts))}_kernel")
+    return header(target.caps) + "".join(text.replace("$", f"k{i}_") for text, i in texts.items()), names
+
+
+@dataclass(frozen=True)
+class Combined:
+    """A program whose kernel `graph` takes all buffers, then counters, tickets, records and a trace."""
+
+    source: str
+    tickets: np.ndarray
+    records: np.ndarray
+    counter_bytes: int
+    groups: int
+
+
+def combine(
+    launches: Sequence[Launch],
+    waits: Sequence[Sequence[int]],
+    part: range,
+    places: Places,
+    count: int,
+    target: Target,
+    tracing: bool = False,
+) -> Combined:
+    """One launch of the steps in `part`, over `count` buffers. `waits` has for each step those that it needs."""
+    launches = launches[part.start : part.stop]
+    waits = [[other - part.start for other in waits[step] if other in part] for step in part]
+    texts: dict[str, int] = {}
+    records: list[int] = []
+    tickets = []
+    parameters = _parameters(range(count))
+    tiles = [launch.tiles * target.batch for launch in launches]
+    for step, launch in enumerate(launches):
+        arguments = words(launch, places)
+        filling = _arguments(launch, places, "record[{}]", target.batch)
+        # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
+        text = f"""// {launch.name}
+{launch.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
+                                    global uint* counters, global ulong* trace, local uint4* scratch) {{
+{filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
+    $body(&args, tile, scratch);
+    SYNC_ALL();
+}}
+"""
+        tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))
+        records += [texts.setdefault(text, len(texts)), (2 + step) * _COUNTER_WORDS, *arguments, len(waits[step])]
+        records += [word for other in waits[step] for word in ((2 + other) * _COUNTER_WORDS, tiles[other])]
+    passed = ", ".join(f"b{number}" for number in range(count))
+    call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
+    local_vectors = _vectors(max(launch.local_bytes for launch in launches))
+    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(launches), "COUNTER_WORDS": _COUNTER_WORDS}
+    program = [
+        header(target.caps, True, tracing),
+        *(text.replace("$", f"k{i}_") for text, i in texts.items()),
+        _defines(sizes | {"LOCAL_VECTORS": local_vectors}),
+        f"#define BUFFERS {parameters}\n",
+        "#define BODIES" + "".join(f" \\\n    case {i}: k{i}_run{call}" for i in texts.values()) + "\n",
+        source("codegen/persistent"),
+    ]
+    return Combined(
+        "".join(program),
+        np.concatenate(tickets).astype(np.uint32),
+        np.array(records, np.uint32),
+        4 * _COUNTER_WORDS * sizes["COUNTERS"],
+        min(target.slots * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
+    )

@@ -1,0 +1,88 @@
+"""What a convolution computes, and its plain code."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflrun.kernels.expr import Code, Load, Produced, Value, apply, data_of, source
+from tflrun.kernels.target import Target
+from tflrun.kernels.window.geometry import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Filtered(Value):
+    """Sums over a window of (input - input_zero) * (weight - weight_zero), plus a bias: the three inputs."""
+
+    window: Window
+    input_zero: int = 0
+    weight_zero: int = 0
+
+    @property
+    def integer(self) -> bool:
+        return self.dtype.kind == "i"
+
+    def padding(self, width: int) -> np.generic:
+        """One lane of the `word_type` of `width` input elements that lie outside the input."""
+        zeros = np.full(width, self.input_zero, self.inputs[0].dtype)
+        return zeros[0] if zeros.itemsize >= 4 else zeros.view(f"u{min(zeros.nbytes, 4)}")[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Filtered):
+    """The inputs are an NHWC tensor, weights [outputs, taps * channels of a group] and a bias [outputs]."""
+
+    @property
+    def heavy(self) -> bool:
+        return True
+
+    @property
+    def widest(self) -> int:
+        return 1
+
+    @property
+    def rows(self) -> int:
+        return self.size // self.columns
+
+    @property
+    def depth(self) -> int:
+        """The length of each sum."""
+        return self.inputs[1].columns
+
+    @property
+    def channels(self) -> int:
+        """Input channels of one group."""
+        return self.depth // self.window.taps
+
+    @property
+    def groups(self) -> int:
+        return self.inputs[0].columns // self.channels
+
+    @property
+    def outputs(self) -> int:
+        """Output channels of one group."""
+        return self.columns // self.groups
+
+    @property
+    def constant(self) -> bool:
+        """Whether the weights are known, and so can be packed."""
+        return data_of(self.inputs[1]) is not None
+
+    @property
+    def on_bytes(self) -> bool:
+        return self.dtype == np.int32 and all(value.dtype.itemsize == 1 for value in self.inputs[:2])
+
+    def biased(self, bias: Value) -> Value:
+        """What a kernel's sums are worth once `bias` is added."""
+        return apply("x0 + x1", self.dtype, Produced(self.shape, self.dtype, ()), bias, on_vectors=True)
+
+    def defines(self) -> dict[str, int]:
+        sizes = {"ROWS": self.rows, "DEPTH": self.depth, "CHANNELS": self.channels, "OUTPUTS": self.outputs}
+        return sizes | {"GROUPS": self.groups} | self.window.defines()
+
+    def code(self, width: int, columns: int, target: Target) -> Code:
+        loads = {name: Load(value, 1, value.columns) for name, value in zip(("x", "weights", "bias"), self.inputs)}
+        scalars = {"input_zero": self.dtype.type(self.input_zero), "weight_zero": self.dtype.type(self.weight_zero)}
+        return Code(source("gemm/convolution"), self.defines(), loads, scalars=scalars)
+
+    def own_work(self, width: int) -> float:
+        return self.depth * (self.inputs[0].work(1) + 30)

@@ -1,0 +1,131 @@
+"""Convolution on a CPU device: one work-item for each tile, with explicit vectors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tflrun.kernels import cost
+from tflrun.kernels.base import Body, Kernel
+from tflrun.kernels.codegen.emitter import c_type
+from tflrun.kernels.expr import Code, Load, Value, View, apply, constant, data_of, source
+from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.strides import ceil_div, common_width
+from tflrun.kernels.target import Target
+from tflrun.kernels.window.pad import pad
+
+_EXACT_RUN = 2**24 // (255 * 255)
+_PATCH_BYTES = 128 << 10  # what stays in a core's own cache
+
+
+def _panel_bytes(conv: Convolution, vectors: int, target: Target) -> int:
+    """Room to unpack weights that come at run time. Where there is none, they are read in place."""
+    size = 4 * conv.depth * vectors * target.caps.vector_width
+    return size if not conv.constant and size <= target.caps.local_bytes * 3 // 4 else 0
+
+
+@dataclass(frozen=True, eq=False)
+class VectorConv(Kernel):
+    """A tile is `rows` pixels by `span` panels, each panel `vectors` vectors of outputs wide."""
+
+    core: Convolution
+    block: int
+    vectors: int
+    rows: int
+    span: int
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(core, Convolution) or not target.caps.cpu:
+            return
+        if core.integer and not core.on_bytes:
+            return
+        lanes = target.caps.vector_width
+        needed = ceil_div(core.outputs, lanes)
+        vectors = min((4, 3, 2, 1) if lanes == 16 else (2, 1), key=lambda n: ceil_div(needed, n) * (n + 0.3))
+        room = target.caps.local_bytes - 64 - _panel_bytes(core, vectors, target)
+        fitting = min(room, max(_PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
+        block = min((24 if lanes == 16 else 12) // vectors, 8, core.rows, fitting)
+        if block <= 0:
+            return
+        panels, blocks = ceil_div(needed, vectors), ceil_div(core.rows, block)
+        wanted = ceil_div(3 * target.slots, target.batch * core.groups)
+        options = set()
+        for pieces in (1, 2, 4, 16):
+            pieces = min(pieces, panels)
+            rows = block * max(1, min(blocks // ceil_div(wanted, pieces), fitting // block, 32))
+            options.add((rows, ceil_div(panels, pieces)))
+        for rows, span in sorted(options):
+            yield cls(value, output, core, block, vectors, rows, span)
+
+    def _tiles(self, lanes: int) -> int:
+        panels = ceil_div(self.core.outputs, self.vectors * lanes)
+        return ceil_div(self.core.rows, self.rows) * ceil_div(panels, self.span) * self.core.groups
+
+    def _widths(self, lanes: int) -> tuple[int, int]:
+        return min(common_width(self.core.channels), lanes), min(common_width(self.core.outputs), lanes)
+
+    def _weight_width(self, lanes: int) -> int:
+        return min(common_width(self.core.depth), lanes)
+
+    def cost(self, target: Target) -> float:
+        conv, lanes = self.core, target.caps.vector_width
+        load_width, store_width = self._widths(lanes)
+        unpacking = conv.depth / load_width * (cost.cpu_cycles(conv.inputs[0], load_width) + 1)
+        storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width)
+        vectors = self.span * self.vectors
+        cycles = self.rows * (unpacking + vectors * (conv.depth * 0.8 + storing)) + vectors * conv.depth * 2
+        if not conv.constant:
+            width = self._weight_width(lanes)
+            cycles += vectors * lanes * conv.depth * (1 + cost.cpu_cycles(conv.inputs[1], width) / width)
+        return cost.cpu_time(target, self._tiles(lanes), cycles)
+
+    def _weights(self, lanes: int) -> Value:
+        """[group, panel, depth, outputs of a panel], without the zero point."""
+        conv, weights, width = self.core, self.core.inputs[1], self.vectors * lanes
+        grouped, border = (conv.groups, conv.outputs, conv.depth), ((0, 0), (0, -conv.outputs % width), (0, 0))
+        panels = (conv.groups, ceil_div(conv.outputs, width), width, conv.depth)
+        if (data := data_of(weights)) is None:
+            weights = apply("x0 - zero", conv.dtype, weights, zero=conv.dtype.type(conv.weight_zero))
+            return pad(weights.reshape(grouped), border).reshape(panels).transpose((0, 1, 3, 2))
+        if conv.integer:
+            data = data.astype(np.int16) - np.int16(conv.weight_zero)
+        return constant(np.pad(data.reshape(grouped), border).reshape(panels).transpose(0, 1, 3, 2))
+
+    def epilogue(self, target: Target) -> Value:
+        return self.around(self.core.biased(self.core.inputs[2]))
+
+    def body(self, target: Target) -> Body:
+        conv, lanes = self.core, target.caps.vector_width
+        load_width, store_width = self._widths(lanes)
+        x = conv.inputs[0]
+        defines: dict[str, int | str] = {
+            "LANES": lanes,
+            "MR": self.block,
+            "NV": self.vectors,
+            "BM": self.rows,
+            "SPAN": self.span,
+            "RUN": min(_EXACT_RUN, conv.depth) if conv.integer else conv.depth,
+            "XV": load_width,
+            "XF": c_type(np.dtype(np.float32), load_width),
+            "TAP_LOOP": "UNROLL" if conv.depth <= 32 and isinstance(x, View) else "ROLLED",
+            **conv.defines(),
+        }
+        loads = {"x": Load(x, load_width, x.columns)}
+        scalars = {"input_zero": np.float32(conv.input_zero)}
+        start, panel_bytes = self.rows * conv.depth, _panel_bytes(conv, self.vectors, target)
+        if panel_bytes:
+            width = self._weight_width(lanes)
+            loads["given"], scalars["weight_zero"] = (
+                Load(conv.inputs[1], width, conv.depth),
+                np.float32(conv.weight_zero),
+            )
+            defines |= {"KV": width, "KF": c_type(np.dtype(np.float32), width), "PANEL_START": start}
+            place = "patches + first_weight + ((row) - first_weight) * NV * LANES + (col)"
+            defines["weights(row, col)"] = f"LOAD_ANYWHERE(LANES, {place})"
+        else:
+            loads["weights"] = Load(self._weights(lanes), lanes, self.vectors * lanes)
+        text = source("gemm/vector_patches") + source("gemm/vector_computed" if panel_bytes else "gemm/vector")
+        code = Code(text, defines, loads, scalars=scalars, helpers=source("gemm/vector_block"))
+        return Body(code, self._tiles(lanes), store_width, conv.columns, 4 * start + panel_bytes)

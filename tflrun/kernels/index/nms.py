@@ -1,0 +1,51 @@
+"""Non-maximum suppression."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tflrun.kernels import cost
+from tflrun.kernels.base import Body, Kernel
+from tflrun.kernels.expr import Code, Load, Value, View, source
+from tflrun.kernels.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Suppressed(Value):
+    """[sets, wanted]: the keys of the boxes that survive, best first, then keys with score and index 0.
+
+    The inputs are keys [sets, length], each row falling, and the four corners of each one's box.
+    """
+
+    threshold: float
+
+    @property
+    def heavy(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Suppress(Kernel):
+    core: Suppressed
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(core, Suppressed):
+            yield cls(value, output, core)
+
+    def cost(self, target: Target) -> float:
+        sets, wanted = self.core.shape
+        work = wanted * 200 + 12 * (self.core.inputs[0].work(1) + self.core.inputs[1].work(4))
+        return (
+            cost.cpu_time(target, sets, 4 * work) if target.caps.cpu else float(cost.gpu_time(target, sets, work, work))
+        )
+
+    def body(self, target: Target) -> Body:
+        keys, boxes = self.core.inputs
+        sets, wanted = self.core.shape
+        defines = {"LENGTH": keys.shape[1], "WANTED": wanted}
+        loads = {"keys": Load(keys, 1, keys.columns), "boxes": Load(boxes, 4, 4 * keys.columns)}
+        code = Code(source("index/nms"), defines, loads, scalars={"threshold": np.float32(self.core.threshold)})
+        return Body(code, sets, 1, wanted, 20 * wanted + 16)

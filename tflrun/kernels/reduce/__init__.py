@@ -1,0 +1,1 @@
+"""Reductions, softmax, scans and the Fourier transform."""

@@ -1,0 +1,1 @@
+"""The kernels of the headline operators: space to batch, batch to space and the resizes."""

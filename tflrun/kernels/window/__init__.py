@@ -1,0 +1,1 @@
+"""Sliding windows over NHWC tensors: depthwise convolution, pooling and padding."""

@@ -1,0 +1,1 @@
+"""Layers with weights: convolutions, fully connected layers and matrix products."""

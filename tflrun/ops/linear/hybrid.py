@@ -1,0 +1,82 @@
+"""How LiteRT quantises float activations for int8 weights: each sample to its own range, at run time.
+
+One rounding that differs here moves a result by a whole step, so every float operation is in LiteRT's order.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tflrun.core import fixed_point
+from tflrun.kernels.expr import Value, apply
+from tflrun.ops.reduce.axes import fold
+from tflrun.ops.registry import Lowering
+
+
+def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `x` as whole numbers with their zero point removed, and a column of their scales."""
+    low: np.ndarray
+    high: np.ndarray
+    low, high = (extreme.reduce(x, axis=1, keepdims=True, initial=0) for extreme in (np.fmin, np.fmax))
+    zero: np.ndarray
+    scale: np.ndarray
+    if asymmetric:
+        step = (high - low).astype(np.float64) / 255
+        below, above = -low / step, high / step
+        zero = np.nan_to_num(fixed_point.round_away(np.where(128 + below < 127 + above, below - 128, 127 - above)))
+        zero, scale = zero.astype(np.float32), np.where(low == high, 1, step).astype(np.float32)
+        inverse: np.ndarray = 1 / scale
+    else:
+        extent = np.where(low == high, 127, np.maximum(-low, high))
+        zero, scale, inverse = np.zeros_like(extent), extent / 127, 127 / extent
+    steps, least = x * inverse, -127 - asymmetric
+    whole = np.trunc(steps + np.copysign(np.float32(0.5), steps))
+    return np.where(np.isfinite(whole), np.clip(whole + zero, least, 127), least) - zero, scale
+
+
+def _scale_and_zero(extremes: Value) -> Value:
+    """Both come as two floats in an int64: the depth below zero and the height above, then the results."""
+    low, high = "as_float2(x0).x", "as_float2(x0).y"
+    pair = f"(float2)(divide({high} + {low}, 255), (float)zero_point_for({low}, {high}))"
+    return apply(f"as_long(x0 ? {pair} : (float2)(1, 0))", np.int64, extremes, cost=150)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The same on the device. Its values serve any tensor that has the samples one after the other."""
+
+    stored: Value  # [samples, 1]: the largest magnitude, or if asymmetric the scale and the zero point
+    asymmetric: bool
+
+    @classmethod
+    def of(cls, ctx: Lowering, x: Value, samples: int, asymmetric: bool) -> Self:
+        """Floats that are not negative order as their bits do."""
+        x = x.reshape((samples, x.size // samples, 1))
+        if not asymmetric:
+            largest = fold(ctx, apply("isnan(x0) ? 0 : as_int(fabs(x0))", np.int32, x), "max(a, b)", 0)
+            return cls(ctx.store(apply("x0 ? as_float(x0) : 127.0f", np.float32, largest)), asymmetric)
+        sides = apply("as_long((float2)(x0 < 0 ? -x0 : 0, x0 > 0 ? x0 : 0))", np.int64, x)
+        extremes = fold(ctx, sides, "as_long(max(as_int2(a), as_int2(b)))", 0)
+        return cls(ctx.store(_scale_and_zero(extremes)), asymmetric)
+
+    def _spread(self, like: Value) -> Value:
+        samples = self.stored.size
+        return self.stored.broadcast((samples, like.size // samples)).reshape(like.shape)
+
+    def scales(self, like: Value) -> Value:
+        expression = "as_float2(x0).x" if self.asymmetric else "divide(x0, 127.0f)"
+        return apply(expression, np.float32, self._spread(like))
+
+    def zero_points(self, like: Value) -> Value:
+        return apply("(int)as_float2(x0).y", np.int32, self._spread(like))
+
+    def quantized(self, x: Value, centred: bool = False) -> Value:
+        """int8, or if `centred` int16 with the zero point removed."""
+        zero, inverse, least = "0", "divide(127.0f, x1)", -127 - self.asymmetric
+        if self.asymmetric:
+            zero, inverse = "as_float2(x1).y", "divide(1.0f, as_float2(x1).x)"
+        whole = f"trunc(x0 * {inverse} + copysign(0.5f, x0))"
+        stored = f"(int)(fabs({whole}) < INFINITY ? CLAMP({whole} + {zero}, {least}, 127) : {least})"
+        expression, dtype = (f"{stored} - (int){zero}", np.int16) if centred else (stored, np.int8)
+        return apply(expression, dtype, x, self._spread(x), cost=12)

@@ -1,0 +1,1 @@
+"""The five headline operators, each in a file of its name."""

@@ -1,0 +1,1 @@
+"""Timing, profiling, rooflines and autotuning."""

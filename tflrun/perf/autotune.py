@@ -1,0 +1,60 @@
+"""Finding faster kernels by measurement. Each round runs the whole model with every step's next candidate."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import mean
+
+from tflrun.compiler.plan import schedule
+from tflrun.kernels import select
+from tflrun.kernels.base import Kernel
+from tflrun.opencl.executor import Executor
+from tflrun.perf import profile
+
+_MARGIN = 0.97  # a challenger must win by more than the noise
+
+
+@dataclass(frozen=True)
+class Outcome:
+    choices: dict[str, str]  # empty if nothing beat what is in use
+    before_us: float
+    after_us: float
+
+
+def search(executor: Executor, rounds: int, advance: Callable[[], object]) -> Outcome:
+    """`advance` is called after each round. Every trial runs on the inputs that `executor` has."""
+    plan, target = executor.plan, executor.plan.target
+    steps = plan.program.steps
+    keys = {step: select.fingerprint(step.value, step.output, target) for step in steps}
+    options = [
+        [kernel]
+        + (
+            []
+            if step.plain
+            else [k for k in select.candidates(step.value, step.output, target, rounds) if k.name != kernel.name]
+        )
+        for step, kernel in zip(steps, plan.kernels)
+    ]
+
+    def trial(kernels: list[Kernel]) -> Executor:
+        other = Executor(schedule(plan.program, kernels, target, plan.one_launch, plan.shared), executor.device)
+        other.take_inputs(executor)
+        return other
+
+    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for turn in range(rounds):
+        if turn == 0 or any(turn < len(kernels) for kernels in options):
+            other = trial([kernels[turn if turn < len(kernels) else 0] for kernels in options])
+            for step, kernel, span in zip(other.plan.program.steps, other.plan.kernels, profile.spans(other)):
+                times[keys[step]][kernel.name].append(span.end - span.start)
+        advance()
+
+    winners = []
+    for step, kernels in zip(steps, options):
+        measured = {kernel: mean(times[keys[step]][kernel.name]) for kernel in kernels[:rounds]}
+        measured[kernels[0]] *= _MARGIN
+        winners.append(min(measured, key=measured.__getitem__))
+    before, after = (profile.device_microseconds(trial(kernels)) for kernels in (plan.kernels, winners))
+    if after >= before or winners == plan.kernels:
+        return Outcome({}, before, before)
+    return Outcome({keys[step]: kernel.name for step, kernel in zip(steps, winners) if not step.plain}, before, after)

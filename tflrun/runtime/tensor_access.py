@@ -1,0 +1,199 @@
+"""Describing, setting and getting a session's tensors, with the checks and the forms that LiteRT's users know."""
+
+import operator
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from tflrun.core import limits
+from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
+from tflrun.errors import ArgumentTypeError, InputError, StateError
+from tflrun.opencl import device as driver
+from tflrun.opencl.executor import Executor
+from tflrun.opencl.tensor import Resident, place
+from tflrun.ops.strings import as_strings
+from tflrun.runtime.backend import Slot, Tensor, on_host
+from tflrun.runtime.session import Session
+
+
+def declared(session: Session, index: int) -> Operand:
+    try:
+        x = session.graph.operands.get(operator.index(index))
+    except TypeError:
+        raise ArgumentTypeError(f"a tensor's index must be a whole number, not {type(index).__name__}") from None
+    if x is None:
+        raise InputError(f"there is no tensor {index!r}: the graph has {len(session.graph.operands)}")
+    return x
+
+
+def _reported(x: Operand) -> type:
+    return np.bytes_ if x.dtype == STRING and not x.unsupported else x.dtype.type
+
+
+def details(session: Session, index: int) -> dict[str, Any]:
+    x = session.operand(index)
+    q, shape, signature = x.quantization, x.shape, x.shape_signature or x.shape
+    if session.graph.operands[index].data is None and (grown := session.backend.outer(shape)) != shape:
+        shape, signature = grown, (grown[0], *signature[shape[:1] == (1,) :])
+    return {
+        "name": x.name,
+        "index": index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(signature, np.int32),
+        "dtype": _reported(x),
+        "quantization": (x.scale, x.zero_point),
+        "quantization_parameters": {
+            "scales": np.array(q.scales if q else [], np.float32),
+            "zero_points": np.array(q.zero_points if q else [], np.int32),
+            "quantized_dimension": q.axis if q else 0,
+            "block_size": q.block_size if q else 0,
+        },
+        "sparsity_parameters": deepcopy(x.sparsity) or {},
+    }
+
+
+def operator_details(op: Operator) -> dict[str, Any]:
+    return {
+        "index": op.index,
+        "op_name": op.name,
+        "inputs": np.array([x.index if x else -1 for x in op.operands], np.int32),
+        "outputs": np.array([x.index for x in op.outputs], np.int32),
+        "operand_types": [*map(_reported, op.inputs)],
+        "result_types": [*map(_reported, op.outputs)],
+    }
+
+
+def resize(session: Session, index: int, tensor_size: Any, strict: bool = False) -> None:
+    """Many scripts resize outputs too. That has no effect, since their shapes follow from those of the inputs."""
+    try:
+        size = np.array(tensor_size, np.int64)
+    except TypeError:
+        raise ArgumentTypeError(f"a shape must be a list of lengths, not {tensor_size!r}") from None
+    except (ValueError, OverflowError):
+        size = np.array(-1)
+    if size.ndim != 1:
+        raise InputError(f"a shape must be a list of lengths, not {tensor_size!r}")
+    try:
+        x, shape = declared(session, index), tuple(size.tolist())
+    except InputError as error:
+        raise StateError(str(error)) from None
+    if len(shape) > limits.MOST_AXES or not all(0 <= length < 2**31 for length in shape):
+        raise StateError(f"'{x.name}' cannot take the shape {list(shape)}")
+    signature = x.shape_signature or (session.operand(x.index) if strict else x).shape
+    if strict and (len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape))):
+        raise StateError(
+            f"a strict resize of '{x.name}' to {list(shape)} must keep the fixed axes of {list(signature)}"
+        )
+    if x.index in session.shapes or x.is_variable:
+        session.resize(x.index, shape)
+    elif x.data is not None and shape != x.shape:
+        raise StateError(f"tensor {index} ('{x.name}') is a constant, which cannot be resized")
+
+
+def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
+    """The shapes that inputs need for these arrays. A resize ends the state, so what none would help is refused now."""
+    found, backend = {}, session.backend
+    for index, array in arrays.items():
+        x = session.graph.operands[index]
+        shape = own = session.shapes.get(index, x.shape)
+        if array.shape != backend.outer(own):
+            shape = found[index] = backend.inner(array.shape, own)
+        if not x.unsupported:
+            _fitting(session, index, array, x.dtype, backend.outer(shape))
+    return found
+
+
+def as_array(value: Any) -> Any:
+    if isinstance(value, np.ndarray) or driver.is_array(value):
+        return value
+    try:
+        return (
+            np.from_dlpack(value)
+            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+            else np.asarray(value)
+        )
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InputError(f"NumPy cannot view this {type(value).__name__}: {error}") from None
+
+
+def put(session: Session, index: int, value: Any) -> None:
+    if type(index) is int and (slot := session.inputs.get(index)):
+        return slot.runner.put(slot.position, _fitting(session, index, value, slot.dtype, slot.outer))
+    x = declared(session, index)
+    if x.index in session.inputs:
+        return put(session, x.index, value)
+    if x.index not in session.shapes and not x.is_variable and not isinstance(session.outputs.get(x.index), Slot):
+        raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
+    sink = memory(session, x.index, "set_tensor")
+    sink[...] = on_host(_fitting(session, x.index, value, sink.dtype, sink.shape))
+    return None
+
+
+def _fitting(session: Session, index: int, value: Any, dtype: np.dtype, shape: Shape) -> Any:
+    if dtype.hasobject and value.dtype.kind in "SUO":
+        value = as_strings(value)
+    if value.shape != shape or value.dtype != dtype:
+        raise InputError(
+            f"input {index} ('{session.graph.operands[index].name}') must be {type_name(dtype)}{list(shape)}, "
+            f"not {type_name(value.dtype)}{list(value.shape)}"
+        )
+    return value
+
+
+def memory(session: Session, index: int, call: str) -> np.ndarray:
+    """A tensor's bytes on the host. Those of an input or a variable are what the next invocation reads."""
+    if type(index) is int and (slot := session.inputs.get(index)):
+        return slot.get().reshape(slot.outer)
+    x = declared(session, index)
+    if x.is_variable:
+        tensor: Tensor | None = session.variable(x.index) if session.allocated else None
+    elif x.index in session.shapes:
+        tensor = session.inputs.get(x.index)
+    elif x.data is not None:
+        return x.data
+    else:
+        tensor = session.outputs.get(x.index)
+    if tensor is not None:
+        return on_host(tensor).reshape(session.backend.outer(tensor.shape[1:]))
+    if not session.allocated and session.graph.index:
+        raise InputError(f"subgraph {session.graph.index} has no tensors until a signature runner has run it")
+    if not session.allocated:
+        raise InputError(f"call allocate_tensors before {call}")
+    if x.index in session.graph.outputs:
+        raise InputError(f"the shape of tensor {index} depends on the inputs: call invoke first")
+    if x.unsupported:
+        raise InputError(f"tensor {index} is of type {x.unsupported}, which cannot be read")
+    if x.index in session.graph.producers():
+        raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
+    if x.size:
+        raise InputError(f"tensor {index} has no value: no operator writes it")
+    return np.empty(x.shape, x.dtype)
+
+
+def get(session: Session, index: int) -> Any:
+    """A copy. As in LiteRT, that of a number without axes is a NumPy scalar."""
+    if type(index) is int and type(slot := session.outputs.get(index)) is Slot and not slot.is_input:
+        array = slot.runner.output(slot.position).reshape(slot.outer)
+    else:
+        array = memory(session, index, "get_tensor")
+    return array.copy() if array.ndim or array.dtype.hasobject else array[()]
+
+
+def on_device(session: Session, index: int) -> Any:
+    """A copy of an output as a `pyopencl.array.Array`."""
+    if not session.allocated:
+        raise InputError("call allocate_tensors before get_device_tensor")
+    tensor, device = session.outputs.get(declared(session, index).index), session.device
+    if tensor is None or device is None or tensor.dtype.hasobject:
+        raise InputError(f"tensor {index!r} is not an output that is on an OpenCL device")
+    shape = session.backend.outer(tensor.shape[1:])
+    if isinstance(tensor, Slot) and isinstance(tensor.runner, Executor) and not tensor.is_input:
+        return tensor.runner.device_output(tensor.position, shape)
+    source = tensor if isinstance(tensor, Resident) else Resident.upload(device, on_host(tensor))
+    with driver.driver_errors("copying an output"):
+        array = driver.array_type()(source.lease.queue, shape, tensor.dtype)
+        place(array.queue, array.base_data, [(0, source)])
+        array.queue.finish()
+    return array
