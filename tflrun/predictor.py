@@ -89,7 +89,7 @@ class Predictor:
             self.feeder, self.reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
             self._outputs, self._shapes = host.outputs, _output_shapes(host)
             operators = [op for graph in host._stored.graphs for op in graph.operators]
-            largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if x.data is None)])
+            largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if not x.is_constant)])
         self._serial, self._lasting = any(map(_is_serial, operators)), any(op.name in _LASTING for op in operators)
         self.largest_batch = 1 if self._serial else batch_size or min(_BATCH, _BATCH_BYTES // largest or 1)
 

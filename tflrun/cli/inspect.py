@@ -106,7 +106,7 @@ def _tables(stored: "Graph", inferred: Mapping[int, "Operand"]) -> dict[str, Any
             else "output"
             if index in stored.outputs
             else "intermediate"
-            if x.data is None
+            if not x.is_constant
             else "constant"
         )
         tensors.append(

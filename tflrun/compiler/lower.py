@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from tflrun.core.ir import Graph, Operator
+from tflrun.kernels.elementwise.narrow import narrow_constant
 from tflrun.kernels.expr import Storage, Value, View, constant
 from tflrun.ops import REGISTRY
 from tflrun.ops.reference import blaming
@@ -99,7 +100,11 @@ def lower(
             lowered = REGISTRY[op.name].lower
             assert lowered is not None, f"{op} was not folded"
             with blaming(op), np.errstate(all="ignore"):
-                results = lowered(op, lowering, *(x and view(x.index) for x in op.operands))
+                narrow = [i for i in REGISTRY[op.name].weights if (x := op.optional(i)) and x.is_constant]
+                inputs = [
+                    x and (narrow_constant(x) if i in narrow else view(x.index)) for i, x in enumerate(op.operands)
+                ]
+                results = lowered(op, lowering, *inputs)
         for operand, value in zip(op.outputs, [results] if isinstance(results, Value) else results):
             views[operand.index] = lowering.store(value.reshape(operand.shape))
     program.steps += [Step(view(i), output) for i, output in zip(graph.outputs, program.outputs) if output.size]

@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
 
+from tflrun.core.packing import PACKED_BITS, unpack
 from tflrun.errors import require
 
 Shape = tuple[int, ...]
@@ -32,22 +33,31 @@ class Quantization:
     axis: int = 0
     block_size: int = 0
 
+    def along_axis(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """Scales and zero points, shaped to broadcast against a tensor of this rank."""
+        shape = (-1,) + (1,) * (rank - self.axis % rank - 1) if len(self.scales) > 1 else ()
+        return self.scales.reshape(shape), self.zero_points.astype(np.int32).reshape(shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Operand:
-    """A tensor. `index` identifies it within its graph, and `data` is set for constants."""
+    """A tensor. `index` identifies it within its graph.
+
+    A constant is held in `stored`, as narrow as the file has it; `data` decodes that.
+    """
 
     index: int
     name: str
     dtype: np.dtype
     shape: Shape
     quantization: Quantization | None = None
-    data: np.ndarray | None = None
+    stored: np.ndarray | None = None
     shape_signature: Shape | None = None
     is_variable: bool = False
     unsupported: str | None = None  # names a type or encoding that no operator can read
-    packed: str | None = None  # the type in the file, such as int4, of a constant whose `data` has a byte for each
-    sparsity: Mapping[str, Any] | None = None  # how the file stores a constant whose `data` is dense
+    packed: str | None = None  # the type in the file, such as int4, of a constant that is stored as packed bytes
+    sparsity: Mapping[str, Any] | None = None  # how the file stores a constant that is dense here
+    narrow: "Operand | None" = None  # the float16 or quantised constant that this float32 one dequantises
 
     @property
     def size(self) -> int:
@@ -69,11 +79,37 @@ class Operand:
         return int(q.zero_points[0]) if q and len(q.scales) == 1 else 0
 
     @property
+    def is_constant(self) -> bool:
+        return self.stored is not None
+
+    @property
+    def data(self) -> np.ndarray | None:
+        """The elements of a constant. Those of a packed or dequantised one are decoded at each call."""
+        if self.narrow:
+            return self.narrow.dequantize(self.narrow.value)
+        if self.packed and self.stored is not None:
+            return unpack(self.stored, PACKED_BITS[self.packed], self.dtype)[: self.size].reshape(self.shape)
+        return self.stored
+
+    @property
     def value(self) -> np.ndarray:
-        """The contents of an operand that has to be known on the host."""
-        require(self.data is not None, f"tensor '{self.name}' must be a constant")
-        assert self.data is not None
-        return self.data
+        """The elements of an operand that has to be known on the host."""
+        data = self.data
+        require(data is not None, f"tensor '{self.name}' must be a constant")
+        assert data is not None
+        return data
+
+    def holding(self, data: np.ndarray) -> Self:
+        """The same tensor as a constant with these elements."""
+        return replace(self, shape=data.shape, dtype=data.dtype, stored=data, packed=None, narrow=None)
+
+    def dequantize(self, x: np.ndarray) -> np.ndarray:
+        """The float32 values that elements of this tensor stand for."""
+        if x.dtype.kind == "f":
+            return x.astype(np.float32, copy=False)
+        assert self.quantization is not None
+        scales, zeros = self.quantization.along_axis(x.ndim)
+        return (x.astype(np.int32) - zeros).astype(np.float32) * scales
 
     def describe(self) -> str:
         return f"{self.unsupported or self.packed or type_name(self.dtype)}{list(self.shape)}"
@@ -150,5 +186,5 @@ class Model:
     @property
     def words(self) -> list[bytes]:
         """The strings among its constants."""
-        constants = (x.data for graph in self.graphs for x in graph.operands.values() if x.data is not None)
+        constants = (x.data for graph in self.graphs for x in graph.operands.values() if x.is_constant)
         return [word for data in constants if data.dtype == STRING for word in data.flat]

@@ -67,6 +67,15 @@ class Value:
     def columns(self) -> int:
         return self.shape[-1] if self.shape else 1
 
+    @cached_property
+    def is_constant(self) -> bool:
+        return all(view.storage.data is not None for view in self.views)
+
+    @property
+    def data(self) -> np.ndarray | None:
+        """Its elements, if they are stored in a constant."""
+        return None
+
     @property
     def heavy(self) -> bool:
         """Whether it needs a kernel of its own, which elementwise work may follow but not precede."""
@@ -240,10 +249,10 @@ class View(Strided):
 
     @property
     def data(self) -> np.ndarray | None:
-        """Its elements, if it is constant."""
-        if self.storage.data is None:
-            return None
-        flat = self.storage.data.reshape(-1).view(self.dtype)[self.offset :]
+        stored = self.storage.data
+        if stored is None or (self.whole and (stored.shape, stored.dtype) == (self.shape, self.dtype)):
+            return stored
+        flat = np.ascontiguousarray(stored).reshape(-1).view(self.dtype)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, [s * self.dtype.itemsize for s in self.strides])
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
@@ -268,11 +277,16 @@ class View(Strided):
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> View:
-    array = np.asarray(data, dtype, order="C")
+    return relaid(np.asarray(data, dtype, order="C"))
+
+
+def relaid(array: np.ndarray) -> View:
+    """A constant that is row-major on the device. The host keeps `array` as it is, such as a view of the file."""
     return View.of(Storage(array.nbytes, array), array.shape, array.dtype)
 
 
 def data_of(value: Value) -> np.ndarray | None:
+    """The elements of a constant that memory holds as they are, and that may therefore be rewritten."""
     return value.data if isinstance(value, View) else None
 
 

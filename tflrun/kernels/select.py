@@ -7,6 +7,7 @@ from pkgutil import walk_packages
 from tflrun import kernels
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
+from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, surface
 from tflrun.kernels.target import Target
 
@@ -14,6 +15,7 @@ for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
     import_module(_module.name)
 
 KERNELS = tuple(sorted(set(Kernel.__subclasses__()) - {Evaluate}, key=lambda kind: kind.__name__))
+_STORED_NAMES: dict[type, str] = {Widened: "Map", Dequantized: "Map"}
 MAX_CANDIDATES = 32  # the most that tuning looks at
 
 
@@ -51,6 +53,10 @@ def plain(value: Value, output: View, target: Target) -> Kernel:
 
 
 def fingerprint(value: Value, output: View, target: Target) -> str:
-    """Equal for work that would be tuned alike."""
-    nodes = [(type(n).__name__, n.shape, n.dtype.name, getattr(n, "window", None)) for n in (*value.nodes(), output)]
+    """Equal for work that would be tuned alike. Tuning files hold these, so it must not change for the same step."""
+    plain = value.substitute(lambda node: View.empty(node.shape, node.dtype) if is_narrow(node) else None)
+    nodes = [
+        (_STORED_NAMES.get(type(n), type(n).__name__), n.shape, n.dtype.name, getattr(n, "window", None))
+        for n in (*plain.nodes(), output)
+    ]
     return hashlib.sha256(repr((nodes, target.batch, target.fast)).encode()).hexdigest()[:24]

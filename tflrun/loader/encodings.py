@@ -1,4 +1,4 @@
-"""Constants that a file does not store as plain arrays: packed integers, sparse tensors and strings."""
+"""Constants that a file does not store as plain arrays: sparse tensors and strings."""
 
 import math
 from collections.abc import Mapping
@@ -9,15 +9,6 @@ import numpy as np
 
 from tflrun.core.ir import STRING, Shape
 from tflrun.errors import require
-
-PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
-
-
-def unpack(raw: np.ndarray, kind: str) -> np.ndarray:
-    """A byte for each element. The first is in the lowest bits."""
-    bits, dtype = PACKED_BITS[kind], np.uint8 if kind.startswith("u") else np.int8
-    at_top = raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return (at_top.view(dtype) >> (8 - bits)).ravel()
 
 
 def strings(raw: np.ndarray) -> np.ndarray:

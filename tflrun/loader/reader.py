@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from tflrun.core import limits
+from tflrun.core import limits, packing
 from tflrun.core.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
 from tflrun.errors import require
 from tflrun.loader import encodings, schema, versions
@@ -40,10 +40,11 @@ def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Op
     *across, block = schema.int_vector(details, 3) or (block,)
     if table.DetailsType() == schema.MULTI_AXIS or across not in ([], [1] * (operand.rank - 1)):
         return replace(operand, unsupported="quantisation along several axes")
-    require(scales in operands and operands[scales].data is not None, f"tensor {operand.index} lacks its scales")
+    require(scales in operands and operands[scales].is_constant, f"tensor {operand.index} lacks its scales")
     fits = block > 0 and operand.rank and operand.shape[-1] % block == 0
     require(fits and operands[scales].size * block == operand.size, f"tensor {operand.index} does not fit its blocks")
-    found = operands[scales].value.astype(np.float32).ravel()
+    found = operands[scales].value.ravel()
+    found = found if found.dtype == np.float16 else found.astype(np.float32, copy=False)
     offsets = np.zeros(1, np.int64)
     if zeros != -1:
         require(zeros in operands and operands[zeros].size == found.size, f"tensor {operand.index} lacks zero points")
@@ -63,7 +64,7 @@ class Reader:
     def __init__(self, content: bytes | mmap.mmap) -> None:
         self.content = content
         self.allowance = _COPIES * len(content) + _SPARE_BYTES
-        self.unpacked: dict[tuple[int, str], np.ndarray] = {}  # signatures share their weights
+        self.decoded: dict[int, np.ndarray] = {}  # strings by their buffer, which signatures share
         self.root = root = tflite.Model.GetRootAs(content)
         self.tables = self.entries(root.Subgraphs, root.SubgraphsLength(), "graphs")
         limits.enforce("tensors", sum(self.fitting(t.TensorsLength()) for t in self.tables), "the model has {} tensors")
@@ -138,7 +139,7 @@ class Reader:
         for i, tensor in enumerate(tensors):
             if (q := tensor.Quantization()) is not None and q.DetailsType() in (schema.BLOCKWISE, schema.MULTI_AXIS):
                 operands[i] = _blockwise(operands[i], q, operands)
-                self.copied(getattr(operands[i].quantization, "scales", ()), 4)
+                self.copied(getattr(operands[i].quantization, "scales", ()))
 
         def find(index: int) -> Operand:
             require(index in operands, f"tensor {index} is used, but there are {len(operands)} tensors")
@@ -182,18 +183,17 @@ class Reader:
         valid = min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) < _MAX_ELEMENTS
         require(valid, f"tensor {index} has the impossible shape {list(shape)}")
         native, raw = _NUMPY_TYPES.fullmatch(kind), self.buffer(table.Buffer())
-        packed = kind if kind in encodings.PACKED_BITS and raw.size else None
+        packed = kind if kind in packing.PACKED_BITS and raw.size else None
         dtype = np.dtype(kind if native else _OTHER_TYPES.get(kind, np.int8))
         sparsity = None if table.Sparsity() is None else schema.sparsity(table.Sparsity())
         for level in sparsity["dim_metadata"] if sparsity else ():
             self.copied(level.get("array_segments", ()), 4)
             self.copied(level.get("array_indices", ()))
         data = None
-        if packed or (native and (raw.size or sparsity)):
-            values = (
-                self.unpack(table.Buffer(), kind) if packed else raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
-            )
-            data = self.contents(index, values, shape, sparsity)
+        if packed:
+            data = self.packed_contents(index, raw, packing.PACKED_BITS[packed], dtype, shape, sparsity)
+        elif native and (raw.size or sparsity):
+            data = self.contents(index, raw[: raw.size - raw.size % dtype.itemsize].view(dtype), shape, sparsity)
         elif kind == "string" and raw.size:
             data = self.contents(index, self.strings(table.Buffer()), shape, None)
         if data is not None:
@@ -213,15 +213,18 @@ class Reader:
             sparsity,
         )
 
-    def unpack(self, buffer: int, kind: str) -> np.ndarray:
-        if (buffer, kind) not in self.unpacked:
-            self.unpacked[buffer, kind] = encodings.unpack(self.copied(self.buffer(buffer)), kind)
-        return self.unpacked[buffer, kind]
+    def packed_contents(
+        self, index: int, raw: np.ndarray, bits: int, dtype: np.dtype, shape: Shape, sparsity: dict[str, Any] | None
+    ) -> np.ndarray:
+        if sparsity:
+            elements = packing.unpack(self.copied(raw), bits, dtype)
+            return packing.pack(self.contents(index, elements, shape, sparsity), bits)
+        return self.contents(index, raw, (-(-math.prod(shape) * bits // 8),), None)
 
     def strings(self, buffer: int) -> np.ndarray:
-        if (buffer, "string") not in self.unpacked:
-            self.unpacked[buffer, "string"] = encodings.strings(self.copied(self.buffer(buffer)))
-        return self.unpacked[buffer, "string"]
+        if buffer not in self.decoded:
+            self.decoded[buffer] = encodings.strings(self.copied(self.buffer(buffer)))
+        return self.decoded[buffer]
 
     def contents(self, index: int, values: np.ndarray, shape: Shape, sparsity: dict[str, Any] | None) -> np.ndarray:
         size = math.prod(shape)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflrun.core.ir import STRING, Graph, Operator
+from tflrun.core.ir import STRING, Graph, Operand, Operator
 from tflrun.errors import HostMemoryError, Invalid, OperatorError
 from tflrun.ops import REGISTRY
 
@@ -48,12 +48,15 @@ def on_host(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarra
 
 def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     values = dict(zip(graph.inputs, inputs))
-    values |= {index: operand.data for index, operand in graph.operands.items() if operand.data is not None}
     last_use = {operand.index: op for op in graph.operators for operand in op.inputs}
+
+    def read(x: Operand) -> np.ndarray:
+        return values[x.index] if x.index in values else graph.operands[x.index].value
+
     for op in graph.operators:
-        results = evaluate(op, [None if operand is None else values[operand.index] for operand in op.operands])
+        results = evaluate(op, [x and read(x) for x in op.operands])
         values |= {operand.index: result for operand, result in zip(op.outputs, results)}
         for operand in op.inputs:
             if last_use[operand.index] is op and operand.index not in graph.outputs:
                 values.pop(operand.index, None)
-    return [values[index] for index in graph.outputs]
+    return [read(graph.operands[index]) for index in graph.outputs]

@@ -53,6 +53,7 @@ class Definition:
     inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
     main: int = 0
     host_inputs: Positions | Callable[[Operator], Positions] = ()  # the inputs whose values decide shapes
+    weights: Positions = ()  # the inputs that `lower` can read packed or not yet dequantised, if they are constant
     result_type: Callable[[Operator], np.dtype | list[np.dtype]] | None = None  # by default the main input's
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known

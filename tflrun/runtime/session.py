@@ -182,7 +182,7 @@ class Session:
         x = stage.graph.operands[index]
         if index in stage.front.inputs + stage.front.outputs and index not in stage.kept:
             return stage.slot(index, self.backend)
-        return self.backend.batched(np.broadcast_to(np.zeros((), x.dtype), x.shape) if x.data is None else x.data)
+        return self.backend.batched(np.broadcast_to(np.zeros((), x.dtype), x.shape) if not x.is_constant else x.data)
 
     def _new_flow(self, fold: bool) -> Flow:
         linked, constants = self.linked, {}

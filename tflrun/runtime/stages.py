@@ -192,7 +192,7 @@ class Flow:
         read = [*(x.index for op in rest.operators for x in op.inputs), *rest.outputs]
         given = {*graph.inputs, *produced, *(x.index for op in found.blocking for x in op.outputs)}
         live = [i for i in dict.fromkeys(read) if i in given and i not in written]
-        live = [i for i in live if i not in graph.operands or graph.operands[i].data is None]
+        live = [i for i in live if i not in graph.operands or not graph.operands[i].is_constant]
         front = _part(graph, [index for index in (*wanted, *live) if index in produced])
         kept = set(front.inputs) - self.crossing | set(front.outputs)
         pending = tuple(index for index in found.pending if index in live)
@@ -216,7 +216,7 @@ class Flow:
 
     def _drive(self, stage: Stage, op: Operator, known: Mapping[int, Tensor]) -> Sequence[Tensor]:
         def fixed(x: Operand) -> Resident | np.ndarray:
-            tensor = known[x.index] if x.data is None else self.backend.batched(x.data)
+            tensor = known[x.index] if not x.is_constant else self.backend.batched(x.data)
             return tensor.get().copy() if isinstance(tensor, Slot) else tensor
 
         tensors = [None if x is None else fixed(x) for x in op.operands]
@@ -253,7 +253,7 @@ class Loop:
     def __init__(self, op: Operator, backend: Backend) -> None:
         self._op, self._turn = op, (turn := op.graphs[0])
         self._moving = [turn.inputs[position] for position in op.options["moving"]]
-        constants = {index: x for index, x in zip(turn.inputs, op.inputs[1:]) if x.data is not None}
+        constants = {index: x for index, x in zip(turn.inputs, op.inputs[1:]) if x.is_constant}
         fixed = {index: replace(x, index=index) for index, x in constants.items() if index not in self._moving}
         inputs = tuple(index for index in turn.inputs if index not in fixed)
         graph = replace(turn, operands={**turn.operands, **fixed}, inputs=inputs)
@@ -293,5 +293,5 @@ def host_operators(stages: Sequence[Stage]) -> list[str]:
 def _part(graph: Graph, outputs: Sequence[int]) -> Graph:
     """The operators and inputs that these outputs need."""
     part = prune(replace(graph, outputs=tuple(dict.fromkeys(outputs))))
-    read: dict[int, Operand] = {x.index: x for op in part.operators for x in op.inputs if x.data is None}
+    read: dict[int, Operand] = {x.index: x for op in part.operators for x in op.inputs if not x.is_constant}
     return replace(part, inputs=tuple(index for index in graph.inputs if index in read))

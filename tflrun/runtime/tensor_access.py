@@ -35,7 +35,7 @@ def _reported(x: Operand) -> type:
 def details(session: Session, index: int) -> dict[str, Any]:
     x = session.operand(index)
     q, shape, signature = x.quantization, x.shape, x.shape_signature or x.shape
-    if session.graph.operands[index].data is None and (grown := session.backend.outer(shape)) != shape:
+    if not session.graph.operands[index].is_constant and (grown := session.backend.outer(shape)) != shape:
         shape, signature = grown, (grown[0], *signature[shape[:1] == (1,) :])
     return {
         "name": x.name,
@@ -88,7 +88,7 @@ def resize(session: Session, index: int, tensor_size: Any, strict: bool = False)
         )
     if x.index in session.shapes or x.is_variable:
         session.resize(x.index, shape)
-    elif x.data is not None and shape != x.shape:
+    elif x.is_constant and shape != x.shape:
         raise StateError(f"tensor {index} ('{x.name}') is a constant, which cannot be resized")
 
 
@@ -151,7 +151,7 @@ def memory(session: Session, index: int, call: str) -> np.ndarray:
         tensor: Tensor | None = session.variable(x.index) if session.allocated else None
     elif x.index in session.shapes:
         tensor = session.inputs.get(x.index)
-    elif x.data is not None:
+    elif x.is_constant:
         return x.data
     else:
         tensor = session.outputs.get(x.index)

@@ -130,8 +130,8 @@ def record(session: Session, signature: str | None, feed: Sequence[np.ndarray], 
 def _has_dynamic_range(graph: Graph) -> bool:
     """Whether some operator takes float activations and quantised weights."""
     return any(
-        any(x.dtype.kind == "f" and x.data is None for x in op.inputs)
-        and any(x.quantization and x.dtype.kind != "f" and x.data is not None for x in op.inputs)
+        any(x.dtype.kind == "f" and not x.is_constant for x in op.inputs)
+        and any(x.quantization and x.dtype.kind != "f" and x.is_constant for x in op.inputs)
         for op in graph.operators
     )
 

@@ -200,7 +200,7 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
     """LiteRT's tensors, with our formula's values where a known bug affects them, and whether those flow further."""
     corrected, tainted, consumers = dict(theirs), False, graph.consumers()
     for op in graph.operators:
-        if op.name not in REGISTRY or any(x.data is None and x.index not in theirs for x in op.inputs):
+        if op.name not in REGISTRY or any(not x.is_constant and x.index not in theirs for x in op.inputs):
             continue
         states = sum(op.optional(i) is not None for i in REGISTRY[op.name].updating(op))
         states += REGISTRY[op.name].own_state is not None
@@ -209,7 +209,7 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
         results = [theirs[x.index] if x.index in theirs else np.zeros(x.shape, x.dtype) for x in op.outputs]
         if any(result.shape != x.shape for result, x in zip(results, op.outputs)):
             continue
-        given: list[Any] = [None if x is None else theirs[x.index] if x.data is None else x.data for x in op.operands]
+        given: list[Any] = [None if x is None else x.data if x.is_constant else theirs[x.index] for x in op.operands]
         if bug := litert_bugs.find(op, given, results):
             formula = reference.evaluate(op, given)
             corrected |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, bug.masks, formula, results)}
@@ -230,13 +230,13 @@ def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
     first = max(graph.operands) + 1
 
     def detached(x: Operand) -> Operand:
-        return replace(x, index=first + x.index) if x.index in theirs or x.data is not None else x
+        return replace(x, index=first + x.index) if x.index in theirs or x.is_constant else x
 
     operators: list[Operator] = [
         replace(op, operands=tuple(x and detached(x) for x in op.operands)) for op in graph.operators
     ]
     table = {x.index: x for op in operators for x in op.inputs + op.outputs}
-    given = {index: theirs[index - first] for index, x in table.items() if index >= first and x.data is None}
+    given = {index: theirs[index - first] for index, x in table.items() if index >= first and not x.is_constant}
     return Graph(graph.name, table, tuple(operators), tuple(given), ()), given
 
 

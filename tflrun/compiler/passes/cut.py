@@ -35,4 +35,6 @@ def cut(graph: Graph, decisions: int) -> list[Graph]:
 def _may_decide(op: Operator, graph: Graph) -> bool:
     if op.graphs or op.name == TRIM or REGISTRY[op.name].on_host(op):
         return True
-    return any((x := op.optional(i)) and graph.operands[x.index].data is None for i in REGISTRY[op.name].deciding(op))
+    return any(
+        (x := op.optional(i)) and not graph.operands[x.index].is_constant for i in REGISTRY[op.name].deciding(op)
+    )

@@ -102,7 +102,7 @@ class _Linker:
 
     def fresh(self, like: Operand) -> Operand:
         index = len(self.operands)
-        self.operands[index] = replace(like, index=index, data=None, is_variable=False)
+        self.operands[index] = replace(like, index=index, stored=None, packed=None, is_variable=False)
         return self.operands[index]
 
     def state(self, key: Key, start: np.ndarray = _NOTHING, like: Operand = _UNASSIGNED) -> Operand:
@@ -130,14 +130,14 @@ class _Linker:
         return self.operands[x.index]
 
     def named(self, handle: Operand) -> Key:
-        if handle.data is not None and handle.dtype == np.int32 and handle.size == 1:
+        if handle.is_constant and handle.dtype == np.int32 and handle.size == 1:
             return self.handles.get(handle.index, ("resource", handle.data.item()))
         require(handle.index in self.handles, f"tensor '{handle.name}' is no handle of a variable")
         return self.handles[handle.index]
 
     def name(self, handle: Operand, key: Key) -> None:
         self.handles[handle.index] = key
-        self.operands[handle.index] = Operand(handle.index, handle.name, _HANDLE.dtype, (), data=_HANDLE)
+        self.operands[handle.index] = Operand(handle.index, handle.name, _HANDLE.dtype, (), stored=_HANDLE)
 
     def emit(self, op: Operator, operands: Sequence[Operand | None], outputs: Sequence[Operand]) -> None:
         self.operators.append(replace(op, operands=tuple(operands), outputs=tuple(outputs)))
@@ -179,7 +179,7 @@ class _Linker:
         operands = [x and self.read(x) for x in op.operands]
         outputs = [self.write(x) for x in op.outputs]
         for state in filter(None, map(op.optional, definition.updating(op))):
-            require(state.data is None, f"its state '{state.name}' must be a variable")
+            require(not state.is_constant, f"its state '{state.name}' must be a variable")
             outputs.append(self.write(state) if state.is_variable else self.fresh(state))
         if definition.own_state is not None:
             key = "operator", self.graph.index, op.index

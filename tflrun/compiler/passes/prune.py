@@ -21,7 +21,7 @@ def verify(graph: Graph) -> None:
     given = (
         x
         for x in graph.operands.values()
-        if x.is_variable or (x.index not in produced and (x.data is not None or not x.size))
+        if x.is_variable or (x.index not in produced and (x.is_constant or not x.size))
     )
     ready, written = {operand.index for operand in given} | set(graph.inputs), set(graph.inputs)
     if len(written) < len(graph.inputs):

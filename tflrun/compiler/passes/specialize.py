@@ -51,7 +51,7 @@ def specialize(
     worker = _Specializer(graph, indices or unused_indices(graph))
     for index, shape in shapes.items():
         x = graph.operands[index]
-        worker.operands[index] = replace(x, shape=shape, dtype=dtypes.get(index, x.dtype), data=known.get(index))
+        worker.operands[index] = replace(x, shape=shape, dtype=dtypes.get(index, x.dtype), stored=known.get(index))
     worker.visit(graph.operators)
     fixed = replace(graph, operands=worker.operands, operators=tuple(worker.operators))
     return Specialized(fixed, tuple(dict.fromkeys(worker.pending)), tuple(worker.blocking), tuple(worker.waiting))
@@ -72,7 +72,9 @@ def _inferred(op: Operator) -> Operator:
     shapes = shapes if isinstance(shapes, list) else [shapes]
     require(len(shapes) == len(op.outputs), f"it has {len(op.outputs)} outputs instead of {len(shapes)}")
     dtypes = dtype if isinstance(dtype, list) else [dtype] * len(shapes)
-    outputs = tuple(replace(x, shape=s, dtype=t, data=None) for x, s, t in zip(op.outputs, shapes, dtypes))
+    outputs = tuple(
+        replace(x, shape=s, dtype=t, stored=None, packed=None) for x, s, t in zip(op.outputs, shapes, dtypes)
+    )
     for x in (*op.inputs, *outputs):
         large = x.size > MAX_ELEMENTS or (not x.size and np.prod([float(n or 1) for n in x.shape]) > MAX_ELEMENTS)
         require(not large, f"the tensor {x.describe()} has more than {MAX_ELEMENTS} elements")
@@ -83,8 +85,14 @@ def _inferred(op: Operator) -> Operator:
 def _constants(graph: Graph) -> dict[int, Operand]:
     """An empty tensor that nothing writes counts as one."""
     written = {*graph.producers(), *graph.inputs}
-    given = (x for x in graph.operands.values() if x.index not in written and (x.data is not None or not x.size))
-    return {x.index: replace(x, data=np.empty(x.shape, x.dtype)) if x.data is None else x for x in given}
+    given = (x for x in graph.operands.values() if x.index not in written and (x.is_constant or not x.size))
+    return {x.index: x.holding(np.empty(x.shape, x.dtype)) if not x.is_constant else x for x in given}
+
+
+def _dequantizes_constant(op: Operator) -> bool:
+    """Such a result is a constant too, but stays narrow: layers unpack their weights as they load them."""
+    widens = op.name == "CAST" and (op.inputs[0].dtype, op.output.dtype) == (np.float16, np.float32)
+    return (widens or op.name == "DEQUANTIZE") and op.inputs[0].is_constant
 
 
 def _bytes(operands: Iterable[Operand]) -> int:
@@ -137,18 +145,18 @@ class _Specializer:
             self.compute(_inferred(op))
 
     def waits(self, op: Operator, positions: Iterable[int]) -> bool:
-        if unknown := [x.index for i in positions if (x := op.optional(i)) and x.data is None]:
+        if unknown := [x.index for i in positions if (x := op.optional(i)) and not x.is_constant]:
             self.pending += unknown
             self.waiting.append(op)
         return bool(unknown)
 
     def compute(self, op: Operator) -> None:
         definition = REGISTRY[op.name]
-        if definition.shape_only or (
-            definition.folds and all(x.data is not None for x in op.inputs) and self.affords(op)
-        ):
+        if _dequantizes_constant(op):
+            self.operands[op.output.index] = replace(op.output, stored=op.inputs[0].stored, narrow=op.inputs[0])
+        elif definition.shape_only or (definition.folds and all(x.is_constant for x in op.inputs) and self.affords(op)):
             results = reference.evaluate(op, [x.data if x else None for x in op.operands])
-            self.operands |= {x.index: replace(x, data=result) for x, result in zip(op.outputs, results)}
+            self.operands |= {x.index: x.holding(result) for x, result in zip(op.outputs, results)}
         elif definition.on_host(op):
             limits.enforce("memory_bytes", _bytes(op.outputs), f"{op} needs {{}} bytes")
             self.blocking.append(op)
@@ -168,11 +176,10 @@ class _Specializer:
 
     def trim(self, op: Operator) -> None:
         x, rows = op.inputs
-        if x.data is None or rows.data is None:
+        if not x.is_constant or not rows.is_constant:
             self.blocking.append(op)
         else:
-            data = x.data[: rows.data.item()]
-            self.operands[op.output.index] = replace(op.output, shape=data.shape, dtype=data.dtype, data=data)
+            self.operands[op.output.index] = op.output.holding(x.value[: rows.value.item()])
 
     def inline(self, graph: Graph, arguments: Sequence[Operand]) -> list[Operand]:
         """Visit a copy of the graph's operators that reads `arguments`, and return its outputs."""
@@ -204,12 +211,12 @@ class _Specializer:
         (decision, *tensors), moving = op.inputs, op.options["moving"]
         lists: list[list] = [self.operators, self.pending, self.blocking, self.waiting]
         marks, inlined, known = [*map(len, lists)], self.inlined_bytes, len(self.operands)
-        carried = _bytes(x for x in tensors if x.data is not None)
+        carried = _bytes(x for x in tensors if x.is_constant)
         for _ in range(min(_UNROLLED_TURNS, limits.limit("loop_iterations")) + 1):
-            if (now := self.operands.get(decision.index)) is None or now.data is None:
+            if (now := self.operands.get(decision.index)) is None or not now.is_constant:
                 break
             require(now.size == 1 and now.dtype == np.bool_, f"its condition must be one bool, not {now.describe()}")
-            if not now.data.item():
+            if not now.value.item():
                 self.join(op, [tensors[i] for i in moving])
                 return True
             small = len(self.operators) + len(self.waiting) - marks[0] - marks[3] < _UNROLLED_OPERATORS

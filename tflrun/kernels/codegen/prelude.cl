@@ -63,6 +63,13 @@ INLINE int fail(global int* flag) {
 
 INLINE float half_to_float(ushort bits) { return vload_half(0, (const half*)&bits); }
 
+#define DEFINE_HALF_TO_FLOAT(n) \
+    INLINE float##n half_to_float##n(ushort##n bits) { return vload_half##n(0, (const half*)&bits); }
+DEFINE_HALF_TO_FLOAT(2)
+DEFINE_HALF_TO_FLOAT(4)
+DEFINE_HALF_TO_FLOAT(8)
+DEFINE_HALF_TO_FLOAT(16)
+
 INLINE ushort float_to_bfloat(float x) {
     const uint bits = as_uint(x);
     return isnan(x) ? (bits >> 16 & 0x8000) | 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tflrun.kernels.expr import Code, Load, Produced, Value, apply, data_of, source
+from tflrun.kernels.elementwise.narrow import Widened
+from tflrun.kernels.expr import Code, Load, Produced, Value, View, apply, source
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.geometry import Window
 
@@ -64,8 +65,14 @@ class Convolution(Filtered):
 
     @property
     def constant(self) -> bool:
-        """Whether the weights are known, and so can be packed."""
-        return data_of(self.inputs[1]) is not None
+        """Whether the weights are known before the model runs."""
+        return self.inputs[1].is_constant
+
+    @property
+    def repackable(self) -> bool:
+        """Whether the weights are a constant whose elements stand for themselves, so that they can take any order."""
+        weights = self.inputs[1]
+        return self.constant and isinstance(weights.inputs[0] if isinstance(weights, Widened) else weights, View)
 
     @property
     def on_bytes(self) -> bool:

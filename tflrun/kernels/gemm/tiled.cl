@@ -26,12 +26,20 @@ UNROLL for (int i = 0; i < TM; i++) {
 }
 
 // The weights of a chunk are loaded one chunk ahead, and constant ones before the input is ready.
-uint4 ahead[W_ROUNDS];
+// float16 weights are widened only on their way to local memory, so that nothing waits for the load before.
+#if HALF_WEIGHTS
+#define LOADED uint2
+#define WIDE(loaded) as_uint4(half_to_float4(as_ushort4(loaded)))
+#else
+#define LOADED uint4
+#define WIDE(loaded) loaded
+#endif
+LOADED ahead[W_ROUNDS];
 #define LOAD_WEIGHTS(chunk)                                                                            \
     UNROLL for (int r = 0; r < W_ROUNDS; r++) {                                                        \
         const int n = n0 + DIV(r * WG + LID, BK / 4), k = (chunk) * BK + MOD(r * WG + LID, BK / 4) * 4; \
         ahead[r] = 0;                                                                                  \
-        if (n < MIN(n0 + BN, OUTPUTS) && k < ROW_WORDS) ahead[r] = as_uint4(weights(group * OUTPUTS + n, k)); \
+        if (n < MIN(n0 + BN, OUTPUTS) && k < ROW_WORDS) ahead[r] = AS(LOADED, weights(group * OUTPUTS + n, k)); \
     }
 if (!CONSTANT_WEIGHTS) { AWAIT(); }
 LOAD_WEIGHTS(0)
@@ -40,7 +48,7 @@ OPERANDS operands[EARLY ? OUT_ROUNDS : 1];
 ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
     UNROLL for (int r = 0; r < W_ROUNDS; r++) {
         const int n = DIV(r * WG + LID, BK / 4), k = MOD(r * WG + LID, BK / 4) * 4;
-        if (n < BN) *(local uint4*)(filters + n * PITCH + k) = ahead[r];
+        if (n < BN) *(local uint4*)(filters + n * PITCH + k) = WIDE(ahead[r]);
     }
     if (chunk + 1 < CHUNKS) LOAD_WEIGHTS(chunk + 1)
     if (chunk == 0) {
@@ -128,3 +136,5 @@ OUT_LOOP for (int r = 0; r < OUT_ROUNDS; r++) {
 #undef W_ROUNDS
 #undef OUT_ROUNDS
 #undef LOAD_WEIGHTS
+#undef LOADED
+#undef WIDE

@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.codegen.emitter import word_type
+from tflrun.kernels.elementwise.narrow import Widened
 from tflrun.kernels.expr import Code, Load, Produced, Value, View, apply, constant, data_of, source
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.gemm.tiling import Problem, Tiling, ranked
@@ -48,7 +49,7 @@ def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
     batch = int(np.clip(200 // work, 1, 8))
     words = ceil_div(conv.depth * size, 4)
     sizes = conv.rows, conv.outputs, conv.groups, words
-    weight_work = 0 if conv.constant else conv.inputs[1].work(min(16 // size, common_width(conv.depth)))
+    weight_work = 0 if conv.repackable else conv.inputs[1].work(min(16 // size, common_width(conv.depth)))
     weight_work *= ceil_div(16 // size, common_width(conv.depth))
     return Problem(*sizes, mma, width * size, work, batch, store_width, store_work, weight_work)
 
@@ -64,7 +65,7 @@ class TiledConv(Kernel):
     def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(core, Convolution) or target.caps.cpu:
             return
-        if core.integer and not (core.on_bytes and (core.constant or core.input_zero == 0)):
+        if core.integer and not (core.on_bytes and (core.input_zero == 0 or core.inputs[1].data is not None)):
             return
         mma = target.caps.mma and (core.integer or target.fast)
         for time, tiling in ranked(_problem(value, core, mma), target.caps, target.batch, count):
@@ -79,9 +80,11 @@ class TiledConv(Kernel):
         return self.core.weight_zero - (128 if self.core.inputs[1].dtype == np.uint8 else 0)
 
     def _weights(self) -> Value:
-        """One row of words for each output channel, filled up with zeros to whole vectors."""
+        """One row for each output channel, filled up with zeros to whole vectors: words, or else float16."""
         weights = self.core.inputs[1]
         border = ((0, 0), (0, -self.core.depth % (16 // weights.dtype.itemsize)))
+        if isinstance(weights, Widened):
+            return pad(weights.inputs[0].reshape(weights.shape), border)
         if (data := data_of(weights)) is None:
             if weights.dtype == np.uint8:
                 weights = apply("x0 ^ (uchar)128", np.uint8, weights, cost=0.25, on_vectors=True)
@@ -92,9 +95,8 @@ class TiledConv(Kernel):
 
     def epilogue(self, target: Target) -> Value:
         conv = self.core
-        weights, bias = (data_of(value) for value in conv.inputs[1:])
-        added = conv.inputs[2]
-        if conv.integer and weights is not None:
+        added, bias = conv.inputs[2], data_of(conv.inputs[2])
+        if conv.input_zero and (weights := conv.inputs[1].data) is not None:
             offsets = conv.input_zero * (weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero)
             if bias is None:
                 added = apply("x0 - x1", np.int32, added, constant(offsets.astype(np.int32)), on_vectors=True)
@@ -106,7 +108,8 @@ class TiledConv(Kernel):
         conv, t, group = self.core, self.tiling, target.caps.group_size
         problem, x, weights = _problem(self.value, conv, self.mma), conv.inputs[0], self._weights()
         if self.mma and not conv.integer:
-            x, weights = (apply("to_tf32(x0)", np.float32, value) for value in (x, weights))
+            x = apply("to_tf32(x0)", np.float32, x)
+            weights = weights if weights.dtype == np.float16 else apply("to_tf32(x0)", np.float32, weights)
         (bm, bn), (pitch, out_pitch) = t.block(self.mma), t.pitches(self.mma)
         load_width = problem.load_bytes // x.dtype.itemsize
         loads = ceil_div(bm * t.bk * 4 // problem.load_bytes, group)
@@ -118,7 +121,8 @@ class TiledConv(Kernel):
             "XW": word_type(x.dtype, load_width),
             "X_BATCH": ceil_div(loads, ceil_div(loads, problem.load_batch)),
             "MMA": self.mma,
-            "CONSTANT_WEIGHTS": all(view.storage.data is not None for view in weights.views),
+            "CONSTANT_WEIGHTS": conv.constant,
+            "HALF_WEIGHTS": weights.dtype == np.float16,
             "OFFSET_WEIGHTS": self._weight_zero != 0,
             "ROW_WORDS": weights.columns,
             "CHUNKS": ceil_div(problem.words, t.bk),

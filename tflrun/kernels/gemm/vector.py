@@ -9,20 +9,19 @@ import numpy as np
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.codegen.emitter import c_type
-from tflrun.kernels.expr import Code, Load, Value, View, apply, constant, data_of, source
+from tflrun.kernels.elementwise.narrow import floats
+from tflrun.kernels.expr import Code, Load, Value, View, apply, relaid, source
 from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.gemm.dot import EXACT_RUN, PATCH_BYTES, DotProducts
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.pad import pad
 
-_EXACT_RUN = 2**24 // (255 * 255)
-_PATCH_BYTES = 128 << 10  # what stays in a core's own cache
-
 
 def _panel_bytes(conv: Convolution, vectors: int, target: Target) -> int:
-    """Room to unpack weights that come at run time. Where there is none, they are read in place."""
+    """Room to unpack weights that are not repacked. Where there is none, they are read in place."""
     size = 4 * conv.depth * vectors * target.caps.vector_width
-    return size if not conv.constant and size <= target.caps.local_bytes * 3 // 4 else 0
+    return size if not conv.repackable and size <= target.caps.local_bytes * 3 // 4 else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +40,13 @@ class VectorConv(Kernel):
             return
         if core.integer and not core.on_bytes:
             return
+        if core.constant and core.window.input == (1, 1) and DotProducts.fitting_rows(core, target):
+            return  # a matrix may also be an embedding table, which a repacked copy would hold twice
         lanes = target.caps.vector_width
         needed = ceil_div(core.outputs, lanes)
         vectors = min((4, 3, 2, 1) if lanes == 16 else (2, 1), key=lambda n: ceil_div(needed, n) * (n + 0.3))
         room = target.caps.local_bytes - 64 - _panel_bytes(core, vectors, target)
-        fitting = min(room, max(_PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
+        fitting = min(room, max(PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
         block = min((24 if lanes == 16 else 12) // vectors, 8, core.rows, fitting)
         if block <= 0:
             return
@@ -76,7 +77,7 @@ class VectorConv(Kernel):
         storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width)
         vectors = self.span * self.vectors
         cycles = self.rows * (unpacking + vectors * (conv.depth * 0.8 + storing)) + vectors * conv.depth * 2
-        if not conv.constant:
+        if not conv.repackable:
             width = self._weight_width(lanes)
             cycles += vectors * lanes * conv.depth * (1 + cost.cpu_cycles(conv.inputs[1], width) / width)
         return cost.cpu_time(target, self._tiles(lanes), cycles)
@@ -86,12 +87,13 @@ class VectorConv(Kernel):
         conv, weights, width = self.core, self.core.inputs[1], self.vectors * lanes
         grouped, border = (conv.groups, conv.outputs, conv.depth), ((0, 0), (0, -conv.outputs % width), (0, 0))
         panels = (conv.groups, ceil_div(conv.outputs, width), width, conv.depth)
-        if (data := data_of(weights)) is None:
+        if not conv.repackable:
             weights = apply("x0 - zero", conv.dtype, weights, zero=conv.dtype.type(conv.weight_zero))
             return pad(weights.reshape(grouped), border).reshape(panels).transpose((0, 1, 3, 2))
-        if conv.integer:
-            data = data.astype(np.int16) - np.int16(conv.weight_zero)
-        return constant(np.pad(data.reshape(grouped), border).reshape(panels).transpose(0, 1, 3, 2))
+        data = weights.views[0].data
+        assert data is not None
+        data = data.reshape(grouped).astype(np.int16) - conv.weight_zero if conv.weight_zero else data.reshape(grouped)
+        return floats(relaid((np.pad(data, border) if border[1][1] else data).reshape(panels).transpose(0, 1, 3, 2)))
 
     def epilogue(self, target: Target) -> Value:
         return self.around(self.core.biased(self.core.inputs[2]))
@@ -106,7 +108,7 @@ class VectorConv(Kernel):
             "NV": self.vectors,
             "BM": self.rows,
             "SPAN": self.span,
-            "RUN": min(_EXACT_RUN, conv.depth) if conv.integer else conv.depth,
+            "RUN": min(EXACT_RUN, conv.depth) if conv.integer else conv.depth,
             "XV": load_width,
             "XF": c_type(np.dtype(np.float32), load_width),
             "TAP_LOOP": "UNROLL" if conv.depth <= 32 and isinstance(x, View) else "ROLLED",

@@ -14,7 +14,7 @@ from tflrun.kernels.index.gather import Gather
 from tflrun.kernels.index.nms import Suppressed
 from tflrun.kernels.index.sort import key_index, keys, sort
 from tflrun.kernels.window.pad import pad
-from tflrun.ops.elementwise.convert import dequantize, dequantized
+from tflrun.ops.elementwise.convert import dequantized
 from tflrun.ops.reduce.axes import fold
 from tflrun.ops.registry import Lowering, define, flexible_options
 
@@ -92,7 +92,7 @@ def _survivors(corners: np.ndarray, scores: np.ndarray, wanted: int, options: _O
 
 def _reference(op: Operator, *arrays: np.ndarray) -> list[np.ndarray]:
     options = options_of(op)
-    boxes, scores, anchors = (dequantize(operand, x) for operand, x in zip(op.inputs, arrays))
+    boxes, scores, anchors = (operand.dequantize(x) for operand, x in zip(op.inputs, arrays))
     scores, offsets = scores[0, :, -options.classes :], boxes[0, :, :4].astype(np.float64) / options.scales
     centres = (offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
     halves = (0.5 * np.exp(offsets[:, 2:]) * anchors[:, 2:]).astype(np.float32)

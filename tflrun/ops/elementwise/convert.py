@@ -10,6 +10,7 @@ from tflrun.core import fixed_point
 from tflrun.core.ir import BFLOAT16, Operand, Operator, Shape
 from tflrun.errors import require
 from tflrun.kernels.codegen.emitter import c_type
+from tflrun.kernels.elementwise.narrow import Dequantized, floats
 from tflrun.kernels.expr import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import BYTES, FLOAT, MOVABLE, Lowering, declared_type, define, normal_axis, same_shape
@@ -87,12 +88,10 @@ def _parameters(operand: Operand, shape: Shape) -> tuple[np.ndarray, np.ndarray]
     q.check_scales(operand, per_channel=True, pruned=True)
     found = operand.quantization
     assert found is not None
-    spread: Shape = ()
     if len(found.scales) > 1:
         axis = normal_axis(found.axis, len(shape))
         require(len(found.scales) == shape[axis], f"{len(found.scales)} scales do not fit axis {axis} of {list(shape)}")
-        spread = (-1,) + (1,) * (len(shape) - axis - 1)
-    return found.scales.reshape(spread), found.zero_points.astype(np.int32).reshape(spread)
+    return found.along_axis(len(shape))
 
 
 def _infer_quantize(op: Operator) -> Shape:
@@ -142,24 +141,15 @@ def _infer_dequantize(op: Operator) -> Shape:
     return x.shape
 
 
-def dequantize(operand: Operand, x: np.ndarray) -> np.ndarray:
-    if x.dtype.kind == "f":
-        return x.astype(np.float32, copy=False)
-    scales, zeros = _parameters(operand, x.shape)
-    return (x.astype(np.int32) - zeros).astype(np.float32) * scales
-
-
 def dequantized(operand: Operand, x: Value) -> Value:
-    if x.dtype.kind == "f":
-        return converted(x, np.dtype(np.float32))
-    return apply("(float)(x0 - x2) * x1", np.float32, x, *map(constant, _parameters(operand, x.shape)), cost=3)
+    return floats(x) if x.dtype.kind == "f" else Dequantized.of(x, *_parameters(operand, x.shape))
 
 
 define(
     "DEQUANTIZE",
     (*BYTES, "int16", "float16"),
     _infer_dequantize,
-    lambda op, x: dequantize(op.inputs[0], x),
+    lambda op, x: op.inputs[0].dequantize(x),
     lambda op, ctx, x: dequantized(op.inputs[0], x),
     result_type=lambda op: np.dtype(np.float32),
     refuses=lambda op: "blockwise" if (found := op.inputs[0].quantization) and found.block_size else None,

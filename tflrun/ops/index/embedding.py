@@ -4,10 +4,11 @@ import numpy as np
 
 from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
+from tflrun.kernels.elementwise.narrow import floats
 from tflrun.kernels.expr import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.index.gather import check_indices, gather_nd, lower_gather_nd
-from tflrun.ops.linear.weighted import block_size, check_blocks, scales_of
+from tflrun.ops.linear.weighted import block_size, check_blocks, scales_of, stored_scales
 from tflrun.ops.registry import MOVABLE, Lowering, declared_type, define
 
 
@@ -45,7 +46,7 @@ def _infer(op: Operator) -> Shape:
 
 def _scales(op: Operator) -> np.ndarray:
     """[rows, runs of a row that share a scale], or one for all."""
-    scales = scales_of(op.inputs[1])
+    scales = stored_scales(op.inputs[1])
     return scales.reshape(op.inputs[1].shape[0] if len(scales) > 1 else 1, -1)
 
 
@@ -54,7 +55,7 @@ def _reference(op: Operator, indices: np.ndarray, table: np.ndarray) -> np.ndarr
     if not _scaled(op):
         return rows
     scales = _scales(op)[indices] if len(_scales(op)) > 1 else _scales(op)
-    return rows.view(np.int8).reshape(len(rows), scales.shape[1], -1) * scales[..., None]
+    return rows.view(np.int8).reshape(len(rows), scales.shape[1], -1) * scales[..., None].astype(np.float32)
 
 
 def _lower(op: Operator, ctx: Lowering, indices: Value, table: Value) -> Value:
@@ -68,7 +69,7 @@ def _lower(op: Operator, ctx: Lowering, indices: Value, table: Value) -> Value:
         scales = ctx.store(lower_gather_nd(op, ctx, scales, indices))
     runs = rows.reshape((indices.size, scales.columns, rows.columns // scales.columns))
     expression = "as_char(x0) * x1" if op.output.dtype == np.float32 else "float_to_half(as_char(x0) * x1)"
-    return apply(expression, op.output.dtype, runs, scales.reshape((*scales.shape, 1)))
+    return apply(expression, op.output.dtype, runs, floats(scales).reshape((*scales.shape, 1)))
 
 
 define(
@@ -79,6 +80,7 @@ define(
     _lower,
     inputs=(2, 2),
     main=1,
+    weights=(1,),
     result_type=declared_type,
     refuses=_refuses,
 )

@@ -58,7 +58,7 @@ def lower_gather_nd(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Va
     return gathered(ctx, x, indices, _surely_within(indices, x.shape[: indices.columns]))
 
 
-define("GATHER_ND", MOVABLE, _infer_gather_nd, gather_nd, lower_gather_nd, inputs=(2, 2))
+define("GATHER_ND", MOVABLE, _infer_gather_nd, gather_nd, lower_gather_nd, inputs=(2, 2), weights=(0,))
 
 
 def _gather_axes(op: Operator) -> tuple[int, int]:
@@ -99,7 +99,7 @@ def _lower_gather(op: Operator, ctx: Lowering, x: Value, indices: Value) -> Valu
     return gathered(ctx, table, rows.reshape((rows.size, 1)), _surely_within(indices, (length,)))
 
 
-define("GATHER", MOVABLE, _infer_gather, _gather, _lower_gather, inputs=(2, 2))
+define("GATHER", MOVABLE, _infer_gather, _gather, _lower_gather, inputs=(2, 2), weights=(0,))
 
 
 def _condition_shape(op: Operator) -> Shape:

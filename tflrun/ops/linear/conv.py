@@ -83,7 +83,7 @@ _SHARED: dict[str, Any] = {
     "result_type": declared_types,
     "refuses": weighted.refuses_types,
 }
-define("CONV_2D", weighted.TYPES, _infer_conv, _conv, _lower_conv, **_SHARED)
+define("CONV_2D", weighted.TYPES, _infer_conv, _conv, _lower_conv, weights=(1,), **_SHARED)
 define("DEPTHWISE_CONV_2D", weighted.TYPES, _infer_depthwise, _depthwise, _lower_depthwise, **_SHARED)
 
 
@@ -141,4 +141,4 @@ def _lower_dense(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Va
     return [weighted.lowered(op, ctx, product, bias), *others]
 
 
-define("FULLY_CONNECTED", weighted.TYPES, _infer_dense, _dense, _lower_dense, **_SHARED)
+define("FULLY_CONNECTED", weighted.TYPES, _infer_dense, _dense, _lower_dense, weights=(1,), **_SHARED)

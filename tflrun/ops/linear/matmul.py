@@ -63,6 +63,7 @@ define(
     _reference,
     _lower,
     inputs=(2, 2),
+    weights=(1,),
     result_type=declared_type,
     refuses=weighted.refuses_types,
     remark="As in LiteRT, an integer input by a matrix with a scale for each channel gives zeros.",

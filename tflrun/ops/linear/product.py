@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun.core import fixed_point
 from tflrun.core.ir import Shape
+from tflrun.kernels.elementwise.narrow import row_major
 from tflrun.kernels.expr import Value, View, apply, constant, data_of
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
 from tflrun.kernels.reduce.fold import Fold
@@ -25,10 +26,9 @@ def bordered(x: Value, border: Sequence[Sequence[int]], fill: float = 0) -> Valu
 
 def arranged(ctx: Lowering, x: Value, shape: Shape) -> Value:
     """Weights in row-major order. Fusion decides whether computed ones are worth a step for that."""
-    if isinstance(x, View) and x.dense:
-        return x.reshape(shape)
-    data = data_of(x)
-    return ctx.store(apply("x0", x.dtype, x).reshape(shape)) if data is None else constant(data.reshape(shape))
+    if x.is_constant:
+        return row_major(x).reshape(shape)
+    return x.reshape(shape) if isinstance(x, View) and x.dense else ctx.store(apply("x0", x.dtype, x).reshape(shape))
 
 
 def _planes(x: Value, zero: int) -> list[tuple[Value, int, int]]:
@@ -69,7 +69,7 @@ class Product:
     def totals(self, ctx: Lowering) -> Value:
         """The sum of each output's integer weights in a convolution."""
         offset = np.int64(self.depth * self.weight_zero)
-        if (data := data_of(self.weights)) is not None:
+        if (data := self.weights.data) is not None:
             return constant((data.sum(axis=1, dtype=np.int64) - offset).astype(np.int32))
         terms = apply("x0 - zero", np.int32, self.weights, zero=np.int32(self.weight_zero))
         return ctx.store(Fold.of(terms.reshape((*terms.shape, 1)), "a + b", 0)).reshape((self.channels,))
@@ -83,7 +83,7 @@ class Product:
         """In float32, or in int32 for bytes."""
         if self.x.dtype.kind == "f":
             return self._filtered(np.float32, bias)
-        if self.kind is not Convolution or not self.input_zero or data_of(self.weights) is not None:
+        if self.kind is not Convolution or not self.input_zero or self.weights.data is not None:
             return self._filtered(np.int32, bias)
         terms = self.totals(ctx), bias or constant(0, np.int32)
         bias = apply("x1 - zero * x0", np.int32, *terms, zero=np.int32(self.input_zero))

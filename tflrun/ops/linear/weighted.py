@@ -8,6 +8,7 @@ import numpy as np
 from tflrun.core import fixed_point
 from tflrun.core.ir import Operand, Operator
 from tflrun.errors import require
+from tflrun.kernels.elementwise.narrow import Dequantized, floats
 from tflrun.kernels.expr import Value, apply, constant, data_of
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.ops import quantized as q
@@ -35,9 +36,14 @@ def block_size(weights: Operand) -> int:
     return weights.quantization.block_size if weights.quantization else 0
 
 
-def scales_of(weights: Operand) -> np.ndarray:
+def stored_scales(weights: Operand) -> np.ndarray:
+    """In the file's type, which for blocks is usually float16."""
     assert weights.quantization is not None
     return weights.quantization.scales
+
+
+def scales_of(weights: Operand) -> np.ndarray:
+    return stored_scales(weights).astype(np.float32, copy=False)
 
 
 def refuses_types(op: Operator) -> str | None:
@@ -185,8 +191,8 @@ def _lower_hybrid(op: Operator, ctx: Lowering, product: Product, samples: int) -
     if weights.dtype == np.uint8:
         weights = apply("as_char(x0)", np.int8, weights) if data is None else constant(data.view(np.int8))
     if block := block_size(op.inputs[1]):
-        factors = constant(scales.reshape(-1, 1)).broadcast((len(scales), block)).reshape(weights.shape)
-        weights = apply("CONVERT(VEC(float), x0) * x1", np.float32, weights, factors, on_vectors=True)
+        blocks = weights.reshape((len(scales), block))
+        weights = Dequantized.of(blocks, stored_scales(op.inputs[1]).reshape(-1, 1), np.zeros(1)).reshape(weights.shape)
         x = ctx.store(apply("x0", np.float32, ranges.quantized(product.x, centred=True)))
         sums, scales = replace(product, x=x, weights=weights).sums(ctx), np.ones(1, np.float32)
     elif ranges.asymmetric and product.kind is Convolution:
@@ -238,6 +244,9 @@ def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = 
     """The layer's results. A hybrid layer quantises each of `groups` parts of a sample on its own."""
     x_zero, weight_zero = zero_points(op)
     product = replace(product, input_zero=x_zero, weight_zero=weight_zero)
+    halves = (narrow := op.inputs[1].narrow) and narrow.dtype == np.float16 and product.kind is Convolution
+    if halves and (data := data_of(product.weights)) is not None:  # the operator has rearranged them in float32
+        product = replace(product, weights=floats(constant(data, np.float16)))
     bias = bias and arranged(ctx, bias, (product.channels,))
     if is_hybrid(op):
         sums = _lower_hybrid(op, ctx, product, product.x.shape[0] * groups)

@@ -48,7 +48,7 @@ def expect_weights(operand: Operand | None, dtype: DTypeLike, *shape: int) -> No
         require(operand.size, f"the weights '{operand.name}' are empty")
         if operand.dtype.kind != "f":
             q.check_scales(operand, pruned=True)
-            require(operand.data is not None, f"the quantised weights '{operand.name}' must be a constant")
+            require(operand.is_constant, f"the quantised weights '{operand.name}' must be a constant")
 
 
 @dataclass(frozen=True)

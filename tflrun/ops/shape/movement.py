@@ -54,8 +54,10 @@ def check_scalar(operand: Operand, like: Operand, what: str) -> None:
 def assuming(op: Operator, *arrays: np.ndarray) -> Operator:
     """`op` as if the inputs after its first were constants: these arrays, or else zeros where they are not known."""
     x, *rest = op.inputs
-    arrays = arrays or tuple(np.zeros(y.shape, y.dtype) if y.data is None else y.data for y in rest)
-    return replace(op, operands=(x, *(replace(y, data=array) for y, array in zip(rest, arrays))))
+    arrays = arrays or tuple(np.zeros(y.shape, y.dtype) if not y.is_constant else y.data for y in rest)
+    return replace(
+        op, operands=(x, *(replace(y, stored=array, packed=None, narrow=None) for y, array in zip(rest, arrays)))
+    )
 
 
 def _reshaping(name: str, infer: Callable[[Operator], Shape], **details: Any) -> None:
@@ -179,7 +181,7 @@ def _deciding_slices(op: Operator) -> tuple[int, ...]:
 
 def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_: Value) -> Value:
     ranges, _shape, shrunk = _slices(assuming(op))
-    if op.inputs[1].data is None and shrunk:
+    if not op.inputs[1].is_constant and shrunk:
         limits = np.zeros(begin.size, np.int32)
         limits[list(shrunk.values())] = [x.shape[axis] for axis in shrunk]
         start = "!x1 ? 0 : x0 >= x1 ? fail(fault) : x0 < 0 ? MAX(x0 + x1, 0) : x0"

@@ -48,7 +48,7 @@ def _deciding_slice(op: Operator) -> tuple[int, ...]:
 
 
 def _lower_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, _: Value) -> Value:
-    if op.inputs[1].data is not None or not x.shape:
+    if op.inputs[1].is_constant or not x.shape:
         return x.select(_slice_ranges(assuming(op)))
     slack = constant(np.subtract(x.shape, op.output.shape), np.int32)
     fault = ctx.fault("its begin and size do not fit the input")

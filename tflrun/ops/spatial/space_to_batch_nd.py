@@ -21,7 +21,9 @@ def block_and_margins(op: Operator) -> tuple[Any, Any]:
 
 
 def _check_constants(op: Operator, name: str) -> None:
-    block, margins = (list[Any]() if x.data is None else integers(x, f"block shape and {name}") for x in op.inputs[1:])
+    block, margins = (
+        list[Any]() if not x.is_constant else integers(x, f"block shape and {name}") for x in op.inputs[1:]
+    )
     space_batch.check_ranges(block, margins, name)
 
 
@@ -114,7 +116,7 @@ def samplings_of(op: Operator) -> resize.Samplings:
 def _check_resize(op: Operator) -> None:
     if op.name == "RESIZE_BILINEAR":
         resize.check_bilinear_flags(*_flags(op))
-    if op.inputs[1].data is not None:
+    if op.inputs[1].is_constant:
         resize.checked_size(integers(op.inputs[1], "size"))
 
 
