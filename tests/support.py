@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert import interpreter as litert
 
 from tflrun import Interpreter, loader
-from tflrun.compiler.options import Settings
+from tflrun.compiler.options import Options
 from tflrun.compiler.passes.specialize import specialize
 from tflrun.compiler.plan import plan_graph
 from tflrun.core.samples import caller
@@ -25,7 +25,7 @@ HOPPER = Capabilities(
     exact_division=True,
     ptx=True,
     mma=True,
-    one_launch=True,
+    persistent=True,
     host_memory=True,
 )
 CPU = Capabilities(
@@ -36,7 +36,7 @@ CPU = Capabilities(
     vector_width=16,
     doubles=True,
     exact_division=True,
-    one_launch=True,
+    persistent=True,
 )
 SMALL = Capabilities(compute_units=2, group_size=32, local_bytes=4096, max_allocation=8 << 20, argument_bytes=256)
 
@@ -47,7 +47,7 @@ def portable_gpu(device):
 
 
 def separate_launches(device):
-    return device.assuming(replace(device.caps, one_launch=False))
+    return device.assuming(replace(device.caps, persistent=False))
 
 
 def allocated(content, device, **options):
@@ -115,7 +115,7 @@ def graph_of(content):
 
 
 def plan_of(content, caps=HOPPER, kernels=None):
-    return plan_graph(graph_of(content), Target(caps), Settings.parse(kernels))
+    return plan_graph(graph_of(content), Target(caps), Options.parse(kernels))
 
 
 def every_kind():
@@ -133,4 +133,4 @@ def kinds_in(kernel, target):
 
 
 def operators_by_step(plan):
-    return [[op.name for op in step.operators] for step in plan.program.steps]
+    return [[op.name for op in step.operators] for step in plan.steps]

@@ -185,7 +185,7 @@ def test_past_a_limit_the_command_refuses_before_it_allocates(cause, tmp_path):
 
 
 def test_nesting_up_to_the_limit_runs():
-    assert len(allocated(nested(16), "numpy")._session.first.front.operators) == 17
+    assert len(allocated(nested(16), "numpy")._session.first.runnable.operators) == 17
 
 
 def test_no_text_from_a_model_reaches_opencl_source():

@@ -208,7 +208,7 @@ def test_tuned_choices_are_stored_and_used_on_opencl(device):
     tuning_cache.path(device).unlink(missing_ok=True)  # which kernel won depends on the machine
 
     def planned():
-        return allocated(content, device)._session.first.runner.plan
+        return allocated(content, device)._session.first.executor.plan
 
     plan = planned()
     step, kernel = next((step, kernel) for step, kernel in enumerate(plan.kernels) if "Conv" in kernel.name)

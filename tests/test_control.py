@@ -18,9 +18,9 @@ from cases.control import BOOL, COUNTER, assign, counting, filling, following, h
 from support import allocated, assert_matches, litert_interpreter, oracle, ours, portable_gpu
 from tflrun import loader
 from tflrun.core.samples import caller
-from tflrun.opencl.dispatch import Launches
-from tflrun.opencl.executor import Executor
-from tflrun.runtime import stages as flow
+from tflrun.opencl.dispatch import Dispatch
+from tflrun.opencl.executor import DeviceExecutor
+from tflrun.runtime import stages
 from tools.builder import Tensor, const, pack
 
 
@@ -46,7 +46,9 @@ def crossings(monkeypatch):
 def test_a_loop_with_constant_bounds_is_one_plan_on_opencl(device):
     case = CASES["WHILE-unrolled-float32"]
     session = allocated(case.content, device)._session
-    assert session.first.rest is None and session.first.runner.plan.launch_count <= len(session.first.front.operators)
+    assert session.first.rest is None and session.first.executor.plan.launch_count <= len(
+        session.first.runnable.operators
+    )
 
 
 def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, monkeypatch):
@@ -58,19 +60,19 @@ def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, mon
     crossings.clear()
     assert np.array_equal(caller(interpreter)(feed)[1], feed[1] * 2**20)
     assert sum(size >= 4000 for size in crossings) == 2  # the input and the result
-    assert flow.host_operators(interpreter._session.stages) in ([], ["LESS"])
+    assert stages.host_operators(interpreter._session.stages) in ([], ["LESS"])
 
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, device, monkeypatch):
-    case, waits, run = CASES["WHILE-list-counted-float32"], [], Executor._complete
+    case, waits, run = CASES["WHILE-list-counted-float32"], [], DeviceExecutor.run
     interpreter = allocated(case.content, portable_gpu(device) if portable else device)
-    monkeypatch.setattr(Executor, "_complete", lambda executor: waits.append(1) or run(executor))
+    monkeypatch.setattr(DeviceExecutor, "run", lambda *arguments: waits.append(1) or run(*arguments))
     for factor in map(np.float32, (1, -2)):
         feed = [x * factor for x in case.feed]
         assert_matches(caller(interpreter)(feed), oracle(case.content, feed))
     (loop,) = interpreter._session.first.loops.values()
-    assert len(loop.flow._stages) == 1 and 0 < len(waits) < 2 * 15
+    assert len(loop.body._stages) == 1 and 0 < len(waits) < 2 * 15
 
 
 def test_a_loop_whose_shapes_settle_late_on_opencl(device):
@@ -116,11 +118,11 @@ def test_an_interrupted_loop_leaves_no_fault_behind_on_opencl(portable, device, 
             raise KeyboardInterrupt
         rebind(*arguments)
 
-    r, turns, rebind = Recipe(0), itertools.count(), Launches.rebind
+    r, turns, rebind = Recipe(0), itertools.count(), Dispatch.bind
     inputs = [const(0), r.parameter(0), r.x("int32", (10,)), r.parameter(0)]
     content = r.finish(loop(r, inputs, counting(r, 600), body)[1])
     call = caller(allocated(content, portable_gpu(device) if portable else device))
-    monkeypatch.setattr(Launches, "rebind", interrupted)
+    monkeypatch.setattr(Dispatch, "bind", interrupted)
     with pytest.raises(KeyboardInterrupt):
         call([*r.feed[:2], np.int32(1)])
     assert_matches(call(r.feed), oracle(content, r.feed))
@@ -308,7 +310,7 @@ def test_the_cache_of_plans_is_bounded():
     interpreter = allocated(r.finish(r.op("TILE", [r.x("float32", (2,)), r.parameter([1])])), "numpy")
     for count in range(200):
         assert len(caller(interpreter)([r.feed[0], np.int32([count])])[0]) == 2 * count
-    assert len(interpreter._session._flow._stages) <= 3 * flow.KEPT_PLANS
+    assert len(interpreter._session._staged._stages) <= 3 * stages.CACHED_PLANS
 
 
 def test_kept_plans_stay_within_the_largest_allocation_on_opencl(device):
@@ -318,7 +320,7 @@ def test_kept_plans_stay_within_the_largest_allocation_on_opencl(device):
     for length, kept in ((1001, 2), (1002, 3), (1003, 3), (7000, 1)):
         interpreter.resize_tensor_input(0, [length])
         interpreter.allocate_tensors()
-        assert len(interpreter._session._flow._stages) == kept
+        assert len(interpreter._session._staged._stages) == kept
     assert (caller(interpreter)([np.ones(7000, np.float32)])[0] == -1).all()
 
 
@@ -329,8 +331,8 @@ def test_the_plans_of_loops_count_toward_that_bound_on_opencl(device):
         interpreter.resize_tensor_input(interpreter.get_input_details()[1]["index"], [length])
         interpreter.allocate_tensors()
         assert (caller(interpreter)([start, np.ones(length, np.float32)])[1] == 8).all()
-    stages = interpreter._session._flow._stages.values()
-    assert [stage.device_bytes > 8000 for stage in stages if stage.loops] in ([True], [True, True])
+    cached = interpreter._session._staged._stages.values()
+    assert [stage.device_bytes > 8000 for stage in cached if stage.loops] in ([True], [True, True])
 
 
 @pytest.mark.parametrize("start", [4096, 5 << 30])
@@ -357,9 +359,9 @@ def test_check_follows_state_and_finds_a_fault_in_a_later_invocation(monkeypatch
     invoke = tflrun.runtime.session.Session.invoke
 
     def forgetting(session):
-        before = dict(session.state.values)
+        before = dict(session.variables.values)
         invoke(session)
-        session.state.values |= before
+        session.variables.values |= before
 
     monkeypatch.setattr(tflrun.runtime.session.Session, "invoke", forgetting)
     report = tflrun.check(case.content, device="numpy")

@@ -72,9 +72,9 @@ def test_portable_kernels_are_a_plain_gpu_s_on_opencl(from_variable, device, mon
     case = CASES["inverted-residuals-uint8"]
     monkeypatch.setenv("TFLRUN_KERNELS", "portable" if from_variable else "simple")
     interpreter = allocated(case.content, device, kernels=None if from_variable else "portable")
-    plan = interpreter._session.first.runner.plan
+    plan = interpreter._session.first.executor.plan
     caps = plan.target.caps
-    assert not (caps.cpu or caps.ptx or caps.mma or plan.one_launch or plan.shared) and caps.group_size > 1
+    assert not (caps.cpu or caps.ptx or caps.mma or plan.persistent or plan.zero_copy) and caps.group_size > 1
     assert "TiledConv" in {type(kernel).__name__ for kernel in plan.kernels}
     assert_matches(caller(interpreter)(case.feed), case.expected)
     assert interpreter.context == device.context and tuning_cache.path(device.portable) != tuning_cache.path(device)
@@ -137,7 +137,7 @@ def test_a_gpu_s_persistent_kernel_stays_within_its_buffers_on_opencl(device, mo
     monkeypatch.setattr(Device, "buffer", lambda self, size: upload(self, np.zeros(max(size, 1), np.uint8)))
     case = CASES["dense-block-float32"]
     interpreter = allocated(case.content, gpu)
-    assert interpreter._session.first.runner.plan.one_launch
+    assert interpreter._session.first.executor.plan.persistent
     for _ in range(2):
         assert_matches(caller(interpreter)(case.feed), case.expected)
     assert guarded and all((guard == 0xAB).all() for guard in guarded)

@@ -22,14 +22,13 @@ from support import (
     portable_gpu,
 )
 from tflrun import Error, check
-from tflrun.compiler import arena as memory
-from tflrun.compiler import host_io
+from tflrun.compiler import arena, host_io
 from tflrun.compiler import plan as schedule
-from tflrun.compiler.plan import ARENA
+from tflrun.compiler.layout import ALIGNMENT, ARENA
 from tflrun.kernels import select
 from tflrun.kernels.codegen import entry
 from tflrun.opencl import device as driver
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.executor import DeviceExecutor
 from tools.builder import Tensor, const
 
 GUARD = 1024
@@ -67,28 +66,26 @@ def force(monkeypatch, rank):
 
 def run_poisoned(case, device, **options):
     """With junk in the arena of every stage, and a guard of junk behind each tensor in it that must stay as it is."""
-    align, junk, executors, create = memory.align, 0xFF, [], Executor.__init__
+    align, junk, executors, create = arena.align, 0xFF, [], DeviceExecutor.__init__
 
     def poisoned(executor, *arguments):
         create(executor, *arguments)
-        driver.copy(executor.queue, executor.buffers[ARENA], np.full(executor.buffers[ARENA].size, junk, np.uint8))
+        driver.copy(executor.queue, executor.arena.buffer, np.full(executor.arena.buffer.size, junk, np.uint8))
         executors.append(executor)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            schedule.memory, "plan", lambda blocks: [*accumulate((b.size + GUARD for b in blocks), initial=GUARD)][:-1]
-        )
-        patch.setattr(schedule.memory, "extent", lambda blocks, offsets: sum(b.size + GUARD for b in blocks) + GUARD)
-        patch.setattr(Executor, "__init__", poisoned)
+        patch.setattr(arena, "plan", lambda blocks: [*accumulate((b.size + GUARD for b in blocks), initial=GUARD)][:-1])
+        patch.setattr(arena, "extent", lambda blocks, offsets: sum(b.size + GUARD for b in blocks) + GUARD)
+        patch.setattr(DeviceExecutor, "__init__", poisoned)
         results = ours(case.content, case.feed, device, **options)
     for executor in executors:
-        arena = np.empty(executor.buffers[ARENA].size, np.uint8)
-        driver.copy(executor.queue, arena, executor.buffers[ARENA])
-        for storage, (buffer, offset) in executor.plan.places.items():
+        memory, lowered = np.empty(executor.arena.buffer.size, np.uint8), executor.plan.lowered
+        driver.copy(executor.queue, memory, executor.arena.buffer)
+        for storage, (buffer, offset) in executor.plan.layout.places.items():
             if buffer == ARENA:
-                kept = storage in executor.plan.program.kept
-                arena[offset : offset + (align(storage.nbytes, schedule.ALIGNMENT) if kept else storage.nbytes)] = junk
-        assert (arena == junk).all(), "a guard was overwritten"
+                size = align(storage.nbytes, ALIGNMENT) if storage in lowered.boundary else storage.nbytes
+                memory[offset : offset + size] = junk
+        assert (memory == junk).all(), "a guard was overwritten"
     return results
 
 
@@ -96,7 +93,7 @@ def with_outputs_in_the_arena(monkeypatch):
     """As on a GPU that works on host memory, where a last step copies them out."""
     fuse = schedule.fuse
     monkeypatch.setattr(host_io, "_SCATTERED_BYTES", 0)
-    monkeypatch.setattr(schedule, "fuse", lambda program, target: host_io.stage(fuse(program, target)))
+    monkeypatch.setattr(schedule, "fuse", lambda program, target: host_io.add_copies(fuse(program, target)))
 
 
 def pytest_generate_tests(metafunc):
@@ -111,15 +108,15 @@ def test_nothing_is_written_outside_a_tensor_on_opencl(guarded, device, monkeypa
 
 
 def test_a_write_into_a_guard_of_a_later_stage_is_found_on_opencl(device, monkeypatch):
-    exchange, seen = Executor.exchange, []
+    run, seen = DeviceExecutor.run, []
 
     def stray(executor, *arguments):
         seen.append(executor)
         if executor is not seen[0]:
-            driver.copy(executor.queue, executor.buffers[ARENA], np.zeros(1, np.uint8))
-        return exchange(executor, *arguments)
+            driver.copy(executor.queue, executor.arena.buffer, np.zeros(1, np.uint8))
+        return run(executor, *arguments)
 
-    monkeypatch.setattr(Executor, "exchange", stray)
+    monkeypatch.setattr(DeviceExecutor, "run", stray)
     with pytest.raises(AssertionError, match="a guard was overwritten"):
         run_poisoned(CASES[STAGED], device)
 

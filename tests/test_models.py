@@ -54,8 +54,8 @@ def test_known_segmentation(backend, public):
 @pytest.mark.parametrize("name", PICTURES)
 def test_activation_memory_is_near_the_least(name, caps, public):
     plan = plan_of((public / "benchmark" / f"{name}.tflite").read_bytes(), caps)
-    assert plan.peak_bytes <= plan.activation_bytes <= 1.2 * plan.peak_bytes
-    assert plan.one_launch
+    assert plan.layout.peak_bytes <= sum(plan.layout.sizes) <= 1.2 * plan.layout.peak_bytes
+    assert plan.persistent
 
 
 def test_an_unknown_custom_operator_is_named(public):

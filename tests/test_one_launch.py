@@ -64,7 +64,7 @@ def test_one_launch_for_each_kernel_on_opencl(name, device):
 
 def test_a_graph_in_several_programs_on_opencl(device, monkeypatch):
     monkeypatch.setattr(
-        "tflrun.compiler.plan.Plan.parts", property(lambda plan: [range(5), range(5, len(plan.launches))])
+        "tflrun.compiler.plan.Plan.programs", property(lambda plan: [range(5), range(5, len(plan.launches))])
     )
     assert count_wrong_results(device, 7) == 0
 
@@ -76,12 +76,12 @@ def test_steps_that_touch_the_same_memory_are_ordered():
         before.append({*waits}.union(*(before[other] for other in waits)))
 
     def meet(a, b):
-        (buffer_a, start_a), (buffer_b, start_b) = plan.places[a], plan.places[b]
+        (buffer_a, start_a), (buffer_b, start_b) = plan.layout.places[a], plan.layout.places[b]
         return buffer_a == buffer_b == ARENA and start_a < start_b + b.nbytes and start_b < start_a + a.nbytes
 
     reuses = 0
-    for later, step in enumerate(plan.program.steps):
-        for earlier, other in enumerate(plan.program.steps[:later]):
+    for later, step in enumerate(plan.steps):
+        for earlier, other in enumerate(plan.steps[:later]):
             overwrites = any(meet(step.output.storage, used) for used in (other.output.storage, *sources(other)))
             reuses += overwrites
             assert earlier in before[later] or not (overwrites or other.output.storage in sources(step))

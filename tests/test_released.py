@@ -13,7 +13,7 @@ from released.interface import facts
 import tflrun
 from commands import run
 from support import CPU, HOPPER, graph_of
-from tflrun.compiler.options import Settings
+from tflrun.compiler.options import Options
 from tflrun.kernels.target import Capabilities
 from tflrun.runtime.backend import Backend
 
@@ -100,7 +100,7 @@ def test_a_pickled_predictor_opens_and_names_only_its_public_path():
 def test_tuning_choices_apply(name, caps, monkeypatch):
     def kernels(model):
         device = SimpleNamespace(platform="Example", name=name, driver="1.0", caps=caps, only_portable=False)
-        plan = Backend(device, Settings()).plan(graph_of(Path(model).read_bytes()))
+        plan = Backend(device, Options()).plan(graph_of(Path(model).read_bytes()))
         return [kernel.name for kernel in plan.kernels]
 
     tuned = json.loads(Path("tuned.json").read_text())[name]

@@ -87,7 +87,7 @@ def test_waiting_for_the_opencl_device_releases_the_gil(host_memory, device):
     caps = replace(device.caps, host_memory=host_memory and device.caps.host_memory)
     interpreter = allocated(DEMO.read_bytes(), device.assuming(caps))
     gate = cl.UserEvent(interpreter.context)
-    cl.enqueue_marker(interpreter._session.first.runner.queue, wait_for=[gate])
+    cl.enqueue_marker(interpreter._session.first.executor.queue, wait_for=[gate])
     opener = threading.Timer(0.2, gate.set_status, [cl.command_execution_status.COMPLETE])
     opener.start()
     interpreter.invoke()

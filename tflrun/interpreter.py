@@ -11,13 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from tflrun import loader
-from tflrun.compiler.options import Settings
+from tflrun.compiler.options import Options
 from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.opencl.device import Device
 from tflrun.runtime import tensor_access
-from tflrun.runtime.backend import Backend
-from tflrun.runtime.open_model import Runtime
-from tflrun.runtime.session import choose_device
+from tflrun.runtime.backend import Backend, choose_device
+from tflrun.runtime.open_model import OpenModel
 
 
 class OpResolverType(enum.Enum):
@@ -49,8 +48,8 @@ class SignatureRunner:
         signatures = interpreter._model.signatures
         if signature_key is None or signature_key not in signatures:
             raise InputError(f"the model has no signature {signature_key!r}; it has {list(signatures)}")
-        self._runtime, self._signature = interpreter._runtime, signatures[signature_key]
-        self._session = self._runtime.session(self._signature.graph)
+        self._open_model, self._signature = interpreter._open_model, signatures[signature_key]
+        self._session = self._open_model.session(self._signature.graph)
 
     def __call__(self, /, **kwargs: Any) -> dict[str, np.ndarray]:
         """Resize the inputs to fit the arrays, allocate if that is needed, and invoke."""
@@ -58,9 +57,9 @@ class SignatureRunner:
         if kwargs.keys() != inputs.keys():
             raise InputError(f"the signature takes the inputs {list(inputs)}, not {list(kwargs)}")
         arrays = {inputs[name]: tensor_access.as_array(value) for name, value in kwargs.items()}
-        with self._runtime.lock:
+        with self._open_model.lock:
             if misfits := tensor_access.misfits(session, arrays):
-                self._runtime.refuse_views("a resize")
+                self._open_model.refuse_views("a resize")
                 for index, shape in misfits.items():
                     tensor_access.resize(session, index, shape)
             session.allocate()
@@ -112,7 +111,7 @@ class Interpreter:
             raise InputError(f"num_threads must be a whole number of at least 1, not {num_threads!r}")
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
             raise InputError(f"{experimental_op_resolver_type!r} is not an OpResolverType")
-        settings = Settings.parse(kernels, precision, batch_size)
+        options = Options.parse(kernels, precision, batch_size)
         if not isinstance(model_path, str | bytes | os.PathLike | None):
             raise ArgumentTypeError(f"model_path must be a path, not {type(model_path).__name__}")
         if not isinstance(model_content, bytes | bytearray | memoryview | mmap.mmap | None):
@@ -127,9 +126,9 @@ class Interpreter:
             raise InputError("model_path or model_content must be given, and not be empty")
         self._graph = self._model.graphs[0]
         chosen = choose_device(device)
-        backend = Backend(chosen.portable if chosen and settings.portable else chosen, settings)
-        self._runtime = Runtime(self._model, backend, experimental_preserve_all_tensors)
-        self._session = self._runtime.session(0)
+        backend = Backend(chosen.portable if chosen and options.portable else chosen, options, self._model.content)
+        self._open_model = OpenModel(self._model, backend, experimental_preserve_all_tensors)
+        self._session = self._open_model.session(0)
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
     def __enter__(self) -> Self:
@@ -140,7 +139,7 @@ class Interpreter:
 
     def close(self) -> None:
         """Free the model's device memory now. Nothing can run afterwards."""
-        self._runtime.close()
+        self._open_model.close()
 
     @cached_property  # so that a subclass written for LiteRT may have attributes of these names
     def device_name(self) -> str:
@@ -154,8 +153,8 @@ class Interpreter:
 
     def allocate_tensors(self) -> None:
         """Infer shapes, plan, build kernels and allocate memory, unless these input shapes were seen before."""
-        with self._runtime.lock:
-            self._runtime.refuse_views("allocate_tensors")
+        with self._open_model.lock:
+            self._open_model.refuse_views("allocate_tensors")
             self._session.allocate()
 
     def num_subgraphs(self) -> int:
@@ -168,11 +167,11 @@ class Interpreter:
         return [tensor_access.details(self._session, index) for index in self._graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
-        session = self._runtime.session(subgraph_index)
+        session = self._open_model.session(subgraph_index)
         return [tensor_access.details(session, index) for index in session.graph.operands]
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
-        session = self._runtime.session(subgraph_index)
+        session = self._open_model.session(subgraph_index)
         return tensor_access.details(session, tensor_access.declared(session, tensor_index).index)
 
     def _get_op_details(self, op_index: int) -> dict[str, Any]:
@@ -202,45 +201,45 @@ class Interpreter:
 
     def resize_tensor_input(self, input_index: int, tensor_size: Any, strict: bool = False) -> None:
         """Give an input a new shape, after which `allocate_tensors` is due. With a batch, it is one sample's shape."""
-        with self._runtime.lock:
-            self._runtime.refuse_views("resize_tensor_input")
+        with self._open_model.lock:
+            self._open_model.refuse_views("resize_tensor_input")
             tensor_access.resize(self._session, input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy an input or a variable from anything that NumPy can view, or from a `pyopencl.array.Array`."""
         if type(value) is not np.ndarray:
             value = tensor_access.as_array(value)
-        with self._runtime.lock:
+        with self._open_model.lock:
             tensor_access.put(self._session, tensor_index, value)
 
     def invoke(self) -> None:
-        with self._runtime.lock:
+        with self._open_model.lock:
             if not self._session.allocated:
                 raise StateError("call allocate_tensors before invoke")
-            if self._runtime.views:
-                self._runtime.refuse_views("invoke")
+            if self._open_model.views:
+                self._open_model.refuse_views("invoke")
             self._session.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an output, an input, a variable or a constant."""
-        with self._runtime.lock:
+        with self._open_model.lock:
             return tensor_access.get(
-                self._runtime.session(subgraph_index) if subgraph_index else self._session, tensor_index
+                self._open_model.session(subgraph_index) if subgraph_index else self._session, tensor_index
             )
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""
-        return lambda: self._runtime.lend(lambda: tensor_access.memory(self._session, tensor_index, "tensor()"))
+        return lambda: self._open_model.lend(lambda: tensor_access.memory(self._session, tensor_index, "tensor()"))
 
     def get_device_tensor(self, tensor_index: int) -> Any:
         """A copy of an output as a `pyopencl.array.Array`, made without a trip through the host."""
-        with self._runtime.lock:
+        with self._open_model.lock:
             return tensor_access.on_device(self._session, tensor_index)
 
     def reset_all_variables(self) -> None:
         """Start the states of recurrent layers anew. Resource variables keep their values, as in LiteRT."""
-        with self._runtime.lock:
-            self._runtime.state.reset()
+        with self._open_model.lock:
+            self._open_model.variables.reset()
 
 
 class InterpreterWithCustomOps(Interpreter):

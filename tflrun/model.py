@@ -50,8 +50,8 @@ class Model:
             self._runner = interpreter.get_signature_runner(signature)
             self.graph = stored.graphs[stored.signatures[signature].graph]
             inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
-        self._session = interpreter._runtime.session(self.graph.index)
-        self._batch_size = self._session.backend.settings.batch
+        self._session = interpreter._open_model.session(self.graph.index)
+        self._batch_size = self._session.backend.options.batch
         self.inputs = self._specs(inputs, self.graph.inputs, self.metadata.get("inputs", []))
         self.outputs = self._specs(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
@@ -124,7 +124,7 @@ class Model:
 
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         interpreter = self.interpreter
-        with interpreter._runtime.lock:
+        with interpreter._open_model.lock:
             if self._runner is not None:
                 results = self._runner(**{spec.name: array for spec, array in zip(self.inputs, arrays)})
                 return [results[spec.name] for spec in self.outputs]

@@ -19,7 +19,7 @@ from tflrun.errors import DeviceError, Error, InputError, OperatorError
 from tflrun.interpreter import Interpreter
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import Model, load
-from tflrun.runtime.session import choose_device
+from tflrun.runtime.backend import choose_device
 from tflrun.tasks.answers import Reader
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers

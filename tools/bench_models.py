@@ -49,7 +49,7 @@ def peers(path, feeds, on_gpu):
 
 def measure(path, device, ceilings):
     interpreter = allocated(path, device)
-    feeds, executor = [random_inputs(interpreter, seed) for seed in range(4)], interpreter._session.first.runner
+    feeds, executor = [random_inputs(interpreter, seed) for seed in range(4)], interpreter._session.first.executor
     row = {
         "model": path.stem,
         "latency_us": median_latency(caller(interpreter), feeds, RUNS),

@@ -10,7 +10,7 @@ from tflrun.core.samples import caller
 from tflrun.kernels.target import Capabilities, Target
 from tools.builder import Builder, Tensor, const
 
-CAPS = Capabilities(compute_units=132, local_bytes=48 << 10, one_launch=True)
+CAPS = Capabilities(compute_units=132, local_bytes=48 << 10, persistent=True)
 WEIGHTS = const(np.eye(16), "float32")
 
 
@@ -56,7 +56,7 @@ def seconds(shape, count):
     if session.first.rest is not None:  # only a run finds its other stages
         caller(interpreter)([np.ones((4, 16), np.float32)])
     for stage in session.stages:
-        plan_graph(stage.front, Target(CAPS), session.backend.settings, stage.kept)
+        plan_graph(stage.runnable, Target(CAPS), session.backend.options, stage.resident)
     return loaded - start, time.process_time() - loaded
 
 

@@ -27,21 +27,21 @@ from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
 from tflrun import functional, register_operator
 from tflrun.compiler import host_io
 from tflrun.compiler import plan as schedule
+from tflrun.compiler.layout import ARENA, CONSTANTS
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import device as driver
-from tflrun.opencl.dispatch import Launches
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.executor import DeviceExecutor
 
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
 GPU = Capabilities(doubles=True)
-PORTABLE_CPU = replace(CPU, one_launch=False, exact_division=False)
+PORTABLE_CPU = replace(CPU, persistent=False, exact_division=False)
 NARROW = replace(GPU, group_size=64)  # quicker to simulate
-ONE_GROUP = replace(NARROW, compute_units=1, groups_per_unit=1, one_launch=True)  # Oclgrind orders no two groups
+ONE_GROUP = replace(NARROW, compute_units=1, groups_per_unit=1, persistent=True)  # Oclgrind orders no two groups
 VARIANTS = {  # the device to plan for, the kernels, and the place of the one to take among the candidates
     "GPU": (GPU, None, 0),
     "GPU, simple": (NARROW, "simple", 0),
@@ -104,17 +104,15 @@ def standalone(device, kernels):
 JOBS = {name: partial(case, name) for name in CASES} | {"custom": custom, "standalone": standalone}
 
 
-def apart(executor, queue, one_launch, launches=Executor.launches):
+def apart(executor, plan, weights, create=DeviceExecutor.__init__):
     """Oclgrind knows the bounds of buffers only, so each constant and each intermediate tensor gets one of its own."""
-    if one_launch:
-        return launches(executor, queue, one_launch)
-    plan, device, buffers = executor.plan, executor.device, [*executor.buffers, *executor.kept.bound]
-    places = dict(plan.places)
-    for storage, place in plan.places.items():
-        if place.buffer in (schedule.CONSTANTS, schedule.ARENA) and storage not in plan.program.kept:
-            places[storage] = Place(len(buffers), 0)
-            buffers.append(device.buffer(storage.nbytes) if storage.data is None else device.upload(storage.data))
-    return Launches(replace(plan, places=places), device, queue, one_launch, buffers)
+    create(executor, plan, weights)
+    device, buffers = executor.device, executor._fixed
+    for storage, place in [] if plan.persistent else [*executor.places.items()]:
+        if storage.data is not None or (place.buffer == ARENA and storage not in plan.lowered.boundary):
+            executor.places[storage] = Place(number := max(CONSTANTS, *buffers) + 1, 0)
+            constant = storage.data is not None
+            buffers[number] = device.upload(storage.data.copy()) if constant else device.buffer(storage.nbytes)
 
 
 def simulate(name, log, report):
@@ -122,10 +120,12 @@ def simulate(name, log, report):
     os.dup2(log.fileno(), 2)
     reached, configure, fuse, header = set(), Kernel.configure, schedule.fuse, entry.header
     Kernel.configure = lambda self, target: reached.update(kinds_in(self, target)) or configure(self, target)
-    schedule.fuse = lambda *arguments: host_io.stage(fuse(*arguments))  # inputs and outputs become such tensors too
+    schedule.fuse = lambda *arguments: host_io.add_copies(
+        fuse(*arguments)
+    )  # inputs and outputs become such tensors too
     host_io._SCATTERED_BYTES = 0
     entry.header = lambda *arguments: BUILTINS + header(*arguments)
-    Executor.launches = apart
+    DeviceExecutor.__init__ = apart
     device = driver.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
         select.best = lambda *work, count=place + 1: select.candidates(*work, count)[:count][-1]

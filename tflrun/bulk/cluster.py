@@ -24,7 +24,7 @@ from tflrun.core.files import to_json
 from tflrun.errors import DeviceError, Error, InputError
 from tflrun.opencl.device import Device, devices
 from tflrun.predictor import Predictor
-from tflrun.runtime.session import choose_device
+from tflrun.runtime.backend import choose_device
 
 _ROWS = 256  # in a block, which is the work that a dying actor loses
 _CONNECT_SECONDS = 10

@@ -6,7 +6,7 @@ import click
 
 from tflrun.cli.common import json_option, note, print_json, print_table
 
-_FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "one_launch": "one launch"}
+_FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "persistent": "one launch"}
 
 
 @click.command("devices")

@@ -17,7 +17,7 @@ from tflrun.kernels.expr import MAX_ELEMENTS
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.opencl.device import Device
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.executor import DeviceExecutor
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers
 
@@ -96,12 +96,12 @@ class Request:
             raise DeviceError("this command needs an OpenCL device; `tflrun devices` lists them")
         return self.session.device
 
-    def executors(self) -> list[Executor]:
+    def executors(self) -> list[DeviceExecutor]:
         """One for each stage of the last invocation that ran on the device."""
         stages = self.session.stages
         if any(stage.loops for stage in stages):
-            note("The model loops: the kernels of a loop count once, as its last turn ran them.")
-        return list(dict.fromkeys(stage.runner for stage in stages if isinstance(stage.runner, Executor)))
+            note("The model loops: the kernels of a loop count once, as its last iteration ran them.")
+        return list(dict.fromkeys(stage.executor for stage in stages if isinstance(stage.executor, DeviceExecutor)))
 
     def _addressed(self, argument: str) -> tuple[int | None, Path]:
         name, _, rest = argument.partition("=")

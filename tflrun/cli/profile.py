@@ -40,7 +40,7 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
                 "time_us": span.end - span.start,
                 "roofline_share": ceilings.step(step, plan.target.batch) / max(span.end - span.start, 1e-3),
             }
-            for step, launch, span in zip(plan.program.steps, plan.launches, profile.spans(executor))
+            for step, launch, span in zip(plan.steps, plan.launches, profile.spans(executor))
         ]
     floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
     parts = {part.name: sum(asdict(floor)[part.name] for floor in floors) for part in fields(roofline.Floor)}

@@ -30,7 +30,10 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     executors = request.executors()
     with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Tuning", total=rounds * len(executors))
-        outcomes = [search(executor, rounds, lambda: progress.advance(task)) for executor in executors]
+        outcomes = [
+            search(executor, request.session.backend.weights, rounds, lambda: progress.advance(task))
+            for executor in executors
+        ]
     choices = {key: name for outcome in outcomes for key, name in outcome.choices.items()}
     before, after = sum(x.before_us for x in outcomes), sum(x.after_us for x in outcomes)
     try:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from tflrun.compiler.lower import Program, Step
+from tflrun.compiler.lower import Lowered, Step
 from tflrun.core.ir import Operator
 from tflrun.kernels import select
 from tflrun.kernels.expr import Storage, Value, View, surface
@@ -12,9 +12,9 @@ from tflrun.kernels.target import Target
 _MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
 
 
-def fuse(program: Program, target: Target) -> Program:
-    fixed = {view.storage for view in program.inputs + program.outputs}
-    return replace(program, steps=_drop_copies(_inline(_needed(program), fixed, target), fixed))
+def fuse(lowered: Lowered, target: Target) -> Lowered:
+    fixed = lowered.boundary
+    return replace(lowered, steps=_drop_copies(_inline(_needed(lowered), fixed, target), fixed))
 
 
 def sources(step: Step) -> list[Storage]:
@@ -22,9 +22,9 @@ def sources(step: Step) -> list[Storage]:
     return list(dict.fromkeys(view.storage for view in step.value.views if view.storage.data is None))
 
 
-def _needed(program: Program) -> list[Step]:
-    wanted, kept = {view.storage for view in program.outputs}, []
-    for step in reversed(program.steps):
+def _needed(lowered: Lowered) -> list[Step]:
+    wanted, kept = {view.storage for view in lowered.outputs.values()}, []
+    for step in reversed(lowered.steps):
         if step.output.storage in wanted:
             wanted.update(sources(step))
             kept.append(step)

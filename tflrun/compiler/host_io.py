@@ -9,17 +9,18 @@ import numpy as np
 
 from tflrun.compiler import arena
 from tflrun.compiler.fuse import sources
-from tflrun.compiler.lower import Program, Step
+from tflrun.compiler.lower import Lowered, Step
 from tflrun.kernels.expr import Storage, Value, View
 
 _SCATTERED_BYTES = 4096  # an output this small may be written piece by piece
 
 
-def stage(program: Program) -> Program:
-    """The same program with the steps working on device memory, and with copies from its inputs and to its outputs."""
-    read = {storage for step in program.steps for storage in sources(step) if storage.nbytes}
-    inward = [storage for storage in program.crossing(program.inputs) if storage in read]
-    outward = [s for s in program.crossing(program.outputs) if s in read or s.nbytes > _SCATTERED_BYTES]
+def add_copies(lowered: Lowered) -> Lowered:
+    """The same graph with the steps working on device memory, and with copies from its inputs and to its outputs."""
+    read = {storage for step in lowered.steps for storage in sources(step) if storage.nbytes}
+    inward = [view.storage for view in lowered.host_io(lowered.inputs).values() if view.storage in read]
+    written = (view.storage for view in lowered.host_io(lowered.outputs).values())
+    outward = [s for s in written if s in read or s.nbytes > _SCATTERED_BYTES]
     inner, outer = ({old: Storage(arena.align(old.nbytes, 16)) for old in inward + outward} for _ in range(2))
 
     def moved(view: View, homes: dict[Storage, Storage]) -> View:
@@ -35,9 +36,11 @@ def stage(program: Program) -> Program:
         *(copy(outer[old], inner[old]) for old in inward),
         *(
             replace(step, value=step.value.substitute(inside), output=moved(step.output, inner))
-            for step in program.steps
+            for step in lowered.steps
         ),
         *(copy(inner[old], outer[old]) for old in outward),
     ]
-    inputs, outputs = ([moved(view, outer) for view in views] for views in (program.inputs, program.outputs))
-    return replace(program, inputs=inputs, outputs=outputs, steps=steps)
+    inputs, outputs = (
+        {i: moved(view, outer) for i, view in views.items()} for views in (lowered.inputs, lowered.outputs)
+    )
+    return replace(lowered, inputs=inputs, outputs=outputs, steps=steps)

@@ -26,31 +26,38 @@ class Step:
 
 
 @dataclass
-class Program:
-    """Steps in an order in which they can run. Each element of a storage is written once."""
+class Lowered:
+    """Steps in an order in which they can run. Each element of a storage is written once.
 
-    inputs: list[View]
-    outputs: list[View]
+    Inputs and outputs go by their tensors' indices.
+    """
+
+    inputs: dict[int, View]
+    outputs: dict[int, View]
+    resident: frozenset[int] = frozenset()  # those inputs and outputs that stay on the device
+    carried: Mapping[int, int] = field(default_factory=dict)  # for a resident input, the output that it is next time
     steps: list[Step] = field(default_factory=list)
-    faults: dict[Storage, str] = field(default_factory=dict)  # a flag, and the error to raise if it is set
-    kept: frozenset[Storage] = frozenset()  # those inputs and outputs that stay on the device
-    carried: dict[Storage, Storage] = field(default_factory=dict)  # for a kept input, the output that it is next time
+    error_flags: dict[Storage, str] = field(default_factory=dict)  # each with the error to raise if it is set
 
-    def crossing(self, views: Sequence[View]) -> list[Storage]:
-        """The storages of those inputs or outputs that the host reads or writes."""
-        return [view.storage for view in views if view.storage not in self.kept]
+    def host_io(self, views: Mapping[int, View]) -> dict[int, View]:
+        """Those of the inputs or outputs that the host writes or reads."""
+        return {index: view for index, view in views.items() if index not in self.resident}
+
+    @property
+    def boundary(self) -> set[Storage]:
+        return {view.storage for view in (*self.inputs.values(), *self.outputs.values())}
 
 
 @dataclass
 class _Lowering:
-    program: Program
+    lowered: Lowered
     op: Operator
     plain: bool
 
     def _emit(self, value: Value, output: Value) -> None:
         assert isinstance(output, View) and (value.size, value.dtype) == (output.size, output.dtype), self.op
         if value.size:
-            self.program.steps.append(Step(value, output, (self.op,), self.plain))
+            self.lowered.steps.append(Step(value, output, (self.op,), self.plain))
 
     def store(self, value: Value) -> View:
         if isinstance(value, View) and not self.plain:
@@ -69,24 +76,20 @@ class _Lowering:
 
     def fault(self, reason: str) -> View:
         flag = Storage(4, shared=True)
-        self.program.faults[flag] = f"{self.op}: {reason}"
+        self.lowered.error_flags[flag] = f"{self.op}: {reason}"
         return View.of(flag, (), np.int32)
 
 
 def lower(
-    graph: Graph, simple: Collection[str] = (), kept: Collection[int] = (), carried: Mapping[int, int] = {}
-) -> Program:
-    """Operators named in `simple` get plain steps. `kept` and `carried` are `Program`'s, by the tensors' indices."""
+    graph: Graph, simple: Collection[str] = (), resident: Collection[int] = (), carried: Mapping[int, int] = {}
+) -> Lowered:
+    """Operators named in `simple` get plain steps. `resident` and `carried` are `Lowered`'s."""
 
-    def fresh(indices: Sequence[int]) -> list[View]:
-        return [View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices]
+    def fresh(indices: Sequence[int]) -> dict[int, View]:
+        return {i: View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices}
 
-    program = Program(fresh(graph.inputs), fresh(graph.outputs))
-    views = dict(zip(graph.inputs, program.inputs))
-    edges = zip(graph.inputs + graph.outputs, program.inputs + program.outputs)
-    program.kept = frozenset(view.storage for index, view in edges if index in kept)
-    ends = dict(zip(graph.outputs, program.outputs))
-    program.carried = {views[before].storage: ends[after].storage for before, after in carried.items()}
+    lowered = Lowered(fresh(graph.inputs), fresh(graph.outputs), frozenset(resident), carried)
+    views = dict(lowered.inputs)
 
     def view(index: int) -> View:
         if index not in views:
@@ -94,18 +97,18 @@ def lower(
         return views[index]
 
     for op in graph.operators:
-        lowering = _Lowering(program, op, op.name in simple)
+        lowering = _Lowering(lowered, op, op.name in simple)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
-            lowered = REGISTRY[op.name].lower
-            assert lowered is not None, f"{op} was not folded"
+            lower_operator = REGISTRY[op.name].lower
+            assert lower_operator is not None, f"{op} was not folded"
             with blaming(op), np.errstate(all="ignore"):
                 narrow = [i for i in REGISTRY[op.name].weights if (x := op.optional(i)) and x.is_constant]
                 inputs = [
                     x and (narrow_constant(x) if i in narrow else view(x.index)) for i, x in enumerate(op.operands)
                 ]
-                results = lowered(op, lowering, *inputs)
+                results = lower_operator(op, lowering, *inputs)
         for operand, value in zip(op.outputs, [results] if isinstance(results, Value) else results):
             views[operand.index] = lowering.store(value.reshape(operand.shape))
-    program.steps += [Step(view(i), output) for i, output in zip(graph.outputs, program.outputs) if output.size]
-    return program
+    lowered.steps += [Step(view(index), output) for index, output in lowered.outputs.items() if output.size]
+    return lowered

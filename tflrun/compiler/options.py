@@ -12,7 +12,7 @@ PRECISIONS = ("exact", "fast")
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     simple: frozenset[str] = frozenset()  # operators that get their plain kernel and are not fused
     fast: bool = False
     batch: int = 1

@@ -70,6 +70,8 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
 def to_json(data: object, indent: int | None = None) -> str:
     """In ASCII. JSON has no NaN or infinity, so they become null."""
     try:
-        return json.dumps(data, indent=indent, allow_nan=False)
+        return json.dumps(data, indent=indent, allow_nan=False, default=np.ndarray.tolist)
     except ValueError:
-        return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=indent)
+        return json.dumps(
+            json.loads(json.dumps(data, default=np.ndarray.tolist), parse_constant=lambda _: None), indent=indent
+        )

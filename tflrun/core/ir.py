@@ -186,5 +186,5 @@ class Model:
     @property
     def words(self) -> list[bytes]:
         """The strings among its constants."""
-        constants = (x.data for graph in self.graphs for x in graph.operands.values() if x.is_constant)
-        return [word for data in constants if data.dtype == STRING for word in data.flat]
+        strings = (x for graph in self.graphs for x in graph.operands.values() if x.is_constant and x.dtype == STRING)
+        return [word for x in strings for word in x.value.flat]

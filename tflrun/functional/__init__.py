@@ -25,7 +25,7 @@ from tflrun.functional.operations import (
 )
 from tflrun.opencl import device as driver
 from tflrun.opencl.device import Device, Queue
-from tflrun.runtime.session import choose_device
+from tflrun.runtime.backend import choose_device
 
 __all__ = [
     "BatchToSpace",

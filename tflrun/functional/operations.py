@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tflrun.compiler.options import Settings
+from tflrun.compiler.options import Options
 from tflrun.core.ir import Shape
 from tflrun.errors import InputError, Invalid, require
 from tflrun.kernels.codegen.emitter import c_type
 from tflrun.kernels.expr import MAX_ELEMENTS, Value, apply
 from tflrun.kernels.spatial import resize, space_batch
 from tflrun.opencl import device as driver
-from tflrun.opencl.array_kernel import BoundKernel, Layout, overlap
+from tflrun.opencl.array_kernel import ArrayKernel, Layout, overlap
 from tflrun.opencl.device import Queue
 from tflrun.ops.elementwise.convert import converted
 from tflrun.ops.registry import normal_axis
@@ -118,20 +118,20 @@ class Configured:
             (operation._shape, operation._dtype),
             *((shape, _INT32) for shape in operation._parameter_shapes()),
         ]
-        device, settings = driver.owner(queue), Settings.parse()
+        device, settings = driver.owner(queue), Options.parse()
         self._device = device.portable if settings.portable else device
         self._plain = operation._operator in settings.simple
-        self._kernels: dict[tuple[int, tuple[Layout, ...]], BoundKernel] = {}
+        self._kernels: dict[tuple[int, tuple[Layout, ...]], ArrayKernel] = {}
         self._elements = [operation._element, *[_INT32] * (len(self._inputs) - 1), operation._element]
         for number, (shape, _) in enumerate(self._outputs):
             if math.prod(shape):
                 shapes = [*(shape for shape, _ in self._inputs), shape]
                 self._kernel(number, tuple(map(Layout.dense, shapes, self._elements)))
 
-    def _kernel(self, output: int, layouts: tuple[Layout, ...]) -> BoundKernel:
+    def _kernel(self, output: int, layouts: tuple[Layout, ...]) -> ArrayKernel:
         if (output, layouts) not in self._kernels:
             build = partial(self.operation._lower, output)
-            self._kernels[output, layouts] = BoundKernel(self._device, build, layouts, self._plain)
+            self._kernels[output, layouts] = ArrayKernel(self._device, build, layouts, self._plain)
         return self._kernels[output, layouts]
 
     def run(self, *inputs: Any, out: Any = None) -> Any:

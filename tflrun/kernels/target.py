@@ -20,7 +20,7 @@ class Capabilities:
     exact_division: bool = False
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
     mma: bool = False  # tensor cores
-    one_launch: bool = False  # work-groups can safely wait for each other
+    persistent: bool = False  # work-groups can safely wait for each other
     host_memory: bool = False  # kernels can read and write memory that stays mapped on the host
 
 

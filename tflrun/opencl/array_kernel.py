@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflrun.compiler import arena
-from tflrun.compiler.plan import ALIGNMENT, constant_image
+from tflrun.compiler.layout import ALIGNMENT
 from tflrun.errors import InputError
 from tflrun.kernels import select
 from tflrun.kernels.codegen import entry
@@ -17,7 +17,9 @@ from tflrun.kernels.expr import MAX_ELEMENTS, Storage, Value, View
 from tflrun.kernels.strides import row_major
 from tflrun.kernels.target import Target
 from tflrun.opencl import device as driver
+from tflrun.opencl import dispatch
 from tflrun.opencl.device import Device, Queue
+from tflrun.opencl.weights import WeightStore
 
 
 class Layout(NamedTuple):
@@ -60,48 +62,35 @@ def overlap(a: Any, b: Any) -> bool:
     return np.may_share_memory(stand_in(a), stand_in(b), max_work=10_000)  # type: ignore[arg-type]
 
 
-class BoundKernel:
+class ArrayKernel:
     """One built kernel for arrays of the given layouts: the inputs of `build`, then the output."""
 
     def __init__(self, device: Device, build: Callable[..., Value], layouts: Sequence[Layout], plain: bool) -> None:
-        *inputs, output = views = [layout.view() for layout in layouts]
+        *inputs, output = self._views = [layout.view() for layout in layouts]
         target = Target(device.caps)
         kernel = (select.plain if plain else select.best)(build(*inputs), output, target)
         if reason := kernel.validate(target):
             raise InputError(reason)
-        launch = kernel.configure(target)
-        places, size = {view.storage: Place(number, 0) for number, view in enumerate(views)}, 0
-        for storage in dict.fromkeys(view.storage for view in launch.pointers if view.storage not in places):
-            places[storage] = Place(len(views), size)
-            size += arena.align(storage.nbytes, ALIGNMENT)
-        text, (name,) = entry.separate([launch], places, target)
-        self.name = kernel.name
-        buffers, words = entry.buffers(launch, places), entry.words(launch, places)
+        self._launch = kernel.configure(target)
+        constants = [view.storage for view in self._launch.pointers if view.storage.data is not None]
         with driver.driver_errors("preparing a kernel"):
-            self._constants = device.upload(constant_image(places, size))
-            self._kernel = driver.kernel(device.build(text), name, [self._constants] * len(buffers) + words)
-        self._buffers = [number for number in buffers if number < len(views)]
-        self._offsets = [
-            (len(buffers) + 2 * i, places[view.storage].buffer, view.offset * view.dtype.itemsize)
-            for i, view in enumerate(launch.pointers)
-            if view.storage.data is None
-        ]
-        self._assumed = [layout.offset for layout in layouts]
-        self._bases = [0] * len(views)
-        self._grid = (launch.tiles * target.caps.group_size,), (target.caps.group_size,)
+            self._segments, self._constants = WeightStore(device).place(device.queue(), constants, len(layouts))
+            self._assumed, self._bases = [layout.offset for layout in layouts], [0] * len(layouts)
+            (self._kernel,) = dispatch.separate(device, [[self._launch]], self._places(self._bases), target)
+            self._kernel.bind({i: segment.buffer for i, segment in enumerate(self._segments, len(layouts))})
         self._lock = threading.Lock()
+
+    def _places(self, bases: Sequence[int]) -> dict[Storage, Place]:
+        return self._constants | {
+            view.storage: Place(i, base) for i, (view, base) in enumerate(zip(self._views, bases))
+        }
 
     def run(self, queue: Queue, arrays: Sequence[Any]) -> None:
         """Enqueue it behind the arrays' events, and add its own to the output's."""
         bases = [array.offset - offset for array, offset in zip(arrays, self._assumed)]
         with self._lock, driver.driver_errors("launching a kernel"):
-            for position, number in enumerate(self._buffers):
-                self._kernel.set_arg(position, arrays[number].base_data)
+            self._kernel.bind({number: array.base_data for number, array in enumerate(arrays)})
             if bases != self._bases:
-                for position, number, offset in self._offsets:
-                    low, high = entry.offset_words(bases[number] + offset)
-                    self._kernel.set_arg(position, np.uint32(low))
-                    self._kernel.set_arg(position + 1, np.uint32(high))
+                self._kernel.bind_others(entry.words(self._launch, self._places(bases)))
                 self._bases = bases
-            events = [event for array in arrays for event in array.events]
-            arrays[-1].add_event(driver.enqueue(queue, self._kernel, *self._grid, wait_for=events))
+            arrays[-1].add_event(self._kernel.enqueue(queue, [event for array in arrays for event in array.events]))

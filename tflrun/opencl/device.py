@@ -107,14 +107,14 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
             vector_width=min(max(device.native_vector_width_float, 4), 16),
         )
         if device.platform.name == pocl.PLATFORM:  # each work-group runs to its end on a thread, in coherent memory
-            yield replace(vectors, one_launch=True)
+            yield replace(vectors, persistent=True)
         yield vectors
         return
     if "cl_nv_device_attribute_query" in device.extensions and group_size == 256 and not only_portable:
         if device.compute_capability_major_nv >= 8:
-            yield replace(portable, ptx=True, mma=True, one_launch=True)
+            yield replace(portable, ptx=True, mma=True, persistent=True)
         if device.compute_capability_major_nv >= 7:
-            yield replace(portable, ptx=True, one_launch=True)
+            yield replace(portable, ptx=True, persistent=True)
     yield portable
 
 
@@ -176,7 +176,7 @@ class Device:
                 program = self._compile(header(caps) + source("probes/capabilities"), caps)
                 wrong = self._miscomputes(program, caps)
                 if wrong is None:
-                    return replace(caps, host_memory=caps.one_launch and self._shares_memory(program))
+                    return replace(caps, host_memory=caps.persistent and self._shares_memory(program))
                 problem = wrong
             except cl.Error as error:
                 problem = f"it cannot build and run a kernel: {building.cause(str(error))}"

@@ -1,59 +1,83 @@
-"""A plan's kernels, built and bound to their buffers."""
+"""Kernels that are built and have their arguments bound, so that running them only enqueues."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from tflrun.compiler.plan import RESULTS, Plan
+from tflrun.compiler.plan import Plan
+from tflrun.kernels.base import Launch
 from tflrun.kernels.codegen import entry
+from tflrun.kernels.codegen.entry import Places
+from tflrun.kernels.target import Target
 from tflrun.opencl import device as driver
 from tflrun.opencl.device import Buffer, Device, Event, Queue
 
+Buffers = Mapping[int, Buffer]  # by their numbers
 
-class Launches:
-    """`calls` enqueue the kernels: one for each part, which fills its trace if given, or else one for each step."""
+
+class BoundKernel:
+    """A kernel and its grid. Its arguments are the buffers of the given numbers, and then `others`."""
 
     def __init__(
-        self,
-        plan: Plan,
-        device: Device,
-        queue: Queue,
-        one_launch: bool,
-        buffers: Sequence[Buffer],
-        traces: Sequence[Buffer] = (),
+        self, program: Any, name: str, numbers: Sequence[int], others: Sequence[Buffer | int], groups: int, size: int
     ) -> None:
-        self.calls: list[Callable[..., Event]] = []
-        self._alive = [*buffers]  # a kernel does not hold on to its arguments
-        self._changing: list[tuple[Any, int, int]] = []  # a kernel, a position in its arguments, a buffer's number
-        target = plan.target
+        self._kernel, self._grid = driver.kernel(program, name, ()), ((groups * size,), (size,))
+        self._positions = {number: position for position, number in enumerate(numbers)}
+        self._bound: dict[int, Any] = {}  # a kernel does not hold on to its arguments
+        self.bind_others(others)
 
-        def add(program: Any, name: str, numbers: Sequence[int], others: Sequence[Any], groups: int) -> None:
-            bound = driver.kernel(program, name, [*(buffers[number] for number in numbers), *others])
-            self.calls.append(driver.launcher(queue, bound, groups, target.caps.group_size))
-            self._changing += [(bound, i, n) for i, n in enumerate(numbers) if n in range(RESULTS, len(plan.sizes))]
+    def bind(self, buffers: Buffers) -> None:
+        """Kernels that are already in a queue keep the buffers that they had."""
+        for number in self._positions.keys() & buffers.keys():
+            self._kernel.set_arg(self._positions[number], buffers[number])
 
-        if one_launch:
-            parts = [
-                entry.combine(plan.launches, plan.waits, part, plan.places, len(buffers), target, bool(traces))
-                for part in plan.parts
-            ]
-            for part, program, trace in zip_longest(parts, device.build_all([part.source for part in parts]), traces):
-                counters = np.zeros(part.counter_bytes, np.uint8)
-                tables = [device.upload(x) for x in (counters, part.tickets, part.records)]
-                self._alive += tables
-                trace = tables[0] if trace is None else trace  # then it goes unused, but older PyOpenCL takes no None
-                add(program, "graph", range(len(buffers)), [*tables, trace], part.groups)
-            return
-        sources = [entry.separate([plan.launches[i] for i in part], plan.places, target) for part in plan.parts]
-        programs = device.build_all([text for text, _ in sources])
-        kernels = [(program, name) for program, (_, names) in zip(programs, sources) for name in names]
-        for launch, (program, name) in zip(plan.launches, kernels):
-            numbers, words = entry.buffers(launch, plan.places), entry.words(launch, plan.places)
-            add(program, name, numbers, words, launch.tiles * target.batch)
+    def bind_others(self, others: Sequence[Buffer | int]) -> None:
+        for position, argument in enumerate(others, len(self._positions)):
+            if self._bound.get(position) != argument:
+                self._kernel.set_arg(position, np.uint32(argument) if isinstance(argument, int) else argument)
+                self._bound[position] = argument
 
-    def rebind(self, results: Buffer, earlier: Buffer) -> None:
-        """Kernels that are already in the queue keep the buffers that they had."""
-        for kernel, position, number in self._changing:
-            kernel.set_arg(position, results if number == RESULTS else earlier)
+    def enqueue(self, queue: Queue, wait_for: Sequence[Event] | None = None) -> Event:
+        return driver.enqueue(queue, self._kernel, *self._grid, None, wait_for)
+
+
+def separate(device: Device, programs: Sequence[Sequence[Launch]], places: Places, target: Target) -> list[BoundKernel]:
+    """A kernel for each launch, from an OpenCL program for each list of them."""
+    sources = [entry.separate(launches, places, target) for launches in programs]
+    size = target.caps.group_size
+    return [
+        BoundKernel(program, name, entry.buffers([x], places), entry.words(x, places), x.tiles * target.batch, size)
+        for program, (_, names), launches in zip(device.build_all([text for text, _ in sources]), sources, programs)
+        for name, x in zip(names, launches)
+    ]
+
+
+def persistent(device: Device, plan: Plan, places: Places, traces: Sequence[Buffer] = ()) -> list[BoundKernel]:
+    """A persistent kernel for each of the plan's programs, which fills its trace if one is given."""
+    target, kernels = plan.target, []
+    sources = [entry.combine(plan.launches, plan.waits, steps, places, target, bool(traces)) for steps in plan.programs]
+    built = device.build_all([combined.source for combined in sources])
+    for combined, program, trace in zip_longest(sources, built, traces):
+        counters = np.zeros(combined.counter_bytes, np.uint8)
+        tables = [device.upload(x) for x in (counters, combined.tickets, combined.records)]
+        others = [*tables, tables[0] if trace is None else trace]  # older PyOpenCL takes no None for an unused buffer
+        kernels.append(BoundKernel(program, "graph", combined.buffers, others, combined.groups, target.caps.group_size))
+    return kernels
+
+
+@dataclass
+class Dispatch:
+    """The kernels of a plan on a queue."""
+
+    queue: Queue
+    kernels: list[BoundKernel]
+
+    def bind(self, buffers: Buffers) -> None:
+        for kernel in self.kernels:
+            kernel.bind(buffers)
+
+    def enqueue(self) -> list[Event]:
+        return [kernel.enqueue(self.queue) for kernel in self.kernels]

@@ -1,245 +1,140 @@
-"""Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues."""
+"""Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues and waits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tflrun.compiler.plan import ARENA, CONSTANTS, INPUTS, OUTPUTS, RESULTS, Plan, constant_image
-from tflrun.errors import InputError, OperatorError
+from tflrun.compiler.layout import ARENA, CONSTANTS, INPUTS, OUTPUTS
+from tflrun.compiler.plan import Plan
+from tflrun.errors import OperatorError
 from tflrun.kernels.expr import View
 from tflrun.opencl import device as driver
-from tflrun.opencl.device import Buffer, Device, Queue
-from tflrun.opencl.dispatch import Launches
-from tflrun.opencl.resident import Given, Keeper
-from tflrun.opencl.tensor import Lease, Resident
+from tflrun.opencl import dispatch
+from tflrun.opencl.device import Buffer, Queue
+from tflrun.opencl.dispatch import Dispatch
+from tflrun.opencl.resident import ResidentTensors
+from tflrun.opencl.tensor import Block, Tensor
+from tflrun.opencl.weights import WeightStore
 
-_LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing while it pins the next
+_LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing the bus while it pins the next
 
 
-class Executor:
-    """Inputs and outputs have a leading axis for the batch.
+class DeviceExecutor:
+    """Host I/O is zero-copy, or else one transfer each way. Once an input is on the device, outputs stay there too."""
 
-    Kernels reach them in host memory, or they cross in one transfer each way. Once an input comes from the device,
-    only what the caller asks for crosses. The tensors that the plan keeps on the device go through `exchange`.
-    """
-
-    def __init__(self, plan: Plan, device: Device) -> None:
-        self.plan, self.device, sizes = plan, device, plan.sizes
+    def __init__(self, plan: Plan, weights: WeightStore) -> None:
+        self.plan, self.device, sizes = plan, weights.device, plan.layout.sizes
+        device, lowered = self.device, plan.lowered
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
             self.queue = device.queue()
-            self._own = [device.upload(constant_image(plan.places, sizes[CONSTANTS])), device.buffer(sizes[ARENA])]
-            if plan.shared:
-                (inputs, self._sent), (outputs, self._received) = (
-                    device.shared(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS)
-                )
-                self.buffers = [*self._own, inputs, outputs]
-            else:
-                self._sent, self._received = (device.pinned(self.queue, sizes[i]) for i in (INPUTS, OUTPUTS))
-                self.buffers = self._on_device
-            self.kept = Keeper(plan, device, self.queue, self._own[ARENA])
-        self._inputs = [self._on_host(view, self._sent) for view in plan.program.inputs]
-        self._outputs = [self._on_host(view, self._received) for view in plan.program.outputs]
-        self._resident: set[int] = set()  # inputs that are current on the device alone
-        self._fetched = True  # whether the outputs are current on the host
-        self._stored = False  # and whether on the device
-        self._flags = {plan.places[flag].offset: message for flag, message in plan.program.faults.items()}
-        self._flag_bytes = self._received.data
-        self._unchecked = False  # whether an interrupted run may have left a flag raised
+            self._segments, constants = weights.place(self.queue, plan.constants)
+            self.places = plan.layout.places | constants
+            self.arena, *blocks = (Block(device, self.queue, sizes[number]) for number in (ARENA, INPUTS, OUTPUTS))
+            self._blocks = dict(zip((INPUTS, OUTPUTS), blocks))
+            self._fixed = {ARENA: self.arena.buffer} | {i: x.buffer for i, x in enumerate(self._segments, CONSTANTS)}
+            mapped = {i: device.shared(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
+            self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
+            self._host = {i: mapped[i][1] if mapped else device.pinned(self.queue, sizes[i]) for i in self._blocks}
+            self._resident = ResidentTensors(plan, self.arena)
+        self.inputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.inputs).items()}
+        self.outputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.outputs).items()}
+        flags = {self.places[flag].offset: message for flag, message in lowered.error_flags.items()}
+        self._first_flag = min(flags, default=sizes[OUTPUTS])  # they come behind the outputs
+        self._flags = self._host[OUTPUTS][self._first_flag :]
+        self._errors = {offset - self._first_flag: message for offset, message in flags.items()}
+
+    def _tensor(self, view: View) -> Tensor:
+        number, offset = self.places[view.storage]
+        host = np.ndarray((self.plan.target.batch, *view.shape), view.dtype, self._host[number], offset)
+        large = number == INPUTS and host.nbytes >= _LARGE_BYTES and not self.plan.zero_copy
+        return Tensor(host.shape, host.dtype, host, self._blocks[number], offset, view.storage.nbytes, False, large)
 
     @property
     def device_bytes(self) -> int:
-        return sum(self.plan.sizes[:RESULTS]) + self.kept.pool.nbytes
+        """Without the weights, which belong to the model."""
+        return sum(self.plan.layout.sizes[: OUTPUTS + 1]) + self._resident.pool.nbytes
 
     def build(self) -> None:
         """Build and bind the kernels now, which is otherwise done by the first `run`."""
         with driver.driver_errors("binding the kernels"):
-            self._launches  # noqa: B018
+            self._on_host_memory if self.plan.zero_copy else self._on_device_memory  # noqa: B018
 
-    def take_inputs(self, other: "Executor") -> None:
-        """Have another executor's inputs in place for the kernels, without running them."""
-        for position, host in enumerate(self._inputs):
-            host[...] = other.input(position)
-        if not self.plan.shared:
-            with driver.driver_errors("copying the inputs"):
-                driver.copy(self.queue, self.buffers[INPUTS], self._sent)
+    def buffers(self, zero_copy: bool) -> dict[int, Buffer]:
+        """Those of the last run, by their numbers."""
+        io = self._mapped if zero_copy else {number: block.buffer for number, block in self._blocks.items()}
+        return self._fixed | io | self._resident.buffers
 
-    @cached_property
-    def _launches(self) -> Launches:
-        return self.launches(self.queue, self.plan.one_launch)
-
-    @cached_property
-    def _on_device(self) -> list[Buffer]:
-        """The first four buffers, all in the device's own memory."""
-        return [
-            *self._own,
-            self.device.buffer(self.plan.sizes[INPUTS]),
-            self.device.upload(np.zeros_like(self._received)),
-        ]
-
-    @cached_property
-    def _resident_launches(self) -> Launches:
-        return self.launches(self.queue, self.plan.one_launch, self._on_device) if self.plan.shared else self._launches
-
-    def _offset(self, view: View) -> int:
-        return self.plan.places[view.storage].offset
-
-    def _on_host(self, view: View, memory: np.ndarray) -> np.ndarray:
-        if view.storage in self.plan.program.kept:
-            return np.empty(0)
-        return np.ndarray((self.plan.target.batch, *view.shape), view.dtype, memory, self._offset(view))
-
-    def launches(
-        self, queue: Queue, one_launch: bool, buffers: Sequence[Buffer] = (), traces: Sequence[Buffer] = ()
-    ) -> Launches:
+    def dispatch(self, queue: Queue, persistent: bool, zero_copy: bool, traces: Sequence[Buffer] = ()) -> Dispatch:
         """Kernels that repeat the last run, on this queue."""
-        all_buffers = [*(buffers or self.buffers), *self.kept.bound]
-        return Launches(self.plan, self.device, queue, one_launch, all_buffers, traces)
-
-    def put(self, position: int, array: Any) -> None:
-        host = self._inputs[position]
-        if isinstance(array, np.ndarray) and host.nbytes >= _LARGE_BYTES and not self.plan.shared:
-            offset = self._offset(self.plan.program.inputs[position])
-            with driver.driver_errors("copying an input"):
-                driver.copy(self.queue, self._on_device[INPUTS], np.ascontiguousarray(array), dst_offset=offset)
-            self._resident.add(position)
-        elif isinstance(array, np.ndarray):
-            host[...] = array.reshape(host.shape)
-            self._resident.discard(position)
-        elif array.context != self.device.context or not array.flags.c_contiguous:
-            raise InputError("a device array must be C-contiguous and belong to the interpreter's context")
-        elif array.size and not isinstance(array.base_data, driver.MemoryObject):
-            raise InputError("a device array must be in an OpenCL buffer, not in shared virtual memory")
-        elif array.size:
-            offsets = {"src_offset": array.offset, "dst_offset": self._offset(self.plan.program.inputs[position])}
-            with driver.driver_errors("copying an input"):
-                queue = array.queue or self.queue
-                driver.copy(
-                    queue,
-                    self._on_device[INPUTS],
-                    array.base_data,
-                    byte_count=array.nbytes,
-                    wait_for=array.events,
-                    **offsets,
-                ).wait()
-            self._resident.add(position)
-
-    def input(self, position: int) -> np.ndarray:
-        if position in self._resident:
-            self._fetch(self._inputs[position], INPUTS, self._offset(self.plan.program.inputs[position]))
-            self._resident.discard(position)
-        return self._inputs[position]
-
-    def output(self, position: int) -> np.ndarray:
-        if not self._fetched:
-            self._fetch(self._received, OUTPUTS, 0)
-            self._fetched = True
-        return self._outputs[position]
-
-    def device_output(self, position: int, shape: tuple[int, ...]) -> Any:
-        """A copy of an output as a `pyopencl.array.Array`."""
-        view = self.plan.program.outputs[position]
-        with driver.driver_errors("copying an output"):
-            if not self._stored:
-                driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
-                self._stored = True
-            array = driver.array_type()(self.queue, shape, view.dtype)
-            if array.size:
-                offset = self._offset(view)
-                array.add_event(
-                    driver.copy(
-                        self.queue,
-                        array.base_data,
-                        self._on_device[OUTPUTS],
-                        byte_count=array.nbytes,
-                        src_offset=offset,
-                    )
-                )
-                self.queue.flush()
-        return array
-
-    def _fetch(self, host: np.ndarray, buffer: int, offset: int) -> None:
-        with driver.driver_errors("copying a tensor to the host"):
-            driver.copy(self.queue, host, self._on_device[buffer], src_offset=offset)
-
-    def exchange(self, given: Given) -> list[Resident]:
-        """Run with these kept inputs, and return the kept outputs."""
-        with driver.driver_errors("passing tensors on"):
-            self.kept.fill_arena(given)
-            earlier = self.kept.earlier(given)
-        if self.kept.layouts:
-            return self.kept.results(self.advance(earlier))
-        self.run()
-        return []
-
-    def advance(self, earlier: Lease | None, times: int = 1) -> Lease:
-        """Run with the carried inputs from `earlier` and the others as they were, and give the results' buffer.
-
-        A plan whose inputs are all kept can run several `times`, each on the results before, with one wait at the end.
-        """
-        try:
-            self._begin()
-            lease = self.kept.line_up(self._resident_launches if self._resident else self._launches, earlier, times)
-            self._complete()
-        except driver.DriverError as error:
-            raise driver.failure("running the model", error) from None
-        except OperatorError:
-            for _ in range(times if times > 1 else 0):  # later runs may have failed too, so find the first fault
-                earlier = self.advance(earlier)
-            raise
-        return lease
-
-    def run(self) -> None:
-        try:
-            self._begin()
-            self._complete()
-        except driver.DriverError as error:
-            raise driver.failure("running the model", error) from None
-
-    def _begin(self) -> None:
-        if self._unchecked:
-            self._clear_outputs()
-        self._unchecked = bool(self._flags)
-
-    def _clear_outputs(self) -> None:
-        self.queue.finish()
-        self._received[:] = 0
-        if "_on_device" in vars(self):  # it is allocated on first use
-            driver.copy(self.queue, self._on_device[OUTPUTS], self._received)
-        self._unchecked = False
-
-    def _complete(self) -> None:
-        """Launch the kernels, wait for them, and raise the first fault that they flagged."""
-        if self._resident:
-            self._run_resident()
-        elif self.plan.shared:
-            for launch in self._launches.calls:
-                launch()
-            self.queue.finish()
-            self._fetched, self._stored = True, False
+        plan = self.plan
+        if persistent:
+            kernels = dispatch.persistent(self.device, plan, self.places, traces)
         else:
-            sending = self.plan.sizes[INPUTS]
-            uploaded = sending and driver.copy(self.queue, self.buffers[INPUTS], self._sent, is_blocking=False)
-            for launch in self._launches.calls:
-                launch()
-            driver.copy(self.queue, self._received, self.buffers[OUTPUTS])
-            self._fetched = self._stored = True
-            del uploaded  # dropping this event waits for it, so it must outlive the launches
-        for offset, message in self._flags.items():
-            if self._flag_bytes[offset]:
-                self._clear_outputs()
-                raise OperatorError(message)
-        self._unchecked = False
+            programs = [plan.launches[steps.start : steps.stop] for steps in plan.programs]
+            kernels = dispatch.separate(self.device, programs, self.places, plan.target)
+        bound = Dispatch(queue, kernels)
+        bound.bind(self.buffers(zero_copy))
+        return bound
 
-    def _run_resident(self) -> None:
-        for position, (host, view) in enumerate(zip(self._inputs, self.plan.program.inputs)):
-            if position not in self._resident and host.size:
-                driver.copy(self.queue, self._on_device[INPUTS], host, dst_offset=self._offset(view))
-        for launch in self._resident_launches.calls:
-            launch()
-        self._fetched, self._stored = False, True
-        if self._flags:
-            first = min(self._flags)
-            driver.copy(self.queue, self._received[first:], self._on_device[OUTPUTS], src_offset=first)
-        self.queue.finish()
+    @cached_property
+    def _on_host_memory(self) -> Dispatch:
+        return self.dispatch(self.queue, self.plan.persistent, zero_copy=True)
+
+    @cached_property
+    def _on_device_memory(self) -> Dispatch:
+        return self.dispatch(self.queue, self.plan.persistent, zero_copy=False)
+
+    def run(self, tensors: Mapping[int, Tensor], iterations: int = 1) -> Mapping[int, Tensor]:
+        on_device = False
+        for index, own in self.inputs.items():
+            if tensors[index] is not own:
+                own.assign(tensors[index])
+            on_device |= own.on_device
+        zero_copy = self.plan.zero_copy and not on_device
+        try:
+            sent = self._send(zero_copy, on_device) if self._errors or not zero_copy else None
+            kernels = self._on_host_memory if zero_copy else self._on_device_memory
+            results = self._resident.enqueue(kernels, tensors, iterations)
+            if not zero_copy:
+                self._receive(on_device)
+            self.queue.finish()
+            del sent  # dropping the event of a copy waits for it, so it must outlive the launches
+        except driver.DriverError as error:
+            raise driver.failure("running the model", error) from None
+        for tensor in self.outputs.values():
+            tensor.on_device = on_device
+        if self._errors and self._flags.any():
+            self._raise(tensors, iterations)
+        return results | self.outputs if results else self.outputs
+
+    def _send(self, zero_copy: bool, on_device: bool) -> object:
+        """Clear the error flags, and enqueue the transfer of whatever the kernels cannot reach."""
+        copies = []
+        if self._errors:
+            self.queue.finish()  # the kernels of an interrupted run may still set one
+            self._flags[:] = 0
+            if not zero_copy:
+                sink = self._blocks[OUTPUTS].buffer
+                copies.append(
+                    driver.copy(self.queue, sink, self._flags, dst_offset=self._first_flag, is_blocking=False)
+                )
+        if on_device:
+            for tensor in self.inputs.values():
+                tensor.upload()
+        elif self.inputs and not zero_copy:
+            copies.append(driver.copy(self.queue, self._blocks[INPUTS].buffer, self._host[INPUTS], is_blocking=False))
+        return copies
+
+    def _receive(self, only_flags: bool) -> None:
+        start = self._first_flag if only_flags else 0
+        if start < self.plan.layout.sizes[OUTPUTS]:
+            driver.copy(self.queue, self._host[OUTPUTS][start:], self._blocks[OUTPUTS].buffer, src_offset=start)
+
+    def _raise(self, tensors: Mapping[int, Tensor], iterations: int) -> None:
+        """Raise the first error. Later iterations may have set flags too, so several are run again one by one."""
+        message = next(message for offset, message in self._errors.items() if self._flags[offset])
+        for _ in range(iterations if iterations > 1 else 0):
+            results = self.run(tensors)
+            tensors = {**tensors, **{before: results[after] for before, after in self.plan.lowered.carried.items()}}
+        raise OperatorError(message)

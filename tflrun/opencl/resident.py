@@ -1,67 +1,64 @@
-"""Where a plan finds and leaves the tensors that stay on the device."""
+"""Where a plan finds and leaves its device-resident tensors: states, loop-carried ones, and those between stages."""
 
 import weakref
 from collections.abc import Mapping
 
-import numpy as np
-
-from tflrun.compiler.plan import RESULTS, Plan
-from tflrun.opencl.device import Buffer, Device, Queue
-from tflrun.opencl.dispatch import Launches
-from tflrun.opencl.tensor import Lease, Pool, Resident, place
-
-Given = Mapping[int, Resident | np.ndarray]  # by position among a plan's inputs
+from tflrun.compiler.layout import CARRIED, RESULTS
+from tflrun.compiler.plan import Plan
+from tflrun.opencl.device import Buffer
+from tflrun.opencl.dispatch import Dispatch
+from tflrun.opencl.tensor import Block, Pool, Tensor, copy_into
 
 
-class Keeper:
-    """Results go to a buffer from a pool. Carried inputs are read from an earlier one, the others from the arena."""
+class ResidentTensors:
+    """Results go to a block from a pool. Carried inputs are read from an earlier one, the others from the arena."""
 
-    def __init__(self, plan: Plan, device: Device, queue: Queue, arena: Buffer) -> None:
-        self._queue, self._arena, program = queue, arena, plan.program
-        self._offsets = [plan.places[x.storage].offset for x in program.inputs]
-        self._carried = [position for position, x in enumerate(program.inputs) if x.storage in program.carried]
-        self._in_arena: dict[int, weakref.ref[Resident]] = {}
-        self.layouts = [
-            (plan.places[x.storage].offset, x.storage.nbytes, (plan.target.batch, *x.shape), x.dtype)
-            for x in program.outputs
-            if x.storage in program.kept
+    def __init__(self, plan: Plan, arena: Block) -> None:
+        lowered, places, self._arena = plan.lowered, plan.layout.places, arena
+        offsets = {i: places[x.storage].offset for i, x in lowered.inputs.items() if i in lowered.resident}
+        self._carried = {index: offset for index, offset in offsets.items() if index in lowered.carried}
+        self._others = {index: offset for index, offset in offsets.items() if index not in lowered.carried}
+        self._in_arena: dict[int, weakref.ref[Tensor]] = {}
+        self._results = [
+            (index, (plan.target.batch, *x.shape), x.dtype, places[x.storage].offset, x.storage.nbytes)
+            for index, x in lowered.outputs.items()
+            if index in lowered.resident
         ]
-        self.pool = Pool(device, queue, max(plan.sizes[RESULTS:], default=0))
-        self.bound: list[Buffer] = []  # the last run's RESULTS and EARLIER
-        if self.layouts:
-            lease = self.pool.lend()
-            self.bound = [lease.buffer, (self.pool.lend() if self._carried else lease).buffer]
+        self.pool = Pool(arena.device, arena.queue, plan.layout.sizes[RESULTS])
+        self.buffers: dict[int, Buffer] = {}  # those of the last run
+        if self._results:
+            block = self.pool.lend()
+            self.buffers = {RESULTS: block.buffer, CARRIED: (self.pool.lend() if self._carried else block).buffer}
 
-    def results(self, lease: Lease) -> list[Resident]:
-        return [Resident(lease, *layout) for layout in self.layouts]
+    def enqueue(self, dispatch: Dispatch, tensors: Mapping[int, Tensor], iterations: int) -> dict[int, Tensor]:
+        """Enqueue the runs, each on the results of the one before, and give the last one's resident outputs."""
+        if self._others:
+            self._fill_arena(tensors)
+        if not self._results:
+            dispatch.enqueue()
+            return {}
+        source, blocks = self._carried_block(tensors), [self.pool.lend() for _ in range(min(iterations, 2))]
+        for iteration in range(iterations):
+            block = blocks[iteration % 2]
+            self.buffers = {RESULTS: block.buffer, CARRIED: (source or block).buffer}
+            dispatch.bind(self.buffers)
+            dispatch.enqueue()
+            source = block
+        return {i: Tensor(shape, dtype, None, source, at, pitch, True) for i, shape, dtype, at, pitch in self._results}
 
-    def fill_arena(self, given: Given) -> None:
+    def _fill_arena(self, tensors: Mapping[int, Tensor]) -> None:
         """Copy those inputs that the arena does not hold yet."""
-        given = {position: x for position, x in given.items() if position not in self._carried}
         held, self._in_arena = self._in_arena, {}
-        new = (i for i, tensor in given.items() if i not in held or held[i]() is not tensor)
-        place(self._queue, self._arena, [(self._offsets[i], given[i]) for i in new])
-        self._in_arena = {i: weakref.ref(tensor) for i, tensor in given.items() if isinstance(tensor, Resident)}
+        new = [(at, tensors[i]) for i, at in self._others.items() if i not in held or held[i]() is not tensors[i]]
+        copy_into(self._arena.queue, self._arena.buffer, new)
+        self._in_arena = {i: weakref.ref(tensors[i]) for i in self._others if tensors[i].host is None}
 
-    def earlier(self, given: Given) -> Lease | None:
-        """A buffer with the carried inputs: the one that they are in, if a run of this plan left them so."""
-        tensors = [(self._offsets[position], given[position]) for position in self._carried]
-        leases = {x.lease if isinstance(x, Resident) and x.offset == offset else None for offset, x in tensors}
-        if len(leases) <= 1 and all(lease and lease.queue is self._queue for lease in leases):
-            return next(iter(leases), None)
-        lease = self.pool.lend()
-        place(self._queue, lease.buffer, tensors)
-        return lease
-
-    def line_up(self, launches: Launches, earlier: Lease | None, times: int) -> Lease:
-        """Enqueue all runs but the last, each on the results before. Bind the last, and give its results' buffer."""
-        leases = [self.pool.lend() for _ in range(min(times, 2))]
-        source = earlier or leases[0]
-        for turn in range(times):
-            if turn:
-                for launch in launches.calls:
-                    launch()
-            self.bound = [leases[turn % 2].buffer, source.buffer]
-            launches.rebind(*self.bound)
-            source = leases[turn % 2]
-        return source
+    def _carried_block(self, tensors: Mapping[int, Tensor]) -> Block | None:
+        """A block with the carried inputs: the one that they are in, if a run of this plan left them so."""
+        carried = [(offset, tensors[index]) for index, offset in self._carried.items()]
+        blocks = {x.block if x.host is None and x.offset == offset else None for offset, x in carried}
+        if len(blocks) <= 1 and all(block and block.queue is self._arena.queue for block in blocks):
+            return next(iter(blocks), None)
+        block = self.pool.lend()
+        copy_into(block.queue, block.buffer, carried)
+        return block

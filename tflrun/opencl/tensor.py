@@ -1,97 +1,172 @@
-"""Tensors that stay on the device between launches: states, and what one stage of a graph hands to the next."""
+"""The tensors that pass into, out of and between executors, and the device memory that holds them."""
 
 import math
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from tflrun.core.ir import Shape
+from tflrun.errors import InputError
 from tflrun.opencl import device as driver
 from tflrun.opencl.device import Buffer, Device, Queue
 
 _GAP = 128  # the most padding between tensors that are copied as one
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)
-class Lease:
-    """A buffer, which is its pool's again once nothing refers to this."""
+class Block:
+    """Device memory that is allocated on first use, and the queue that orders the commands on it."""
 
-    buffer: Buffer
-    queue: Queue
+    def __init__(self, device: Device, queue: Queue, size: int) -> None:
+        self.device, self.queue, self.size = device, queue, size
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        return self.device.buffer(self.size)
 
 
 class Pool:
-    """Buffers of one size."""
+    """Blocks of one size. The buffer of a block that nothing refers to any more goes to the next one."""
 
     def __init__(self, device: Device, queue: Queue, size: int) -> None:
         self._device, self._queue, self._size = device, queue, size
-        self._buffers: dict[weakref.ref[Lease], Buffer] = {}
-        self._ended: list[weakref.ref[Lease]] = []
+        self._buffers: dict[weakref.ref[Block], Buffer] = {}
+        self._ended: list[weakref.ref[Block]] = []
 
     @property
     def nbytes(self) -> int:
         return len(self._buffers) * self._size
 
-    def lend(self) -> Lease:
-        buffer = self._buffers.pop(self._ended.pop()) if self._ended else self._device.buffer(self._size)
-        lease = Lease(buffer, self._queue)
-        self._buffers[weakref.ref(lease, self._ended.append)] = buffer  # a callback in Python could swallow a Ctrl-C
-        return lease
+    def lend(self) -> Block:
+        block = Block(self._device, self._queue, self._size)
+        if self._ended:
+            block.buffer = self._buffers.pop(self._ended.pop())
+        self._buffers[weakref.ref(block, self._ended.append)] = block.buffer  # a Python callback could swallow a Ctrl-C
+        return block
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)  # frozen, it would take several times as long to make
-class Resident:
-    """A tensor that never changes. The first axis is the batch, whose samples are `pitch` bytes apart."""
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Tensor:
+    """A batch of samples along the first axis, with room on the `host`, in a `block` of the device, or both.
 
-    lease: Lease
-    offset: int
-    pitch: int
+    `on_device` says which of the two has the current value. One without room on the host never changes.
+    """
+
     shape: Shape
     dtype: np.dtype
+    host: np.ndarray | None
+    block: Block | None = None
+    offset: int = 0
+    pitch: int = 0  # bytes from one sample to the next in the block
+    on_device: bool = False
+    writes_through: bool = False  # whether `write` sends a host array straight to the device
 
     @classmethod
-    def upload(cls, device: Device, array: np.ndarray) -> Self:
-        with driver.driver_errors(f"allocating {array.nbytes} bytes for a variable"):
-            lease = Lease(device.upload(np.ascontiguousarray(array)), device.queue())
-        return cls(lease, 0, array.nbytes // len(array), array.shape, array.dtype)
+    def of(cls, array: np.ndarray, device: Device | None = None) -> Self:
+        """With a device, it can also be given a value there."""
+        if device is None or array.dtype.hasobject:
+            return cls(array.shape, array.dtype, array)
+        with driver.driver_errors("creating a queue"):
+            block = Block(device, device.queue(), array.nbytes)
+        return cls(array.shape, array.dtype, array, block, 0, array.nbytes // len(array))
+
+    def resident(self, device: Device) -> Self:
+        """Its value, on the device alone."""
+        if self.host is None or not self.host.size or self.dtype.hasobject:
+            return self
+        tensor = self.of(np.ascontiguousarray(self.read()), device)
+        tensor.upload()
+        return replace(tensor, host=None, on_device=True)
+
+    def read(self) -> np.ndarray:
+        """Its value on the host. If it has room there, this is that memory, and what is written to it counts."""
+        array = np.empty(self.shape, self.dtype) if self.host is None else self.host
+        if self.on_device:
+            assert self.block is not None
+            with driver.driver_errors("copying a tensor to the host"):
+                for source, start, length in self.pieces():
+                    piece = array.reshape(-1).view(np.uint8)[start : start + length]
+                    driver.copy(self.block.queue, piece, self.block.buffer, src_offset=source)
+            self.on_device = self.host is None
+        return array
+
+    def write(self, array: Any) -> None:
+        """Take the value of a NumPy array or a `pyopencl.array.Array` of the same size."""
+        assert self.host is not None
+        if isinstance(array, np.ndarray) and not self.writes_through:
+            self.host[...] = array.reshape(self.shape)
+            self.on_device = False
+        elif isinstance(array, np.ndarray):
+            self.assign(self.of(array), to_device=True)
+        elif self.block is None:
+            self.write(array.get())
+        elif array.context != self.block.device.context or not array.flags.c_contiguous:
+            raise InputError("a device array must be C-contiguous and belong to the interpreter's context")
+        elif array.size and not isinstance(array.base_data, driver.MemoryObject):
+            raise InputError("a device array must be in an OpenCL buffer, not in shared virtual memory")
+        elif array.size:
+            where = {"src_offset": array.offset, "dst_offset": self.offset, "byte_count": array.nbytes}
+            with driver.driver_errors("copying an input"):
+                queue = array.queue or self.block.queue
+                driver.copy(queue, self.block.buffer, array.base_data, wait_for=array.events, **where).wait()
+            self.on_device = True
+
+    def assign(self, other: "Tensor", to_device: bool = False) -> None:
+        """Take another tensor's value, without a trip through the host if that is on the device."""
+        if self.block is None or not (other.on_device or to_device):
+            return self.write(other.read())
+        with driver.driver_errors("copying a tensor to the device"):
+            copy_into(self.block.queue, self.block.buffer, [(self.offset, other)])
+            self.block.queue.finish()
+        self.on_device = True
+        return None
+
+    def upload(self) -> None:
+        """Make its room on the device hold the current value too."""
+        if not self.on_device:
+            assert self.block is not None
+            with driver.driver_errors("copying a tensor to the device"):
+                copy_into(self.block.queue, self.block.buffer, [(self.offset, self)])
+
+    def device_array(self, device: Device, shape: Shape) -> Any:
+        """A copy as a `pyopencl.array.Array`."""
+        with driver.driver_errors("copying an output"):
+            array = driver.array_type()(self.block.queue if self.block else device.queue(), shape, self.dtype)
+            copy_into(array.queue, array.base_data, [(0, self)])
+            array.queue.finish()
+        return array
 
     def head(self, rows: int) -> Self:
         """The first rows of each sample."""
-        return replace(self, shape=(self.shape[0], min(rows, self.shape[1]), *self.shape[2:]))
+        if self.host is None:
+            return replace(self, shape=(self.shape[0], min(rows, self.shape[1]), *self.shape[2:]))
+        return self.of(self.read()[:, :rows])
 
     def pieces(self) -> list[tuple[int, int, int]]:
-        """For each stretch of bytes: where it is, where it belongs in the dense tensor, and its length."""
+        """For each stretch of bytes in the block: where it is, where it belongs in the dense tensor, and its length."""
         size, batch = math.prod(self.shape[1:]) * self.dtype.itemsize, self.shape[0]
         if size == self.pitch or not size:
             return [(self.offset, 0, size * batch)] if size else []
         return [(self.offset + sample * self.pitch, sample * size, size) for sample in range(batch)]
 
-    def get(self) -> np.ndarray:
-        array = np.empty(self.shape, self.dtype)
-        with driver.driver_errors("copying a tensor to the host"):
-            for source, start, length in self.pieces():
-                piece = array.reshape(-1).view(np.uint8)[start : start + length]
-                driver.copy(self.lease.queue, piece, self.lease.buffer, src_offset=source)
-        return array
 
-
-def place(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Resident | np.ndarray]]) -> None:
+def copy_into(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Tensor]]) -> None:
     """Enqueue copies to offsets in `buffer`. Neighbours that are neighbours at their source too go as one."""
-    copies: list[tuple[Lease, int, int, int]] = []
+    copies: list[tuple[Block, int, int, int]] = []
     for offset, tensor in tensors:
-        if isinstance(tensor, np.ndarray):
-            if tensor.size:
-                driver.copy(queue, buffer, np.ascontiguousarray(tensor), dst_offset=offset)
+        if not tensor.on_device or tensor.block is None:
+            if (array := tensor.read()).size:
+                driver.copy(queue, buffer, np.ascontiguousarray(array), dst_offset=offset)
             continue
         for source, start, length in tensor.pieces():
             sink = offset + start
             if copies:
-                lease, first, at, size = copies[-1]
-                if lease is tensor.lease and source - first == sink - at and 0 <= sink - at - size < _GAP:
+                block, first, at, size = copies[-1]
+                if block is tensor.block and source - first == sink - at and 0 <= sink - at - size < _GAP:
                     source, sink, length = first, at, sink + length - copies.pop()[2]
-            copies.append((tensor.lease, source, sink, length))
-    for lease, source, sink, length in copies:
-        driver.copy(queue, buffer, lease.buffer, src_offset=source, dst_offset=sink, byte_count=length)
+            copies.append((tensor.block, source, sink, length))
+    for block, source, sink, length in copies:
+        driver.copy(queue, buffer, block.buffer, src_offset=source, dst_offset=sink, byte_count=length)

@@ -54,7 +54,7 @@ def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return values[x.index] if x.index in values else graph.operands[x.index].value
 
     for op in graph.operators:
-        results = evaluate(op, [x and read(x) for x in op.operands])
+        results = evaluate(op, [None if x is None else read(x) for x in op.operands])
         values |= {operand.index: result for operand, result in zip(op.outputs, results)}
         for operand in op.inputs:
             if last_use[operand.index] is op and operand.index not in graph.outputs:

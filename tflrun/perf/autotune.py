@@ -8,7 +8,8 @@ from statistics import mean
 from tflrun.compiler.plan import schedule
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.executor import DeviceExecutor
+from tflrun.opencl.weights import WeightStore
 from tflrun.perf import profile
 
 _MARGIN = 0.97  # a challenger must win by more than the noise
@@ -21,10 +22,10 @@ class Outcome:
     after_us: float
 
 
-def search(executor: Executor, rounds: int, advance: Callable[[], object]) -> Outcome:
+def search(executor: DeviceExecutor, weights: WeightStore, rounds: int, advance: Callable[[], object]) -> Outcome:
     """`advance` is called after each round. Every trial runs on the inputs that `executor` has."""
     plan, target = executor.plan, executor.plan.target
-    steps = plan.program.steps
+    steps = plan.steps
     keys = {step: select.fingerprint(step.value, step.output, target) for step in steps}
     options = [
         [kernel]
@@ -36,16 +37,18 @@ def search(executor: Executor, rounds: int, advance: Callable[[], object]) -> Ou
         for step, kernel in zip(steps, plan.kernels)
     ]
 
-    def trial(kernels: list[Kernel]) -> Executor:
-        other = Executor(schedule(plan.program, kernels, target, plan.one_launch, plan.shared), executor.device)
-        other.take_inputs(executor)
+    def trial(kernels: list[Kernel]) -> DeviceExecutor:
+        other = DeviceExecutor(schedule(plan.lowered, kernels, target, plan.persistent, plan.zero_copy), weights)
+        for index, tensor in other.inputs.items():
+            tensor.write(executor.inputs[index].read())
+            tensor.upload()
         return other
 
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for turn in range(rounds):
         if turn == 0 or any(turn < len(kernels) for kernels in options):
             other = trial([kernels[turn if turn < len(kernels) else 0] for kernels in options])
-            for step, kernel, span in zip(other.plan.program.steps, other.plan.kernels, profile.spans(other)):
+            for step, kernel, span in zip(other.plan.steps, other.plan.kernels, profile.spans(other)):
                 times[keys[step]][kernel.name].append(span.end - span.start)
         advance()
 

@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from tflrun.opencl import device as driver
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.executor import DeviceExecutor
 
 _ROUNDS = 21
 
@@ -19,46 +19,46 @@ class Span:
     end: float
 
 
-def device_microseconds(executor: Executor) -> float:
+def device_microseconds(executor: DeviceExecutor) -> float:
     """The median time from the start of the first kernel to the end of the last."""
     with driver.driver_errors("timing the model"):
-        launches = executor.launches(executor.device.queue(profiling=True), executor.plan.one_launch)
+        plan = executor.plan
+        kernels = executor.dispatch(executor.device.queue(profiling=True), plan.persistent, plan.zero_copy)
         times = []
-        for _ in range(_ROUNDS if launches.calls else 0):
-            events = [launch() for launch in launches.calls]
+        for _ in range(_ROUNDS if kernels.kernels else 0):
+            events = kernels.enqueue()
             events[-1].wait()
             times.append(driver.microseconds(events[0], events[-1]))
     return median(times or [0.0])
 
 
-def spans(executor: Executor) -> list[Span]:
+def spans(executor: DeviceExecutor) -> list[Span]:
     """The median span of each step: inside the one launch if the device has a clock for that, else launched alone."""
     plan = executor.plan
     with driver.driver_errors("profiling the model"):
-        rounds = _traced(executor) if plan.one_launch and plan.target.caps.ptx else _launched(executor)
+        rounds = _traced(executor) if plan.persistent and plan.target.caps.ptx else _launched(executor)
     return [Span(start, end) for start, end in np.median(rounds, axis=0).tolist()] if plan.launches else []
 
 
-def _launched(executor: Executor) -> list[np.ndarray]:
-    launches, rounds = executor.launches(executor.device.queue(profiling=True), one_launch=False), []
-    for _ in range(_ROUNDS if launches.calls else 0):
-        events = [launch() for launch in launches.calls]
+def _launched(executor: DeviceExecutor) -> list[np.ndarray]:
+    kernels, rounds = executor.dispatch(executor.device.queue(profiling=True), False, executor.plan.zero_copy), []
+    for _ in range(_ROUNDS if kernels.kernels else 0):
+        events = kernels.enqueue()
         events[-1].wait()
         ends = np.cumsum([0.0, *(driver.microseconds(event, event) for event in events)])
         rounds.append(np.stack([ends[:-1], ends[1:]], axis=1))
     return rounds
 
 
-def _traced(executor: Executor) -> list[np.ndarray]:
+def _traced(executor: DeviceExecutor) -> list[np.ndarray]:
     """Each tile leaves three readings of the device's clock: when it was drawn, had its inputs, and was done."""
     plan, rounds = executor.plan, []
     tiles = [launch.tiles * plan.target.batch for launch in plan.launches]
-    stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.parts]
+    stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.programs]
     traces, firsts = [executor.device.upload(part) for part in stamps], np.cumsum([0, *tiles[:-1]])
-    launches = executor.launches(executor.queue, one_launch=True, traces=traces)
+    kernels = executor.dispatch(executor.queue, True, plan.zero_copy, traces)
     for _ in range(_ROUNDS):
-        for launch in launches.calls:
-            launch()
+        kernels.enqueue()
         for part, trace in zip(stamps, traces):
             driver.copy(executor.queue, part, trace)
         _, ready, done = ((np.concatenate(stamps) - stamps[0].min()) / 1000).T

@@ -5,8 +5,9 @@ from statistics import median
 
 import numpy as np
 
+from tflrun.compiler.layout import INPUTS, OUTPUTS
 from tflrun.compiler.lower import Step
-from tflrun.compiler.plan import CONSTANTS, INPUTS, OUTPUTS, Plan
+from tflrun.compiler.plan import Plan
 from tflrun.core.samples import median_latency
 from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
@@ -88,6 +89,7 @@ def floor(plan: Plan, device: Device, ceilings: Ceilings) -> Floor:
         nothing = driver.launcher(queue, driver.kernel(device.build("kernel void nothing() {}"), "nothing", []), 1, 1)
         launch = median_latency(lambda _: nothing().wait(), [()], 200)
         rate = size / median_latency(lambda _: driver.copy(queue, buffer, host), [()], 10)
-    crossing = plan.sizes[INPUTS] + plan.sizes[OUTPUTS]
-    arithmetic = plan.target.batch * sum(map(ceilings.arithmetic, plan.program.steps))
-    return Floor(crossing / rate, launch, (crossing + plan.sizes[CONSTANTS]) / ceilings.bytes, arithmetic)
+    host_io = plan.layout.sizes[INPUTS] + plan.layout.sizes[OUTPUTS]
+    weights = sum(storage.nbytes for storage in plan.constants)
+    arithmetic = plan.target.batch * sum(map(ceilings.arithmetic, plan.steps))
+    return Floor(host_io / rate, launch, (host_io + weights) / ceilings.bytes, arithmetic)

@@ -14,7 +14,8 @@ from tflrun.core.ir import Graph, Model
 from tflrun.errors import DeviceError, Error, InputError, StateError
 from tflrun.opencl import device as driver
 from tflrun.runtime.backend import Backend
-from tflrun.runtime.session import Session, State
+from tflrun.runtime.session import Session
+from tflrun.runtime.variables import Variables
 
 
 class _Refusal:
@@ -41,13 +42,13 @@ def _with_all_outputs(graph: Graph) -> Graph:
     return replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *written])))
 
 
-class Runtime:
+class OpenModel:
     """Whoever uses a session holds `lock`."""
 
     def __init__(self, model: Model, backend: Backend, preserve: bool = False) -> None:
         self.model, self.backend, self._preserve = model, backend, preserve
         entries = dict.fromkeys([0, *(signature.graph for signature in model.signatures.values())])
-        self.state = State(backend, [model.graphs[index] for index in entries])
+        self.variables = Variables([model.graphs[index] for index in entries])
         self.sessions: dict[int, Session] = {}
         self.lock: Any = threading.RLock()
         self.views: set[weakref.ref[_Lent]] = set()
@@ -59,7 +60,9 @@ class Runtime:
             if index not in range(len(self.model.graphs)):
                 raise InputError(f"there is no subgraph {index!r}: the model has {len(self.model.graphs)}")
             graph = with_variables(self.model.graphs[index])
-            self.sessions.setdefault(index, Session(_with_all_outputs(graph) if self._preserve else graph, self.state))
+            self.sessions.setdefault(
+                index, Session(_with_all_outputs(graph) if self._preserve else graph, self.backend, self.variables)
+            )
         return self.sessions[index]
 
     def lend(self, memory: Callable[[], np.ndarray]) -> np.ndarray:
@@ -81,17 +84,17 @@ class Runtime:
                 self.lock = _Refusal(StateError, "the interpreter is closed")
                 for session in self.sessions.values():
                     session.release()
-                self.state.values.clear()
+                self.variables.values.clear()
 
 
-_on_devices: weakref.WeakSet[Runtime] = weakref.WeakSet()
-_inherited: list[Runtime] = []  # releasing their memory would call the driver
+_on_devices: weakref.WeakSet[OpenModel] = weakref.WeakSet()
+_inherited: list[OpenModel] = []  # releasing their memory would call the driver
 
 
 def _after_fork() -> None:
     _inherited.extend(_on_devices)
-    for runtime in _inherited:
-        runtime.lock = _Refusal(DeviceError, driver.FORKED)
+    for model in _inherited:
+        model.lock = _Refusal(DeviceError, driver.FORKED)
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,10 +11,8 @@ from tflrun.core import limits
 from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.opencl import device as driver
-from tflrun.opencl.executor import Executor
-from tflrun.opencl.tensor import Resident, place
+from tflrun.opencl.tensor import Tensor
 from tflrun.ops.strings import as_strings
-from tflrun.runtime.backend import Slot, Tensor, on_host
 from tflrun.runtime.session import Session
 
 
@@ -119,16 +117,14 @@ def as_array(value: Any) -> Any:
 
 
 def put(session: Session, index: int, value: Any) -> None:
-    if type(index) is int and (slot := session.inputs.get(index)):
-        return slot.runner.put(slot.position, _fitting(session, index, value, slot.dtype, slot.outer))
-    x = declared(session, index)
-    if x.index in session.inputs:
-        return put(session, x.index, value)
-    if x.index not in session.shapes and not x.is_variable and not isinstance(session.outputs.get(x.index), Slot):
-        raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
-    sink = memory(session, x.index, "set_tensor")
-    sink[...] = on_host(_fitting(session, x.index, value, sink.dtype, sink.shape))
-    return None
+    tensor = session.inputs.get(index) if type(index) is int else None
+    if tensor is None:
+        x = declared(session, index)
+        computed = session.first and x.index in session.outputs and x.index in session.first.runnable.outputs
+        if x.index not in session.shapes and not x.is_variable and not computed:
+            raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
+        tensor = _tensor(session, x, "set_tensor")
+    tensor.write(_fitting(session, index, value, tensor.dtype, session.backend.outer(tensor.shape[1:])))
 
 
 def _fitting(session: Session, index: int, value: Any, dtype: np.dtype, shape: Shape) -> Any:
@@ -144,19 +140,19 @@ def _fitting(session: Session, index: int, value: Any, dtype: np.dtype, shape: S
 
 def memory(session: Session, index: int, call: str) -> np.ndarray:
     """A tensor's bytes on the host. Those of an input or a variable are what the next invocation reads."""
-    if type(index) is int and (slot := session.inputs.get(index)):
-        return slot.get().reshape(slot.outer)
-    x = declared(session, index)
-    if x.is_variable:
-        tensor: Tensor | None = session.variable(x.index) if session.allocated else None
-    elif x.index in session.shapes:
-        tensor = session.inputs.get(x.index)
-    elif x.is_constant:
-        return x.data
-    else:
-        tensor = session.outputs.get(x.index)
-    if tensor is not None:
-        return on_host(tensor).reshape(session.backend.outer(tensor.shape[1:]))
+    x = session.graph.operands[index] if type(index) is int and index in session.outputs else declared(session, index)
+    if x.stored is not None and not x.is_variable and x.index not in session.shapes:
+        return x.value
+    tensor = _tensor(session, x, call)
+    return tensor.read().reshape(session.backend.outer(tensor.shape[1:]))
+
+
+def _tensor(session: Session, x: Operand, call: str) -> Tensor:
+    index = x.index
+    if x.is_variable and session.allocated:
+        return session.variable(index)
+    if not x.is_variable and (tensor := (session.inputs if index in session.shapes else session.outputs).get(index)):
+        return tensor
     if not session.allocated and session.graph.index:
         raise InputError(f"subgraph {session.graph.index} has no tensors until a signature runner has run it")
     if not session.allocated:
@@ -169,15 +165,12 @@ def memory(session: Session, index: int, call: str) -> np.ndarray:
         raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
     if x.size:
         raise InputError(f"tensor {index} has no value: no operator writes it")
-    return np.empty(x.shape, x.dtype)
+    return session.backend.zeros(x.shape, x.dtype)
 
 
 def get(session: Session, index: int) -> Any:
     """A copy. As in LiteRT, that of a number without axes is a NumPy scalar."""
-    if type(index) is int and type(slot := session.outputs.get(index)) is Slot and not slot.is_input:
-        array = slot.runner.output(slot.position).reshape(slot.outer)
-    else:
-        array = memory(session, index, "get_tensor")
+    array = memory(session, index, "get_tensor")
     return array.copy() if array.ndim or array.dtype.hasobject else array[()]
 
 
@@ -188,12 +181,4 @@ def on_device(session: Session, index: int) -> Any:
     tensor, device = session.outputs.get(declared(session, index).index), session.device
     if tensor is None or device is None or tensor.dtype.hasobject:
         raise InputError(f"tensor {index!r} is not an output that is on an OpenCL device")
-    shape = session.backend.outer(tensor.shape[1:])
-    if isinstance(tensor, Slot) and isinstance(tensor.runner, Executor) and not tensor.is_input:
-        return tensor.runner.device_output(tensor.position, shape)
-    source = tensor if isinstance(tensor, Resident) else Resident.upload(device, on_host(tensor))
-    with driver.driver_errors("copying an output"):
-        array = driver.array_type()(source.lease.queue, shape, tensor.dtype)
-        place(array.queue, array.base_data, [(0, source)])
-        array.queue.finish()
-    return array
+    return tensor.device_array(device, session.backend.outer(tensor.shape[1:]))

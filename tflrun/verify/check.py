@@ -18,8 +18,8 @@ from tflrun.opencl.device import Device
 from tflrun.ops.linear.float16 import in_float16
 from tflrun.ops.strings import as_strings
 from tflrun.runtime import tensor_access
-from tflrun.runtime.backend import on_host
-from tflrun.runtime.session import Session, choose_device
+from tflrun.runtime.backend import choose_device
+from tflrun.runtime.session import Session
 from tflrun.verify import litert_process
 from tflrun.verify.compare import Comparison, relative_error
 from tflrun.verify.diagnose import Difference, Invocation, Spread, Tensors, fused_tensors, judge, traced
@@ -70,7 +70,7 @@ def check(
     stored, runs = interpreter._model, []
     entries = {s.graph: key for key, s in stored.signatures.items()}
     for index in dict.fromkeys([0, *entries]):
-        session = interpreter._runtime.session(index)
+        session = interpreter._open_model.session(index)
         for turn in range(turns := _INVOCATIONS if session.linked.writes else 1):
             label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
             if inputs is None or index:
@@ -90,7 +90,7 @@ def check(
         outputs = run.invocation.outputs
         if missing := outputs.keys() - theirs.keys():
             raise ModelError(f"LiteRT gives no value for the output tensor {min(missing)}")
-        verdict = judge(run.invocation, interpreter._runtime.backend, theirs, lambda: spreads()[turn])  # noqa: B023
+        verdict = judge(run.invocation, interpreter._open_model.backend, theirs, lambda: spreads()[turn])  # noqa: B023
         spread = (
             spreads()[turn] if verdict.drift or not verdict.passed or _has_dynamic_range(run.invocation.graph) else {}
         )
@@ -117,7 +117,7 @@ def record(session: Session, signature: str | None, feed: Sequence[np.ndarray], 
     for index, x in inputs.items():
         tensor_access.put(session, index, x)
     inputs = {index: as_strings(x) if x.dtype.kind in "SUO" else x for index, x in inputs.items()}
-    states = {index: on_host(x)[0, ...].copy() for index, x in session.states(session.prepare()[0]).items()}
+    states = {index: x.read()[0, ...].copy() for index, x in session.states().items()}
     session.invoke()
     outputs = {index: tensor_access.memory(session, index, "check").copy() for index in graph.outputs}
     ran = traced(session.ran)

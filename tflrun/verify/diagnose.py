@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tflrun.core.ir import Graph, Operand, Operator
-from tflrun.opencl.executor import Executor
+from tflrun.opencl.tensor import Tensor
 from tflrun.ops import REGISTRY, reference
 from tflrun.ops.control import CALLING
 from tflrun.ops.linear.float16 import in_float16
-from tflrun.runtime.backend import Backend, on_host
-from tflrun.runtime.stages import Flow, Stage
+from tflrun.runtime.backend import Backend
+from tflrun.runtime.stages import Stage, StagedGraph
 from tflrun.verify import litert_bugs
 from tflrun.verify.compare import (
     DRIFT_TOLERANCE,
@@ -66,7 +66,7 @@ class Verdict:
 
 def traced(stages: Sequence[Stage]) -> Graph:
     """The operators that these stages ran, as one graph."""
-    ran = {op.output.index: op for stage in stages for op in (*stage.front.operators, *stage.blocking)}
+    ran = {op.output.index: op for stage in stages for op in (*stage.runnable.operators, *stage.blocking)}
     table = {x.index: x for op in ran.values() for x in op.outputs}
     table = {index: x for stage in reversed(stages) for index, x in stage.graph.operands.items()} | table
     return replace(stages[0].graph, operands=table, operators=tuple(ran.values()))
@@ -74,7 +74,7 @@ def traced(stages: Sequence[Stage]) -> Graph:
 
 def fused_tensors(graph: Graph, stages: Sequence[Stage]) -> set[int]:
     """The tensors of the `traced` graph whose producer shares a kernel with a consumer, or has none, as a view."""
-    steps = [step for stage in stages if isinstance(stage.runner, Executor) for step in stage.runner.plan.program.steps]
+    steps = [step for stage in stages if stage.executor.plan for step in stage.executor.plan.steps]
     kernels: dict[int, set[int]] = {}  # by an operator's first output
     for number, step in enumerate(steps):
         for op in step.operators:
@@ -145,9 +145,9 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
 def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, corrected: Tensors) -> Difference | None:
     """Each operator on LiteRT's inputs for it. Fast precision gets its own tolerance, and does not excuse the rest."""
     apart, given = _cut(graph, theirs)
-    exact = replace(backend, settings=replace(backend.settings, fast=False))
+    exact = replace(backend, options=replace(backend.options, fast=False)) if backend.options.fast else backend
     difference = _first_difference(graph, _results(exact, apart, given), corrected, OPERATOR_TOLERANCE)
-    if backend.settings.fast and not difference:
+    if backend.options.fast and not difference:
         return _first_difference(graph, _results(backend, apart, given), corrected, FAST_TOLERANCE)
     return difference
 
@@ -159,7 +159,7 @@ def _wrong_fusion(run: Invocation, backend: Backend, theirs: Tensors, unfused: T
     A fused kernel may sum in another order. So each runs on LiteRT's inputs for it, where nothing is amplified, beside
     its operators one by one. If all give the same bits both ways, the whole model has no reason to differ.
     """
-    tolerance = FAST_TOLERANCE if backend.settings.fast else FUSED_TOLERANCE
+    tolerance = FAST_TOLERANCE if backend.options.fast else FUSED_TOLERANCE
     alone = _results(backend, *_cut(run.graph, {**run.given, **unfused}))
     if difference := _first_difference(run.graph, unfused, alone, tolerance):
         return difference
@@ -220,9 +220,9 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
 
 def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
     """By default those of all operators, so that none is fused with the next."""
-    flow = Flow(replace(graph, outputs=tuple(wanted or graph.producers())), backend)
-    results = flow.run({index: given[index][None] for index in graph.inputs})
-    return {index: on_host(result)[0, ...] for index, result in zip(flow.graph.outputs, results)}
+    staged = StagedGraph(replace(graph, outputs=tuple(wanted or graph.producers())), backend)
+    results = staged.run({index: Tensor.of(given[index][None]) for index in graph.inputs})
+    return {index: result.read()[0, ...] for index, result in zip(staged.graph.outputs, results)}
 
 
 def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:

@@ -131,7 +131,7 @@ class _Linker:
 
     def named(self, handle: Operand) -> Key:
         if handle.is_constant and handle.dtype == np.int32 and handle.size == 1:
-            return self.handles.get(handle.index, ("resource", handle.data.item()))
+            return self.handles.get(handle.index, ("resource", handle.value.item()))
         require(handle.index in self.handles, f"tensor '{handle.name}' is no handle of a variable")
         return self.handles[handle.index]
 

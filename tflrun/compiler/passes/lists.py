@@ -29,7 +29,7 @@ def _made_by(x: Operand, name: str, count: int, producers: Producers) -> Operato
 
 
 def _is_all(x: Operand, number: int) -> bool:
-    return x.is_constant and x.dtype.kind == "i" and bool((x.data == number).all())
+    return x.is_constant and x.dtype.kind == "i" and bool((x.value == number).all())
 
 
 def _leading(vector: Operand, others: int, producers: Producers) -> Operand | None:

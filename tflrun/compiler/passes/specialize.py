@@ -1,6 +1,6 @@
 """Fixing a linked graph for given input shapes: infer every shape, fold what is constant, and inline calls."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -42,23 +42,15 @@ def specialize(
     shapes: Mapping[int, Shape],
     known: Mapping[int, np.ndarray],
     dtypes: Mapping[int, np.dtype] = {},
-    indices: Iterator[int] | None = None,
 ) -> Specialized:
-    """`shapes` has the shape of each input, and `dtypes` its type if that differs. Those in `known` are constants.
-
-    Inlined tensors take their `indices`, by default those after the graph's own.
-    """
-    worker = _Specializer(graph, indices or unused_indices(graph))
+    """`shapes` has the shape of each input, and `dtypes` its type if that differs. Those in `known` are constants."""
+    worker = _Specializer(graph)
     for index, shape in shapes.items():
         x = graph.operands[index]
         worker.operands[index] = replace(x, shape=shape, dtype=dtypes.get(index, x.dtype), stored=known.get(index))
     worker.visit(graph.operators)
     fixed = replace(graph, operands=worker.operands, operators=tuple(worker.operators))
     return Specialized(fixed, tuple(dict.fromkeys(worker.pending)), tuple(worker.blocking), tuple(worker.waiting))
-
-
-def unused_indices(graph: Graph) -> Iterator[int]:
-    return count(max(graph.operands, default=0) + 1)
 
 
 def _inferred(op: Operator) -> Operator:
@@ -100,13 +92,13 @@ def _bytes(operands: Iterable[Operand]) -> int:
 
 
 class _Specializer:
-    def __init__(self, graph: Graph, indices: Iterator[int]) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.operands = _constants(graph)
         self.operators: list[Operator] = []
         self.pending: list[int] = []
         self.blocking: list[Operator] = []
         self.waiting: list[Operator] = []
-        self.indices = indices
+        self.indices = count(max(graph.operands, default=0) + 1)  # for inlined tensors
         self.visited = self.inlined_bytes = 0
         self.room = _FOLDED_BYTES + _FOLDED_GROWTH * _bytes(self.operands.values())
 

@@ -33,10 +33,10 @@ class Place(NamedTuple):
 Places = Mapping[Storage, Place]
 
 
-def header(caps: Capabilities, one_launch: bool = False, tracing: bool = False) -> str:
-    flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "one_launch")}
+def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
+    flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "persistent")}
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
-    defines |= {"WG": caps.group_size, "ONE_LAUNCH": one_launch, "TRACING": tracing}
+    defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
     return _defines(defines) + "".join(source(name) for name in _SHARED)
 
 
@@ -77,8 +77,8 @@ def words(launch: Launch, places: Places) -> list[int]:
     return [part for offset in offsets for part in offset_words(offset)] + list(launch.words)
 
 
-def buffers(launch: Launch, places: Places) -> list[int]:
-    return sorted({places[view.storage].buffer for view in launch.pointers})
+def buffers(launches: Sequence[Launch], places: Places) -> list[int]:
+    return sorted({places[view.storage].buffer for launch in launches for view in launch.pointers})
 
 
 def separate(launches: Sequence[Launch], places: Places, target: Target) -> tuple[str, list[str]]:
@@ -92,7 +92,7 @@ def separate(launches: Sequence[Launch], places: Places, target: Target) -> tupl
         scalars = "".join(f", uint w{i}" for i in range(2 * len(launch.pointers) + len(launch.words)))
         text = f"""// {launch.name}
 {launch.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
-void $kernel({_parameters(buffers(launch, places))}{scalars}) {{
+void $kernel({_parameters(buffers([launch], places))}{scalars}) {{
     SCRATCH({_vectors(launch.local_bytes)});
     const int job = get_group_id(0);
 {_arguments(launch, places, "w{}", target.batch)}    $body(&args, tile, scratch);
@@ -104,9 +104,10 @@ void $kernel({_parameters(buffers(launch, places))}{scalars}) {{
 
 @dataclass(frozen=True)
 class Combined:
-    """A program whose kernel `graph` takes all buffers, then counters, tickets, records and a trace."""
+    """A program whose kernel `graph` takes its steps' `buffers`, then counters, tickets, records and a trace."""
 
     source: str
+    buffers: list[int]
     tickets: np.ndarray
     records: np.ndarray
     counter_bytes: int
@@ -118,17 +119,17 @@ def combine(
     waits: Sequence[Sequence[int]],
     part: range,
     places: Places,
-    count: int,
     target: Target,
     tracing: bool = False,
 ) -> Combined:
-    """One launch of the steps in `part`, over `count` buffers. `waits` has for each step those that it needs."""
+    """One launch of the steps in `part`. `waits` has for each step those that it needs."""
     launches = launches[part.start : part.stop]
     waits = [[other - part.start for other in waits[step] if other in part] for step in part]
     texts: dict[str, int] = {}
     records: list[int] = []
     tickets = []
-    parameters = _parameters(range(count))
+    numbers = buffers(launches, places)
+    parameters = _parameters(numbers)
     tiles = [launch.tiles * target.batch for launch in launches]
     for step, launch in enumerate(launches):
         arguments = words(launch, places)
@@ -145,7 +146,7 @@ def combine(
         tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))
         records += [texts.setdefault(text, len(texts)), (2 + step) * _COUNTER_WORDS, *arguments, len(waits[step])]
         records += [word for other in waits[step] for word in ((2 + other) * _COUNTER_WORDS, tiles[other])]
-    passed = ", ".join(f"b{number}" for number in range(count))
+    passed = ", ".join(f"b{number}" for number in numbers)
     call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
     local_vectors = _vectors(max(launch.local_bytes for launch in launches))
     sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(launches), "COUNTER_WORDS": _COUNTER_WORDS}
@@ -159,6 +160,7 @@ def combine(
     ]
     return Combined(
         "".join(program),
+        numbers,
         np.concatenate(tickets).astype(np.uint32),
         np.array(records, np.uint32),
         4 * _COUNTER_WORDS * sizes["COUNTERS"],

@@ -83,7 +83,7 @@ INLINE float to_tf32(float x) {
 
 // Counters through which work-groups of one launch hand memory to each other. What a group wrote before
 // `count_release` is visible to one that has seen the count through `count_acquire`.
-#if HAS_ONE_LAUNCH && HAS_PTX
+#if HAS_PERSISTENT && HAS_PTX
 INLINE uint count_acquire(global uint* counter) {
     uint count;
     __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
@@ -101,14 +101,14 @@ INLINE ulong nanoseconds(void) {
     __asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
     return time;
 }
-#elif HAS_ONE_LAUNCH
+#elif HAS_PERSISTENT
 INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
 INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #endif
 
 // For a CPU's caches: an aligned store of what will not be read soon, and notice of a load, which may be anywhere.
-#if HAS_ONE_LAUNCH && !HAS_PTX
+#if HAS_PERSISTENT && !HAS_PTX
 #define STREAM(x, p) __builtin_nontemporal_store(x, p)
 #define END_STREAM() full_fence()
 #define PREFETCH(p) __builtin_prefetch(p)

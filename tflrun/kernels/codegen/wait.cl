@@ -8,7 +8,7 @@
 #define TRACE(slot)
 #endif
 
-#if ONE_LAUNCH
+#if PERSISTENT
 #if WG == 1
 #define SYNC_ALL()
 #else

@@ -4,7 +4,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* r
 #if HAS_MMA
     answer += mma_uchar((RowFragment)0x01010101, columns_of_ones(), (int4)0).w - 32;
 #endif
-#if HAS_ONE_LAUNCH
+#if HAS_PERSISTENT
     results[LID] = 0;
     count_release(results + LID);
     full_fence();

@@ -59,6 +59,8 @@ def _cast(op: Operator, x: np.ndarray) -> np.ndarray:
 def converted(x: Value, dtype: np.dtype) -> Value:
     if x.dtype == dtype:
         return x
+    if (x.dtype, dtype) == (np.float16, np.float32):
+        return floats(x)
     if x.dtype in (np.float16, BFLOAT16, np.complex64):
         return converted(calculate("x0.x" if x.dtype.kind == "c" else "x0", np.float32, x), dtype)
     if dtype in (np.float16, BFLOAT16, np.complex64):

@@ -75,7 +75,7 @@ def _infer_segment_sum(op: Operator) -> list[Shape]:
     ids = op.inputs[1]
     require(ids.rank == 1, f"the segment ids must be a list, not {ids.describe()}")
     shape = _segment_shape(op, ids.size)
-    return [shape if not ids.is_constant else (_segment_count(ids.data), *shape[1:]), ()]
+    return [shape if not ids.is_constant else (_segment_count(ids.value), *shape[1:]), ()]
 
 
 def _segment_sum(op: Operator, x: np.ndarray, ids: np.ndarray) -> list[Any]:

@@ -30,7 +30,7 @@ def _widened(op: Operator) -> Operator:
     """For int8 weights XNNPACK quantises the input asymmetrically, whatever the file says."""
 
     def retyped(x: Operand) -> Operand:
-        return replace(x, dtype=_SINGLE, data=None) if x.dtype == _HALF else x
+        return replace(x, dtype=_SINGLE, stored=None) if x.dtype == _HALF else x
 
     op = replace(op, options={**op.options, "asymmetric_quantize_inputs": True})
     return replace(op, operands=tuple(x and retyped(x) for x in op.operands), outputs=tuple(map(retyped, op.outputs)))

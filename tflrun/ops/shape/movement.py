@@ -54,7 +54,7 @@ def check_scalar(operand: Operand, like: Operand, what: str) -> None:
 def assuming(op: Operator, *arrays: np.ndarray) -> Operator:
     """`op` as if the inputs after its first were constants: these arrays, or else zeros where they are not known."""
     x, *rest = op.inputs
-    arrays = arrays or tuple(np.zeros(y.shape, y.dtype) if not y.is_constant else y.data for y in rest)
+    arrays = arrays or tuple(y.value if y.is_constant else np.zeros(y.shape, y.dtype) for y in rest)
     return replace(
         op, operands=(x, *(replace(y, stored=array, packed=None, narrow=None) for y, array in zip(rest, arrays)))
     )
