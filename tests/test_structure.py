@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -16,25 +17,15 @@ from tools import operator_table
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "version errors quant memory samples",
-    "ir limits files",
-    "child loader kernels",
-    "ops compare building pocl metadata",
-    "labels reference settings custom selftest",
-    "passes lower verify",
-    "fuse",
-    "staging",
-    "schedule device",
-    "tuning resident bound roofline launches",
-    "keeping",
-    "executor",
-    "runners standalone profiling",
-    "looping",
-    "flow",
-    "session diagnosis",
-    "runtime tensors",
-    "interpreter functional search",
-    "checking model experimental",
+    "version errors",
+    "core",
+    "loader metadata kernels",
+    "ops labels",
+    "compiler",
+    "opencl",
+    "runtime perf",
+    "interpreter functional",
+    "verify model experimental",
     "tasks lite",
     "predictor",
     "bulk",
@@ -42,7 +33,7 @@ LAYERS = [
     "__init__ __main__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
-ONLY_IMPORTER = {"tflite": "loader", "pyopencl": "device", "ai_edge_litert": "child"}
+ONLY_IMPORTER = {"tflite": "loader", "pyopencl": "opencl", "ai_edge_litert": "verify"}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tflrun").rglob("*.py")), ids=lambda path: str(path.relative_to(ROOT)))
@@ -58,6 +49,13 @@ def test_a_module_imports_only_from_the_layers_above_it(path):
                 ]
                 assert ONLY_IMPORTER.get(package, own) == own
                 assert package != "tflrun" or module == own or DEPTH[module] < DEPTH[own], module
+
+
+def test_no_folder_is_crowded():
+    assert len(list((ROOT / "tflrun").glob("*.py"))) <= 14
+    for top in ("tflrun", "tests", "tools"):
+        sources = Counter(path.parent for path in (ROOT / top).rglob("*") if path.suffix in (".py", ".cl"))
+        assert max(sources.values()) <= 24 or top == "tests", sources.most_common(1)
 
 
 def test_every_declared_operator_and_type_has_a_case():

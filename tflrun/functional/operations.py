@@ -21,7 +21,7 @@ from tflrun.opencl.array_kernel import ArrayKernel, Layout, overlap
 from tflrun.opencl.device import Queue
 from tflrun.ops.elementwise.convert import converted
 from tflrun.ops.registry import normal_axis
-from tflrun.ops.spatial import formulas
+from tflrun.ops.spatial import batch_to_space_nd, resize_bilinear, resize_nearest_neighbor, space_to_batch_nd, split
 
 _BLENDABLE = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16")))
 _INT32 = np.dtype(np.int32)
@@ -227,7 +227,7 @@ class SpaceToBatch(Spatial):
         return space_batch.space_to_batch(inputs[0], *self._parameters(), self._planar)
 
     def _formula(self, x: np.ndarray) -> np.ndarray:
-        return formulas.space_to_batch(x.view(self._element), *self._parameters()).view(x.dtype)
+        return space_to_batch_nd.space_to_batch(x.view(self._element), *self._parameters()).view(x.dtype)
 
 
 @dataclass(frozen=True)
@@ -248,7 +248,7 @@ class BatchToSpace(Spatial):
         return space_batch.batch_to_space(inputs[0], *self._parameters(), self._planar)
 
     def _formula(self, x: np.ndarray) -> np.ndarray:
-        return formulas.batch_to_space(x, *self._parameters())
+        return batch_to_space_nd.batch_to_space(x, *self._parameters())
 
 
 @dataclass(frozen=True)
@@ -352,7 +352,11 @@ class Resize(Spatial):
         )
 
     def _formula(self, x: np.ndarray) -> np.ndarray:
-        formula = {"nearest": formulas.nearest, "bilinear": formulas.bilinear, "area": formulas.area}[self._method]
+        formula = {
+            "nearest": resize_nearest_neighbor.nearest,
+            "bilinear": resize_bilinear.bilinear,
+            "area": resize_bilinear.area,
+        }[self._method]
         return formula(x, self._samplings)
 
 
@@ -370,7 +374,7 @@ class Split(Operation):
         axis, wanted = _integers(self.axis, "axis"), _integers(self.count_or_sizes, "count or sizes")
         require(np.ndim(axis) == 0 and np.ndim(wanted) <= 1, "it takes one axis, and a count or a list of sizes")
         axis = normal_axis(axis, len(self._shape))
-        sizes = formulas.split_sizes(self._shape[axis], wanted)
+        sizes = split.split_sizes(self._shape[axis], wanted)
         return axis, list(zip(accumulate(sizes, initial=0), sizes))
 
     def views(self, x: Any) -> list[Any]:

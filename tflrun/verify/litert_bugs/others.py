@@ -9,7 +9,7 @@ from tflrun.core.ir import Operator
 from tflrun.ops import quantized as q
 from tflrun.ops import random, reference
 from tflrun.ops.detection import postprocess
-from tflrun.ops.spatial import space_to_batch_nd
+from tflrun.ops.spatial import parameters
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
 
@@ -59,7 +59,7 @@ def short_window(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug:
 def resize_overrun(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     if results[0].dtype.kind != "i":
         return None
-    down, across = (axis.overruns() for axis in space_to_batch_nd.samplings_of(op))
+    down, across = (axis.overruns() for axis in parameters.samplings_of(op))
     reason = "LiteRT reads outside its input at the bottom or right edge, where tflrun reads the edge"
     return KnownBug(reason, [(down[:, None] | across)[:, :, None]])
 
