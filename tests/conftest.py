@@ -61,7 +61,7 @@ _opencl_passes = []
 
 
 def pytest_runtest_logreport(report):
-    if report.when == "call" and report.passed and "opencl" in report.nodeid:
+    if report.when == "call" and report.passed and "opencl" in report.nodeid.partition("::")[2]:
         _opencl_passes.append(report.nodeid)
 
 

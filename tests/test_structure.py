@@ -55,7 +55,7 @@ def test_no_folder_is_crowded():
     assert len(list((ROOT / "tflrun").glob("*.py"))) <= 14
     for top in ("tflrun", "tests", "tools"):
         sources = Counter(path.parent for path in (ROOT / top).rglob("*") if path.suffix in (".py", ".cl"))
-        assert max(sources.values()) <= 24 or top == "tests", sources.most_common(1)
+        assert max(sources.values()) <= 24, sources.most_common(1)
 
 
 def test_every_declared_operator_and_type_has_a_case():

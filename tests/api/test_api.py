@@ -17,7 +17,7 @@ from tflrun import Interpreter
 from tflrun.core.samples import caller, random_inputs
 from tools.builder import Tensor, const, pack
 
-COLOURS = Path(__file__).parent.parent / "models/colours.tflite"
+COLOURS = Path(__file__).parents[2] / "models/colours.tflite"
 PICTURE = np.zeros((1, 16, 16, 3), np.int8)
 
 

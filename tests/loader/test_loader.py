@@ -12,7 +12,7 @@ from tflrun.ops import REGISTRY
 from tools import make_models
 from tools.builder import Builder, Tensor, const, pack
 
-MODELS = Path(__file__).parent.parent / "models"
+MODELS = Path(__file__).parents[2] / "models"
 
 
 def small():

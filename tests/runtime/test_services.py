@@ -24,7 +24,7 @@ from support import allocated, assert_matches, oracle
 from tflrun.core.samples import caller, random_inputs
 from tflrun.opencl import pocl, tuning_cache
 
-DEMO = Path(__file__).parent.parent / "models/colours.tflite"
+DEMO = Path(__file__).parents[2] / "models/colours.tflite"
 PRELUDE = f"""
 import multiprocessing, sys, numpy as np, tflrun
 def answer(_=None):

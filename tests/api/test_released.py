@@ -22,7 +22,7 @@ OPTIONS = "--labels labels.txt --fit pad --mean 0 --std 255,255,250 --task class
 
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "released", tmp_path / "released"))
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "released", tmp_path / "released"))
     monkeypatch.setenv("TFLRUN_DEVICE", "numpy")
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 
 import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.weights import activations, blockwise, layer, product, sparse, weights_of
 from commands import as_json, in_scratch_folder  # noqa: F401
+from kernels.test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
 from tflrun.core.samples import caller
 from tflrun.errors import OperatorError, UnsupportedError

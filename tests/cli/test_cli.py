@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from test_check import tamper
 
 from cases import CASES
 from cases.base import Recipe
@@ -25,6 +24,7 @@ from tflrun.opencl import tuning_cache
 from tflrun.ops import REGISTRY
 from tools import fetch_models, make_models
 from tools.builder import Builder, Tensor
+from verify.test_check import tamper
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
