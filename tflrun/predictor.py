@@ -41,14 +41,14 @@ def _output_shapes(model: Model) -> list[Shape]:
     """A file may leave them out, as detectors do. Allocating also refuses a model that could run on no input."""
     check_support(model.graph)
     if model.graph.index:
-        return [port.shape for port in model.outputs]
+        return [tensor.shape for tensor in model.outputs]
     try:
         model.interpreter.allocate_tensors()
     except OperatorError:
-        if not any(-1 in port.shape_signature for port in model.inputs):
+        if not any(-1 in tensor.shape_signature for tensor in model.inputs):
             raise
     shapes = {detail["index"]: tuple(detail["shape"]) for detail in model.interpreter.get_output_details()}
-    return [shapes[port.index] for port in model.outputs]
+    return [shapes[tensor.index] for tensor in model.outputs]
 
 
 class Predictor:
@@ -111,7 +111,7 @@ class Predictor:
 
     @cached_property
     def _stacks(self) -> list[np.ndarray]:
-        return [np.empty((self.batch_size, *port.shape), port.dtype) for port in self.feeder.inputs]
+        return [np.empty((self.batch_size, *tensor.shape), tensor.dtype) for tensor in self.feeder.inputs]
 
     @property
     def digest(self) -> str:
@@ -172,7 +172,9 @@ class Predictor:
 
     def _reads_zeros(self, shapes: Sequence[Shape]) -> bool:
         try:
-            self.reader([np.full(shape, port.zero_point, port.dtype) for port, shape in zip(self._outputs, shapes)])
+            self.reader(
+                [np.full(shape, tensor.zero_point, tensor.dtype) for tensor, shape in zip(self._outputs, shapes)]
+            )
         except InputError:
             return False
         return True
@@ -191,14 +193,14 @@ class Predictor:
                     raise arrays
                 rows.append([array[0] if array.shape[:1] == (1,) else array for array in arrays])
         return {
-            port.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
-            for port, column in zip(self._outputs, zip(*rows))
+            tensor.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
+            for tensor, column in zip(self._outputs, zip(*rows))
         }
 
     def _run(self, feeds: Sequence[Sequence[np.ndarray]]) -> Sequence[Sequence[np.ndarray] | Error]:
         """A batch that fails is run again one by one, to put the blame on the right samples."""
         shapes = {tuple(array.shape for array in feed) for feed in feeds}
-        if self.batch_size == 1 or shapes != {tuple(port.shape for port in self.feeder.inputs)}:
+        if self.batch_size == 1 or shapes != {tuple(tensor.shape for tensor in self.feeder.inputs)}:
             return [self._alone(feed) for feed in feeds]
         try:
             return self._together(feeds)
@@ -230,6 +232,6 @@ class Predictor:
                 stack[row] = feed[position]
             stack[len(feeds) :] = feeds[-1][position]
         model = self._batched
-        outputs = model.run([stack.reshape(port.shape) for stack, port in zip(self._stacks, model.inputs)])
+        outputs = model.run([stack.reshape(tensor.shape) for stack, tensor in zip(self._stacks, model.inputs)])
         outputs = [x if x.ndim == len(shape) + 1 else x[:, None] for x, shape in zip(outputs, self._shapes)]
         return [[x[i, ...] for x in outputs] for i in range(len(feeds))]

@@ -54,7 +54,7 @@ def measure(path, device, ceilings):
         "model": path.stem,
         "latency_us": median_latency(caller(interpreter), feeds, RUNS),
         "device_us": profile.device_microseconds(executor),
-        "steps": len(executor.plan.launches),
+        "steps": len(executor.plan.specs),
         "launches": executor.plan.launch_count,
         "floor_us": asdict(floor := roofline.floor(executor.plan, device, ceilings)) | {"total": floor.total},
         "litert": peers(path, feeds, device.kind == "gpu"),

@@ -85,8 +85,8 @@ def back_to_back(queue, launch):
     for _ in range(5):
         for _ in range(24):
             busy = cl.enqueue_fill_buffer(queue, filler.data, np.uint32(1), 0, filler.nbytes)
-        for turn in range(SERIES):
-            launch(turn)
+        for iteration in range(SERIES):
+            launch(iteration)
         busy.wait()
         start = time.perf_counter()
         queue.finish()
@@ -102,8 +102,8 @@ def ours(case, queue, on_gpu):
     for x in inputs:
         x.finish()
 
-    def launch(turn):
-        x, out = pairs[turn % len(pairs)]
+    def launch(iteration):
+        x, out = pairs[iteration % len(pairs)]
         for y in out if isinstance(out, list) else [out]:
             y.events.clear()  # the queue is in order
         configured.run(x, out=out)

@@ -36,7 +36,7 @@ def long_lived(builder, x, count):
     return x
 
 
-def decisions(builder, x, count):
+def branches(builder, x, count):
     """Each IF depends on the one before."""
     spec, flag = builder.specs[x], Tensor("bool")
     then, otherwise = (builder.subgraph([spec], lambda x, name=name: builder.op(name, [x])) for name in ("NEG", "COS"))
@@ -62,7 +62,7 @@ def seconds(shape, count):
 
 if __name__ == "__main__":
     print("| Graph | Loading, 1,000 | 10,000 | Planning, 1,000 | 10,000 |\n|---|---|---|---|---|")
-    for shape in (chain, residual, wide, long_lived, decisions):
+    for shape in (chain, residual, wide, long_lived, branches):
         (load, plan), (more_load, more_plan) = (seconds(shape, count) for count in (1_000, 10_000))
         print(
             f"| {shape.__name__.replace('_', '-')} | {load:.2f} | {more_load:.2f} | {plan:.2f} | {more_plan:.2f} |",

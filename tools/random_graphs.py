@@ -78,7 +78,7 @@ class Oracle:
         with TemporaryDirectory() as folder:
             (path := Path(folder) / "model.tflite").write_bytes(content)
             try:
-                return litert_process.by_turn(
+                return litert_process.by_invocation(
                     self._pool.submit(litert_process.serve_tensors, str(path), [call], "BUILTIN_REF").result(), 1
                 )[0]
             except BrokenProcessPool:

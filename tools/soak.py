@@ -37,18 +37,18 @@ def invocations(path, device):
     interpreter = Interpreter(path, device=device)
     interpreter.allocate_tensors()
     call, feed = caller(interpreter), random_inputs(interpreter)
-    return lambda turn: call(feed)
+    return lambda iteration: call(feed)
 
 
 def cycles(path, device):
     """Create, run, resize the first input's open axes (or else its first), run, and drop."""
 
-    def cycle(turn):
+    def cycle(iteration):
         interpreter = Interpreter(path, device=device)
         first = interpreter.get_input_details()[0]
         axes = first["shape_signature"] < 0
         axes[0] |= not axes.any()
-        for shape in (first["shape"], first["shape"] + axes * (1 + turn % 3)):
+        for shape in (first["shape"], first["shape"] + axes * (1 + iteration % 3)):
             interpreter.resize_tensor_input(first["index"], shape)
             interpreter.allocate_tensors()
             caller(interpreter)(random_inputs(interpreter))
@@ -60,8 +60,8 @@ def soak(step, count):
     """A reading after each tenth of `count` steps."""
     readings = []
     for _ in range(_READINGS):
-        for turn in range(count // _READINGS):
-            step(turn)
+        for iteration in range(count // _READINGS):
+            step(iteration)
         readings.append(reading())
     return readings
 

@@ -234,10 +234,10 @@ def test_large_batches_and_opencl_arrays(host_memory, device):
         interpreter.get_output_details()[0]["index"],
     )
     queue = cl.CommandQueue(interpreter.context)
-    for turn in range(4):
+    for iteration in range(4):
         x, y = r.data("int32", (9, 600, 300)), r.data("int32", (9, 300))
-        interpreter.set_tensor(a, cla.to_device(queue, x) if turn & 1 else x)
-        interpreter.set_tensor(b, cla.to_device(queue, y) if turn == 1 else y)
+        interpreter.set_tensor(a, cla.to_device(queue, x) if iteration & 1 else x)
+        interpreter.set_tensor(b, cla.to_device(queue, y) if iteration == 1 else y)
         interpreter.invoke()
         assert np.array_equal(interpreter.get_device_tensor(output).get(), 2 * x + y[:, None])
         assert np.array_equal(interpreter.get_tensor(output), 2 * x + y[:, None])

@@ -38,7 +38,7 @@ def test_a_model_is_a_function(backend):
 
 def test_names_signatures_and_resizing():
     main, both = tflrun.load(arithmetic()), tflrun.load(arithmetic(), signature="both")
-    assert main.signatures == ["subtract", "both"] and [port.name for port in main.inputs] == ["y", "x"]
+    assert main.signatures == ["subtract", "both"] and [tensor.name for tensor in main.inputs] == ["y", "x"]
     assert main(x=[[5, 7], [1, 1]], y=[1, 2]).tolist() == [[4, 5], [0, -1]]
     assert main(x=[5, 7], **{"main_y:0": [1, 2]}).tolist() == [[4, 5]]
     assert tflrun.load(arithmetic(), "subtract")([5, 7], [1, 2]).tolist() == [[4, 5]]

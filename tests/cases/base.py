@@ -170,9 +170,9 @@ def reaching(kernels=None):
         plan = plan_of(CASES[name].content, Capabilities(doubles=True), kernels)
         kinds = {kind for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
         kinds |= {
-            (type(kernel), type(kernel.core), kernel.core.inputs[0].dtype.kind)
+            (type(kernel), type(kernel.main), kernel.main.inputs[0].dtype.kind)
             for kernel in plan.kernels
-            if kernel.core.inputs
+            if kernel.main.inputs
         }
         if kinds - reached:
             chosen.append(name)

@@ -71,16 +71,20 @@ def _(r, dtype, pick):
     return r.op("STABLEHLO_CASE", [r.parameter(pick), r.given(spec)], spec, branch_subgraph_indices=branches)
 
 
-@variants("WHILE", ("float32",), {"never": {"turns": 0}, "unrolled": {"turns": 4}, "from-data": {"turns": None}})
-def _(r, dtype, turns):
+@variants(
+    "WHILE",
+    ("float32",),
+    {"never": {"iterations": 0}, "unrolled": {"iterations": 4}, "from-data": {"iterations": None}},
+)
+def _(r, dtype, iterations):
     """The two vectors swap places, and the matrix and the bias never change."""
 
     def body(i, a, b, matrix, bias):
         return [following(r, i), b, r.op("TANH", [r.op("FULLY_CONNECTED", [a, matrix, bias])]), matrix, bias]
 
-    start = r.parameter(-2) if turns is None else const(0)
+    start = r.parameter(-2) if iterations is None else const(0)
     inputs = [start, r.x(dtype, (2, 8)), r.x(dtype, (2, 8)), const(r.data(dtype, (8, 8)) / 9, dtype), r.x(dtype, (8,))]
-    return loop(r, inputs, counting(r, 3 if turns is None else turns), body)
+    return loop(r, inputs, counting(r, 3 if iterations is None else iterations), body)
 
 
 def set_item(r, rows, i, item, skip=1, reshaped=True):
@@ -99,26 +103,26 @@ def set_item(r, rows, i, item, skip=1, reshaped=True):
 
 
 LISTS = {
-    "unrolled": {"turns": 3},
-    "counted": {"turns": 530},
-    "from-data": {"turns": 5, "start": None},
-    "of-numbers": {"turns": 4, "start": None, "shape": ()},
-    "of-one": {"turns": 1, "start": None},
-    "shrinking": {"turns": 3, "length": 9, "skip": 2},
+    "unrolled": {"iterations": 3},
+    "counted": {"iterations": 530},
+    "from-data": {"iterations": 5, "start": None},
+    "of-numbers": {"iterations": 4, "start": None, "shape": ()},
+    "of-one": {"iterations": 1, "start": None},
+    "shrinking": {"iterations": 3, "length": 9, "skip": 2},
 }
 
 
 @variants("WHILE-list", ("float32",), LISTS)
-def filling(r, dtype, turns, length=None, start=0, shape=(2, 4), skip=1):
+def filling(r, dtype, iterations, length=None, start=0, shape=(2, 4), skip=1):
     """A recurrence with a list of its states. `last` is written in each turn and never read."""
-    state, rows = Tensor(dtype, shape), Tensor(dtype, (length or turns, *shape))
+    state, rows = Tensor(dtype, shape), Tensor(dtype, (length or iterations, *shape))
 
     def body(i, h, last, states, xs):
         h = r.op("TANH", [r.op("ADD", [r.op("MUL", [h, const(0.5, dtype)]), r.op("GATHER", [xs, i])])], state)
         return [following(r, i), h, r.op("NEG", [h]), set_item(r, states, i, h, skip), xs]
 
-    first, xs = r.parameter(0) if start is None else const(start), r.x(dtype, (turns, *shape))
-    return loop(r, [first, r.given(state), r.given(state), r.constant(rows), xs], counting(r, turns), body)[:4]
+    first, xs = r.parameter(0) if start is None else const(start), r.x(dtype, (iterations, *shape))
+    return loop(r, [first, r.given(state), r.given(state), r.constant(rows), xs], counting(r, iterations), body)[:4]
 
 
 @case("WHILE-growing", ("int32",))

@@ -63,7 +63,7 @@ def working_steps(plan):
 def test_a_split_between_convolutions_costs_nothing(caps):
     plan = plan_of(CASES["conv-split-conv-uint8"].content, caps)
     assert working_steps(plan) == [["CONV_2D"]] * 3
-    assert len(plan.launches) == 3 + (plan.zero_copy and not caps.cpu)
+    assert len(plan.specs) == 3 + (plan.zero_copy and not caps.cpu)
 
 
 @both

@@ -211,7 +211,7 @@ def test_long_work_with_few_results_is_spread_over_a_gpu(device):
     content = r.finish([*reduced, r.op("MULTINOMIAL", [logits, const(9)], Tensor("int32"), seed=1)])
     plan = plan_of(content, HOPPER)
     assert max(kernel.cost(plan.target) for kernel in plan.kernels) < 20
-    assert sum(launch.tiles >= 64 for launch in plan.launches) >= 4
+    assert sum(spec.tiles >= 64 for spec in plan.specs) >= 4
     assert_matches(ours(content, r.feed, device), oracle(content, r.feed))
 
 

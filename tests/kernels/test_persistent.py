@@ -35,7 +35,9 @@ def count_wrong_results(device, invocations):
     feeds, call = [random_inputs(interpreter, seed) for seed in range(7)], caller(interpreter)
     expected = [oracle(content, feed)[0] for feed in feeds]
     assert len({result.tobytes() for result in expected}) == 7
-    return sum(not np.array_equal(call(feeds[turn % 7])[0], expected[turn % 7]) for turn in range(invocations))
+    return sum(
+        not np.array_equal(call(feeds[iteration % 7])[0], expected[iteration % 7]) for iteration in range(invocations)
+    )
 
 
 def test_two_processes_share_the_opencl_device(device):
@@ -64,7 +66,7 @@ def test_one_launch_for_each_kernel_on_opencl(name, device):
 
 def test_a_graph_in_several_programs_on_opencl(device, monkeypatch):
     monkeypatch.setattr(
-        "tflrun.compiler.plan.Plan.programs", property(lambda plan: [range(5), range(5, len(plan.launches))])
+        "tflrun.compiler.plan.Plan.programs", property(lambda plan: [range(5), range(5, len(plan.specs))])
     )
     assert count_wrong_results(device, 7) == 0
 
@@ -128,5 +130,5 @@ def test_weights_that_the_graph_computes_are_waited_for_on_opencl(gpu):
     interpreter = allocated(content, gpu)
     feeds, call = [random_inputs(interpreter, seed) for seed in range(3)], caller(interpreter)
     expected = [oracle(content, feed) for feed in feeds]
-    for turn in range(1500):
-        assert_matches(call(feeds[turn % 3]), expected[turn % 3])
+    for iteration in range(1500):
+        assert_matches(call(feeds[iteration % 3]), expected[iteration % 3])

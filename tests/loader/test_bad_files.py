@@ -194,7 +194,7 @@ def test_no_text_from_a_model_reaches_opencl_source():
     for table in (model.subgraphs[0], *model.subgraphs[0].tensors):
         table.name = "*/ MARKED\n#error"
     for caps in (HOPPER, CPU):
-        assert not any("MARKED" in launch.name + launch.source for launch in plan_of(pack(model), caps).launches)
+        assert not any("MARKED" in spec.name + spec.source for spec in plan_of(pack(model), caps).specs)
 
 
 @pytest.mark.parametrize("first", range(0, 600, 100))

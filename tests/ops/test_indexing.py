@@ -156,7 +156,7 @@ def test_a_slice_of_a_fixed_shape_reads_its_start_on_the_device(name):
 
 def test_the_top_of_a_vocabulary_sorts_a_small_part_of_it():
     kernels = plan_of(CASES["TOPK_V2-vocabulary-float32"].content).kernels
-    assert max(kernel.core.size for kernel in kernels if isinstance(kernel, RankSort)) < 4000
+    assert max(kernel.main.size for kernel in kernels if isinstance(kernel, RankSort)) < 4000
 
 
 def test_equal_scores_go_to_the_earlier_box(backend):

@@ -20,7 +20,7 @@ def built(function, kind, shape, *arguments, **options):
 @pytest.mark.parametrize("kind", ["float32", "hybrid", "int8"])
 def test_a_longer_sequence_takes_no_more_steps(kind):
     short, long = (plan_of(pack(built(lstm, kind, (1, steps, 8), 16))) for steps in (2, 500))
-    assert len(long.launches) <= len(short.launches)
+    assert len(long.specs) <= len(short.specs)
 
 
 @pytest.mark.parametrize(("kind", "as_gpu"), [("float32", True), ("hybrid", True), ("int8", True), ("float32", False)])
@@ -28,7 +28,7 @@ def test_a_state_beyond_local_memory_runs_on_opencl(kind, as_gpu, device):
     r = Recipe(0)
     content = r.finish(lstm(r, kind, sequences(r, kind, (2, 3, 4)), 400, {"peepholes": True, "outputs": 12}, True))
     small = device.assuming(replace((portable_gpu(device) if as_gpu else device).caps, local_bytes=8192))
-    assert any("#define SPILLED 1" in launch.source for launch in plan_of(content, small.caps).launches)
+    assert any("#define SPILLED 1" in spec.source for spec in plan_of(content, small.caps).specs)
     assert_matches(ours(content, r.feed, small), oracle(content, r.feed))
 
 

@@ -31,7 +31,7 @@ def doubling_until(limit):
 
 
 @pytest.fixture
-def crossings(monkeypatch):
+def transfers(monkeypatch):
     """The size of each copy between the host and the device."""
     sizes, copy = [], tflrun.opencl.device.copy
 
@@ -51,15 +51,15 @@ def test_a_loop_with_constant_bounds_is_one_plan_on_opencl(device):
     )
 
 
-def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, crossings, monkeypatch):
+def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, transfers, monkeypatch):
     content, feed = doubling_until(20)
     interpreter = allocated(content, device)
     caller(interpreter)(feed), caller(interpreter)(feed)
     for name in ("Program", "Buffer", "Kernel"):
         monkeypatch.delattr(cl, name)
-    crossings.clear()
+    transfers.clear()
     assert np.array_equal(caller(interpreter)(feed)[1], feed[1] * 2**20)
-    assert sum(size >= 4000 for size in crossings) == 2  # the input and the result
+    assert sum(size >= 4000 for size in transfers) == 2  # the input and the result
     assert stages.host_operators(interpreter._session.stages) in ([], ["LESS"])
 
 
@@ -114,11 +114,11 @@ def test_an_interrupted_loop_leaves_no_fault_behind_on_opencl(portable, device, 
         return [following(r, i), r.op("ADD", [total, r.op("GATHER", [xs, r.op("MUL", [i, step])])]), xs, step]
 
     def interrupted(*arguments):
-        if next(turns) == 40:
+        if next(iterations) == 40:
             raise KeyboardInterrupt
         rebind(*arguments)
 
-    r, turns, rebind = Recipe(0), itertools.count(), Dispatch.bind
+    r, iterations, rebind = Recipe(0), itertools.count(), Dispatch.bind
     inputs = [const(0), r.parameter(0), r.x("int32", (10,)), r.parameter(0)]
     content = r.finish(loop(r, inputs, counting(r, 600), body)[1])
     call = caller(allocated(content, portable_gpu(device) if portable else device))
@@ -192,15 +192,15 @@ def test_a_stream_of_invocations_sees_what_another_signature_assigns(backend):
     assert [add()["total"].tolist() for _ in range(2)] == [[0, 20], [10, 40]]
 
 
-def test_state_stays_on_the_opencl_device(device, crossings):
+def test_state_stays_on_the_opencl_device(device, transfers):
     r, spec = Recipe(0), Tensor("float32", (5000,))
     start_with(r, total=r.constant(spec))
     total = r.op("ADD", [r.op("READ_VARIABLE", [handle(r, "total")], spec), r.x("float32", ())])
     assign(r, handle(r, "total"), total)
     interpreter = allocated(r.finish(r.op("SLICE", [total, const([7]), const([1])])), device)
-    crossings.clear()
+    transfers.clear()
     results = [caller(interpreter)([np.float32(8)])[0] for _ in range(5)]
-    assert np.allclose(np.diff(results, axis=0), 8) and max(crossings, default=0) < 1000
+    assert np.allclose(np.diff(results, axis=0), 8) and max(transfers, default=0) < 1000
 
 
 def test_signatures_share_their_variables(backend):

@@ -60,7 +60,7 @@ def test_eight_threads_with_an_interpreter_each_on_opencl(name, device):
 
     def results(seed, device):
         interpreter = allocated(content, device)
-        return [y for turn in range(20) for y in caller(interpreter)(random_inputs(interpreter, seed + turn))]
+        return [y for iteration in range(20) for y in caller(interpreter)(random_inputs(interpreter, seed + iteration))]
 
     with ThreadPoolExecutor(8) as pool:
         for seed, found in enumerate(pool.map(results, range(8), [device] * 8)):
@@ -252,9 +252,9 @@ def test_dropping_a_model_with_stages_frees_opencl_memory(name, device, buffers)
 
 
 def test_dropping_frees_opencl_memory(device, buffers):
-    for turn in range(20):
+    for iteration in range(20):
         interpreter = allocated(DEMO.read_bytes(), device)
-        interpreter.resize_tensor_input(0, [1, 8 + turn % 2, 8, 3])
+        interpreter.resize_tensor_input(0, [1, 8 + iteration % 2, 8, 3])
         interpreter.allocate_tensors()
         interpreter.invoke()
     del interpreter

@@ -63,7 +63,7 @@ def decoding(
 
     The arrays are views of shared memory: only those of the last `held` samples stay valid.
     """
-    size = max(sum(port.nbytes for port in feeder.inputs), 1)
+    size = max(sum(tensor.nbytes for tensor in feeder.inputs), 1)
     chunk = min(_CHUNK, _CHUNK_BYTES // size or 1)
     workers = workers or min(cores(), _MOST_WORKERS, count // (_AHEAD * chunk))
     if workers <= 1:
@@ -107,11 +107,11 @@ class _Ring:
 
     def __init__(self, feeder: Feeder, shared: Any, chunk: int, size: int) -> None:
         self._feeder, self._shared, self._chunk, self._size = feeder, shared, chunk, size
-        self._starts = list(accumulate((port.nbytes for port in feeder.inputs), initial=0))
+        self._starts = list(accumulate((tensor.nbytes for tensor in feeder.inputs), initial=0))
 
     def _view(self, slot: int, row: int, position: int) -> np.ndarray:
-        port, offset = self._feeder.inputs[position], (slot * self._chunk + row) * self._size + self._starts[position]
-        return np.ndarray(port.shape, port.dtype, self._shared, offset)
+        tensor, offset = self._feeder.inputs[position], (slot * self._chunk + row) * self._size + self._starts[position]
+        return np.ndarray(tensor.shape, tensor.dtype, self._shared, offset)
 
     def put(self, slot: int, folder: Path, names: Sequence[str]) -> list[tuple[_Decoded, list[int]]]:
         packed = []

@@ -78,10 +78,10 @@ class Request:
         arrays = self._feeder.complete(sample)
         return sample, [np.broadcast_to(x, self.session.backend.outer(x.shape)).copy() for x in arrays]
 
-    def random(self, turn: int) -> list[np.ndarray]:
+    def random(self, iteration: int) -> list[np.ndarray]:
         return random_arrays(
             [{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs],
-            self._seed + turn,
+            self._seed + iteration,
             self.model._stored.words,
         )
 

@@ -43,16 +43,16 @@ def command(model: Path, as_json: bool, step: int | None, full: bool, **options:
     except OperatorError as error:
         tables, plans, on_host, refusal = {}, [], [], error
     if step is not None:
-        launches = [(launch, plan) for plan in plans for launch in plan.launches]
-        if step >= len(launches):
+        specs = [(spec, plan) for plan in plans for spec in plan.specs]
+        if step >= len(specs):
             raise refusal or InputError(
-                f"there is no step {step}: the plan on {interpreter.device_name} has {len(launches)}"
+                f"there is no step {step}: the plan on {interpreter.device_name} has {len(specs)}"
             )
-        launch, plan = launches[step]
+        spec, plan = specs[step]
         places = plan.layout.places | dict.fromkeys(plan.constants, entry.Place(CONSTANTS, 0))
-        source = entry.separate([launch], places, plan.target)[0]
+        source = entry.separate([spec], places, plan.target)[0]
         if as_json:
-            return print_json({"model": str(model), "step": step, "kernel": launch.name, "source": source})
+            return print_json({"model": str(model), "step": step, "kernel": spec.name, "source": source})
         return click.echo(source)
 
     facts = {"model": str(model), "device": interpreter.device_name, **_tables(session.graph, tables), **_plans(plans)}
@@ -143,14 +143,14 @@ def _plans(plans: list["Plan"]) -> dict[str, Any]:
         return {"steps": [], "launches": None, "memory": None}
     steps = [
         {
-            "kernel": launch.name,
+            "kernel": spec.name,
             "operators": step.describe(),
             "stage": stage,
             "shape": list(step.output.shape),
-            "tiles": launch.tiles,
+            "tiles": spec.tiles,
         }
         for stage, plan in enumerate(plans)
-        for step, launch in zip(plan.steps, plan.launches)
+        for step, spec in zip(plan.steps, plan.specs)
     ]
     memory = {
         "activation_bytes": sum(sum(plan.layout.sizes) for plan in plans),

@@ -33,14 +33,14 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
         plan, start = executor.plan, max((k["start_us"] + k["time_us"] for k in kernels), default=0)
         kernels += [
             {
-                "kernel": launch.name,
+                "kernel": spec.name,
                 "operators": step.describe(),
                 "stage": stage,
                 "start_us": start + span.start,
                 "time_us": span.end - span.start,
                 "roofline_share": ceilings.step(step, plan.target.batch) / max(span.end - span.start, 1e-3),
             }
-            for step, launch, span in zip(plan.steps, plan.launches, profile.spans(executor))
+            for step, spec, span in zip(plan.steps, plan.specs, profile.spans(executor))
         ]
     floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
     parts = {part.name: sum(asdict(floor)[part.name] for floor in floors) for part in fields(roofline.Floor)}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tflrun.compiler.lower import Lowered, Step
 from tflrun.core.ir import Operator
 from tflrun.kernels import select
-from tflrun.kernels.expr import Storage, Value, View, surface
+from tflrun.kernels.expr import Storage, Value, View, epilogue_inputs
 from tflrun.kernels.target import Target
 
 _MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
@@ -23,12 +23,12 @@ def sources(step: Step) -> list[Storage]:
 
 
 def _needed(lowered: Lowered) -> list[Step]:
-    wanted, kept = {view.storage for view in lowered.outputs.values()}, []
+    wanted, remaining = {view.storage for view in lowered.outputs.values()}, []
     for step in reversed(lowered.steps):
         if step.output.storage in wanted:
             wanted.update(sources(step))
-            kept.append(step)
-    return kept[::-1]
+            remaining.append(step)
+    return remaining[::-1]
 
 
 def _reading(value: Value, storage: Storage, content: Value) -> Value:
@@ -59,7 +59,7 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
         for storage in sources(step):
             readers[storage].add(index)
     movable: dict[Storage, int] = {}
-    kept: dict[int, Step] = {}
+    remaining: dict[int, Step] = {}
 
     def time(value: Value, output: View) -> float:
         return select.candidates(value, output, target)[0].cost(target)
@@ -71,26 +71,30 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
         ):
             storage = max(options, key=movable.__getitem__)
             tried.add(storage)
-            producer = kept[movable[storage]]
+            producer = remaining[movable[storage]]
             merged = _reading(step.value, storage, producer.value)
             if _feasible(merged, target) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
                 for source in sources(producer):
                     readers[source] = readers[source] - {movable[storage]} | {index}
-                del kept[movable.pop(storage)]
+                del remaining[movable.pop(storage)]
                 step, cost = replace(step, value=merged, operators=_operators(step, producer)), merged_cost
-        kept[index] = replace(step, estimate=cost)
+        remaining[index] = replace(step, estimate=cost)
         if step.output.whole and step.output.storage not in fixed and not step.plain:
             movable[step.output.storage] = index
-    return list(kept.values())
+    return list(remaining.values())
 
 
 def _feasible(value: Value, target: Target) -> bool:
     """Heavy work needs the kernel to itself. What checks its data must stay where all its elements are computed."""
     nodes = list(value.nodes())
-    heavy = {node for node in nodes if node.heavy}
-    below = (inner for top in surface(value) for child in top.inputs for inner in child.nodes())
+    anchors = {node for node in nodes if node.is_anchor}
+    below = (inner for top in epilogue_inputs(value) for child in top.inputs for inner in child.nodes())
     most = _MAX_NODES * min(target.caps.argument_bytes, 1024) // 1024
-    return len(nodes) <= most and len(heavy) <= 1 and not any(inner.heavy or inner.checks for inner in below)
+    return (
+        len(nodes) <= most
+        and len(anchors) <= 1
+        and not any(inner.is_anchor or inner.sets_error_flag for inner in below)
+    )
 
 
 def _drop_copies(steps: list[Step], fixed: set[Storage]) -> list[Step]:

@@ -9,7 +9,7 @@ from tflrun.compiler import arena
 from tflrun.compiler.fuse import sources
 from tflrun.compiler.lower import Lowered
 from tflrun.errors import DeviceError
-from tflrun.kernels.base import Launch
+from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import Storage
 from tflrun.kernels.target import Target
@@ -34,12 +34,12 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    lowered: Lowered, launches: Sequence[Launch], starts: Sequence[float], times: Sequence[float], target: Target
+    lowered: Lowered, specs: Sequence[KernelSpec], starts: Sequence[float], times: Sequence[float], target: Target
 ) -> Layout:
-    """`launches`, and the estimates of when each `starts` and of its `times`, go with the steps."""
+    """`specs`, and the estimates of when each `starts` and of its `times`, go with the steps."""
 
     def size(storage: Storage) -> int:
-        return arena.align(storage.nbytes * (1 if storage.shared else target.batch), ALIGNMENT)
+        return arena.align(storage.nbytes * (1 if storage.is_error_flag else target.batch), ALIGNMENT)
 
     inputs, outputs = lowered.inputs, lowered.outputs
     listed = {
@@ -58,8 +58,8 @@ def lay_out(
         sizes[CARRIED] = sizes[RESULTS]
 
     users: dict[Storage, list[int]] = defaultdict(list)
-    for index, (step, launch) in enumerate(zip(lowered.steps, launches)):
-        own = (view.storage for view in launch.pointers)  # a kernel may also have a workspace
+    for index, (step, spec) in enumerate(zip(lowered.steps, specs)):
+        own = (view.storage for view in spec.pointers)  # a kernel may also have a workspace
         for storage in dict.fromkeys((step.output.storage, *sources(step), *own)):
             if storage not in places and storage.data is None:
                 users[storage].append(index)

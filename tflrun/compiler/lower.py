@@ -74,8 +74,8 @@ class _Lowering:
             self._emit(part, whole.slice(axis, start, length))
         return whole
 
-    def fault(self, reason: str) -> View:
-        flag = Storage(4, shared=True)
+    def error_flag(self, reason: str) -> View:
+        flag = Storage(4, is_error_flag=True)
         self.lowered.error_flags[flag] = f"{self.op}: {reason}"
         return View.of(flag, (), np.int32)
 

@@ -14,7 +14,7 @@ from tflrun.compiler.passes import optimize
 from tflrun.core.ir import Graph
 from tflrun.errors import UnsupportedError
 from tflrun.kernels import select
-from tflrun.kernels.base import Kernel, Launch
+from tflrun.kernels.base import Kernel, KernelSpec
 from tflrun.kernels.expr import Storage
 from tflrun.kernels.target import Target
 
@@ -26,12 +26,12 @@ _SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the co
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a device needs to run a graph. `kernels`, `launches` and `waits` go with `steps`."""
+    """All that a device needs to run a graph. `kernels`, `specs` and `waits` go with `steps`."""
 
     target: Target
     lowered: Lowered
     kernels: list[Kernel]
-    launches: list[Launch]
+    specs: list[KernelSpec]
     waits: list[list[int]]
     layout: Layout
     persistent: bool  # whether a persistent kernel runs many steps in one launch
@@ -43,26 +43,26 @@ class Plan:
 
     @property
     def constants(self) -> list[Storage]:
-        pointed = (view.storage for launch in self.launches for view in launch.pointers)
+        pointed = (view.storage for spec in self.specs for view in spec.pointers)
         return [storage for storage in dict.fromkeys(pointed) if storage.data is not None]
 
     @cached_property
     def programs(self) -> list[range]:
         """The steps of each OpenCL program. A GPU's compiler is slow on a large one, and several build side by side."""
-        bodies = len({launch.source for launch in self.launches})
+        bodies = len({spec.source for spec in self.specs})
         alone = self.target.caps.cpu or bodies <= _BODIES_ALONE
         room = bodies if alone else bodies // -(-bodies // _BODIES_PER_PROGRAM) + 3  # some recur in several programs
         starts, held = list[int](), set[str]()
-        for index, launch in enumerate(self.launches):
-            if not starts or (launch.source not in held and len(held) == room):
+        for index, spec in enumerate(self.specs):
+            if not starts or (spec.source not in held and len(held) == room):
                 starts.append(index)
                 held.clear()
-            held.add(launch.source)
-        return [range(start, stop) for start, stop in pairwise([*starts, len(self.launches)])]
+            held.add(spec.source)
+        return [range(start, stop) for start, stop in pairwise([*starts, len(self.specs)])]
 
     @property
     def launch_count(self) -> int:
-        return len(self.programs if self.persistent else self.launches)
+        return len(self.programs if self.persistent else self.specs)
 
 
 def plan_graph(
@@ -88,15 +88,15 @@ def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persis
     starts = dependencies.earliest_starts(lowered.steps, times) if persistent else [0.0, *accumulate(times)]
     order = sorted(range(len(kernels)), key=starts.__getitem__)
     lowered, kernels = replace(lowered, steps=[lowered.steps[i] for i in order]), [kernels[i] for i in order]
-    launches = [_configured(kernel, step, target) for kernel, step in zip(kernels, lowered.steps)]
-    layout = lay_out(lowered, launches, [starts[i] for i in order], [times[i] for i in order], target)
+    specs = [_configured(kernel, step, target) for kernel, step in zip(kernels, lowered.steps)]
+    layout = lay_out(lowered, specs, [starts[i] for i in order], [times[i] for i in order], target)
     waits = dependencies.waits(lowered.steps, layout) if persistent else [[] for _ in order]
-    return Plan(target, lowered, kernels, launches, waits, layout, persistent, zero_copy)
+    return Plan(target, lowered, kernels, specs, waits, layout, persistent, zero_copy)
 
 
-def _configured(kernel: Kernel, step: Step, target: Target) -> Launch:
-    launch = kernel.validate(target) or kernel.configure(target)
-    if reason := launch if isinstance(launch, str) else launch.excess(target):
+def _configured(kernel: Kernel, step: Step, target: Target) -> KernelSpec:
+    spec = kernel.validate(target) or kernel.configure(target)
+    if reason := spec if isinstance(spec, str) else spec.excess(target):
         raise UnsupportedError(f"{', '.join(map(str, step.operators)) or 'an output'}: {reason}")
-    assert isinstance(launch, Launch)
-    return launch
+    assert isinstance(spec, KernelSpec)
+    return spec

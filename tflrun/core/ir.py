@@ -177,7 +177,7 @@ class Signature:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class ModelFile:
     graphs: tuple[Graph, ...]
     signatures: Mapping[str, Signature]
     content: memoryview  # the whole file, of which constants are views

@@ -50,8 +50,8 @@ def caller(interpreter: Any, outputs: Sequence[int] | None = None) -> Callable[[
 def median_latency(call: Callable[[Feed], Any], feeds: Sequence[Feed], runs: int) -> float:
     """Microseconds, over `runs` calls that take turns among `feeds`, after a warm-up that has each."""
     times = []
-    for turn in range(runs + len(feeds) + runs // 10):
-        feed, start = feeds[turn % len(feeds)], time.perf_counter()
+    for iteration in range(runs + len(feeds) + runs // 10):
+        feed, start = feeds[iteration % len(feeds)], time.perf_counter()
         call(feed)
         times.append(time.perf_counter() - start)
     return median(times[-runs:]) * 1e6

@@ -118,9 +118,9 @@ class Configured:
             (operation._shape, operation._dtype),
             *((shape, _INT32) for shape in operation._parameter_shapes()),
         ]
-        device, settings = driver.owner(queue), Options.parse()
-        self._device = device.portable if settings.portable else device
-        self._plain = operation._operator in settings.simple
+        device, options = driver.owner(queue), Options.parse()
+        self._device = device.portable if options.portable else device
+        self._plain = operation._operator in options.simple
         self._kernels: dict[tuple[int, tuple[Layout, ...]], ArrayKernel] = {}
         self._elements = [operation._element, *[_INT32] * (len(self._inputs) - 1), operation._element]
         for number, (shape, _) in enumerate(self._outputs):

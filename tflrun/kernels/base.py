@@ -14,7 +14,7 @@ _DOUBLES = re.compile(r"\bas_double\(|\(double\)")
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
+class KernelSpec:
     """A configured kernel as plain data: a body that each of `tiles` work-groups runs once for each sample."""
 
     name: str
@@ -50,14 +50,14 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Stores `value` in `output`. The body computes `core`; the maps between the two are its epilogue."""
+    """Stores `value` in `output`. The body computes `main`; the maps between the two are its epilogue."""
 
     value: Value
     output: View
-    core: Value
+    main: Value
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         """Up to about `count` variants that can do this work on the target, the most promising first."""
         raise NotImplementedError
 
@@ -75,18 +75,18 @@ class Kernel:
         return f"{type(self).__name__}({', '.join(own)})"
 
     def epilogue(self, target: Target) -> Value:
-        return self.around(Produced(self.core.shape, self.core.dtype, ()))
+        return self.around(Produced(self.main.shape, self.main.dtype, ()))
 
     def around(self, replacement: Value) -> Value:
-        return self.value.substitute(lambda node: replacement if node is self.core else None)
+        return self.value.substitute(lambda node: replacement if node is self.main else None)
 
     @property
     def direct(self) -> bool:
         """Whether the core goes from dense memory to dense memory unchanged, so that plain pointers will do."""
-        top, x = self.value, self.core.inputs[0]
-        while isinstance(top, Map) and top.expression == "x0" and top.dtype == self.core.dtype:
+        top, x = self.value, self.main.inputs[0]
+        while isinstance(top, Map) and top.expression == "x0" and top.dtype == self.main.dtype:
             top = top.inputs[0]
-        return top is self.core and isinstance(x, View) and x.dense and self.output.dense
+        return top is self.main and isinstance(x, View) and x.dense and self.output.dense
 
     def validate(self, target: Target) -> str | None:
         """Why the target cannot run this kernel, or None."""
@@ -94,8 +94,8 @@ class Kernel:
             return f"a tensor has {largest} elements, and at most {MAX_ELEMENTS} are supported"
         return None
 
-    def configure(self, target: Target) -> Launch:
+    def configure(self, target: Target) -> KernelSpec:
         body, emitter = self.body(target), Emitter(target)
         emitter.body(body.code, Load(self.epilogue(target), body.width, body.columns), self.output)
         pointers, words = tuple(emitter.pointers), tuple(emitter.words)
-        return Launch(self.name, emitter.source(), pointers, words, body.tiles, body.local_bytes)
+        return KernelSpec(self.name, emitter.source(), pointers, words, body.tiles, body.local_bytes)

@@ -19,17 +19,18 @@ def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLi
     The tiles on a compute unit take turns while busy, but those that are resident together wait together.
     """
     total = np.asarray(tiles) * target.batch
-    turns, waves = np.ceil(total / target.caps.compute_units), np.ceil(total / target.slots)
+    per_unit, waves = np.ceil(total / target.caps.compute_units), np.ceil(total / target.slots)
     return (
-        waves * STEP_US + (turns * (np.asarray(busy) + _TILE_CYCLES) + waves * np.asarray(waiting)) / GPU_CYCLES_PER_US
+        waves * STEP_US
+        + (per_unit * (np.asarray(busy) + _TILE_CYCLES) + waves * np.asarray(waiting)) / GPU_CYCLES_PER_US
     )
 
 
 def streaming_time(target: Target, tiles: int, work: float) -> float:
     """For small tiles of `work` instructions each. Many get a launch of their own, where a tile costs no extra."""
-    turns = tiles * target.batch / target.caps.compute_units
-    if turns > 8:
-        return 4 * STEP_US + turns * 3 * work / GPU_CYCLES_PER_US
+    per_unit = tiles * target.batch / target.caps.compute_units
+    if per_unit > 8:
+        return 4 * STEP_US + per_unit * 3 * work / GPU_CYCLES_PER_US
     return float(gpu_time(target, tiles, 3 * work, TRIP_CYCLES))
 
 

@@ -77,12 +77,12 @@ class Value:
         return None
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         """Whether it needs a kernel of its own, which elementwise work may follow but not precede."""
         return False
 
     @property
-    def checks(self) -> bool:
+    def sets_error_flag(self) -> bool:
         """Whether computing it can raise a fault flag."""
         return False
 
@@ -213,11 +213,11 @@ class Reindex(Strided):
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """A stretch of device memory. Each sample of a batch has its own copy, unless it is constant or `shared`."""
+    """A stretch of device memory. Each sample of a batch has its own copy, unless it is constant or an error flag."""
 
     nbytes: int
     data: np.ndarray | None = None
-    shared: bool = False
+    is_error_flag: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,8 +303,8 @@ class Map(Value):
     any_columns = True
 
     @property
-    def checks(self) -> bool:
-        return any(view.storage.shared for view in self.pointers.values())
+    def sets_error_flag(self) -> bool:
+        return any(view.storage.is_error_flag for view in self.pointers.values())
 
     @property
     def widest(self) -> int:
@@ -367,8 +367,8 @@ class Produced(Value):
         return 0
 
 
-def surface(value: Value) -> list[Value]:
+def epilogue_inputs(value: Value) -> list[Value]:
     """The values under the elementwise top of a tree, each once. A kernel may produce one of these."""
     if not isinstance(value, Map):
         return [value]
-    return list(dict.fromkeys(found for child in value.inputs for found in surface(child)))
+    return list(dict.fromkeys(found for child in value.inputs for found in epilogue_inputs(child)))

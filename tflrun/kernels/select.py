@@ -8,7 +8,7 @@ from tflrun import kernels
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
 from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
-from tflrun.kernels.expr import Value, View, surface
+from tflrun.kernels.expr import Value, View, epilogue_inputs
 from tflrun.kernels.target import Target
 
 for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
@@ -26,10 +26,10 @@ def _elementwise(value: Value) -> bool:
 
 def candidates(value: Value, output: View, target: Target, count: int = 1) -> list[Kernel]:
     """The kernels that can store `value`, the fastest by estimate first. `count` is how many tilings to offer."""
-    tops = [node for node in surface(value) if not isinstance(node, View)]
-    cores = [node for node in tops if node.heavy] or tops
+    tops = [node for node in epilogue_inputs(value) if not isinstance(node, View)]
+    mains = [node for node in tops if node.is_anchor] or tops
     found: list[Kernel] = [
-        k for core in cores for kind in KERNELS for k in kind.candidates(value, output, core, target, count)
+        k for main in mains for kind in KERNELS for k in kind.candidates(value, output, main, target, count)
     ]
     if _elementwise(value):
         found += Evaluate.candidates(value, output, value, target, count)
@@ -48,8 +48,8 @@ def plain(value: Value, output: View, target: Target) -> Kernel:
     """The simplest kernel, for telling a kernel's fault from a model's."""
     if _elementwise(value):
         return Evaluate.plain(value, output)
-    core = next(node for node in surface(value) if node.heavy)
-    return next(kernel for kind in KERNELS for kernel in kind.candidates(value, output, core, target, 1))
+    main = next(node for node in epilogue_inputs(value) if node.is_anchor)
+    return next(kernel for kind in KERNELS for kernel in kind.candidates(value, output, main, target, 1))
 
 
 def fingerprint(value: Value, output: View, target: Target) -> str:

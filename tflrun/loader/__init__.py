@@ -1,11 +1,11 @@
-"""From the bytes of a .tflite file to a `Model`. Constants are views of those bytes."""
+"""From the bytes of a .tflite file to a `ModelFile`. Constants are views of those bytes."""
 
 import mmap
 import os
 import re
 import struct
 
-from tflrun.core.ir import Model
+from tflrun.core.ir import ModelFile
 from tflrun.errors import Error, Invalid, ModelError
 from tflrun.loader.reader import Reader
 
@@ -22,7 +22,7 @@ _FOREIGN = {
 }
 
 
-def load_file(path: str | os.PathLike[str]) -> Model:
+def load_file(path: str | os.PathLike[str]) -> ModelFile:
     if os.path.isdir(path):
         raise ModelError(f"{os.fspath(path)} is a folder, not a .tflite file")
     try:
@@ -36,7 +36,7 @@ def load_file(path: str | os.PathLike[str]) -> Model:
     return load_bytes(content, os.fspath(path))
 
 
-def load_bytes(content: bytes | mmap.mmap, origin: str = "the model") -> Model:
+def load_bytes(content: bytes | mmap.mmap, origin: str = "the model") -> ModelFile:
     if len(content) == 0:
         raise ModelError(f"{origin} is empty")
     if content[4:8] != b"TFL3":

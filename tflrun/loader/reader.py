@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from tflrun.core import limits, packing
-from tflrun.core.ir import Graph, Model, Operand, Operator, Quantization, Shape, Signature
+from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Quantization, Shape, Signature
 from tflrun.errors import require
 from tflrun.loader import encodings, schema, versions
 
@@ -97,7 +97,7 @@ class Reader:
         limits.enforce("operators", self.fitting(count), f"the model has {{}} {what}")
         return [accessor(i) for i in self.copied(range(count), 64)]
 
-    def model(self) -> Model:
+    def model(self) -> ModelFile:
         root = self.root
         require(self.tables, "it has no graph")
         graphs = tuple(self.graph(index, ()) for index in range(len(self.tables)))
@@ -109,7 +109,7 @@ class Reader:
         }
         builtins = (pair for pair in zip(self.names, self.versions) if pair[0] in schema.BUILTINS)
         versions.warn_of_newer(root.Version(), builtins, len(self.content))
-        return Model(graphs, signatures, memoryview(self.content), metadata)
+        return ModelFile(graphs, signatures, memoryview(self.content), metadata)
 
     def signature(self, table: Any) -> Signature:
         def names(accessor: Any, count: int) -> dict[str, int]:

@@ -32,7 +32,7 @@ Event = cl.Event
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
-_KEPT_PROGRAMS = 256
+_CACHED_PROGRAMS = 256
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
 _lock = threading.RLock()
 _quiet_compiler = partial(warnings.catch_warnings, action="ignore", category=cl.CompilerWarning)
@@ -123,7 +123,7 @@ class Device:
     """A device, with a context and the programs built in it."""
 
     handle: cl.Device
-    shared_context: cl.Context | None = None
+    given_context: cl.Context | None = None
     assumed: Capabilities | None = None  # plan for these instead of the device's own
     only_portable: bool = False
     builds: int = 0
@@ -164,7 +164,7 @@ class Device:
 
     @cached_property
     def context(self) -> cl.Context:
-        return self.shared_context or cl.Context([self.handle])
+        return self.given_context or cl.Context([self.handle])
 
     @cached_property
     def _verdict(self) -> Capabilities | str:
@@ -219,7 +219,7 @@ class Device:
         """Whether a kernel and the host see each other's writes to a buffer that stays mapped."""
         queue, seen = self.queue(), []
         try:
-            buffer, host = self.shared(queue, 4)
+            buffer, host = self.zero_copy_buffer(queue, 4)
         except (DeviceError, cl.Error):
             return False
         for number in (10, 20, 30):
@@ -246,7 +246,7 @@ class Device:
             for text in texts:
                 self._programs.move_to_end(text)
             programs = [self._programs[text] for text in texts]
-            while len(self._programs) > _KEPT_PROGRAMS:
+            while len(self._programs) > _CACHED_PROGRAMS:
                 self._programs.popitem(last=False)
             return programs
 
@@ -268,7 +268,7 @@ class Device:
         """Zeroed host bytes that the device can transfer directly."""
         return _mapped(queue, cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, max(size, 1)))
 
-    def shared(self, queue: Queue, size: int) -> tuple[Buffer, np.ndarray]:
+    def zero_copy_buffer(self, queue: Queue, size: int) -> tuple[Buffer, np.ndarray]:
         """A zeroed buffer in host memory and its bytes, for a device with the capability `host_memory`."""
         if self.kind == "cpu":
             buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, max(size, 1))

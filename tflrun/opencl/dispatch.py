@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflrun.compiler.plan import Plan
-from tflrun.kernels.base import Launch
+from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Places
 from tflrun.kernels.target import Target
@@ -44,27 +44,29 @@ class BoundKernel:
         return driver.enqueue(queue, self._kernel, *self._grid, None, wait_for)
 
 
-def separate(device: Device, programs: Sequence[Sequence[Launch]], places: Places, target: Target) -> list[BoundKernel]:
+def separate(
+    device: Device, programs: Sequence[Sequence[KernelSpec]], places: Places, target: Target
+) -> list[BoundKernel]:
     """A kernel for each launch, from an OpenCL program for each list of them."""
-    sources = [entry.separate(launches, places, target) for launches in programs]
+    sources = [entry.separate(specs, places, target) for specs in programs]
     size = target.caps.group_size
     return [
         BoundKernel(program, name, entry.buffers([x], places), entry.words(x, places), x.tiles * target.batch, size)
-        for program, (_, names), launches in zip(device.build_all([text for text, _ in sources]), sources, programs)
-        for name, x in zip(names, launches)
+        for program, (_, names), specs in zip(device.build_all([text for text, _ in sources]), sources, programs)
+        for name, x in zip(names, specs)
     ]
 
 
 def persistent(device: Device, plan: Plan, places: Places, traces: Sequence[Buffer] = ()) -> list[BoundKernel]:
     """A persistent kernel for each of the plan's programs, which fills its trace if one is given."""
     target, kernels = plan.target, []
-    sources = [entry.combine(plan.launches, plan.waits, steps, places, target, bool(traces)) for steps in plan.programs]
-    built = device.build_all([combined.source for combined in sources])
-    for combined, program, trace in zip_longest(sources, built, traces):
-        counters = np.zeros(combined.counter_bytes, np.uint8)
-        tables = [device.upload(x) for x in (counters, combined.tickets, combined.records)]
+    sources = [entry.persistent(plan.specs, plan.waits, steps, places, target, bool(traces)) for steps in plan.programs]
+    built = device.build_all([made.source for made in sources])
+    for made, program, trace in zip_longest(sources, built, traces):
+        counters = np.zeros(made.counter_bytes, np.uint8)
+        tables = [device.upload(x) for x in (counters, made.tickets, made.records)]
         others = [*tables, tables[0] if trace is None else trace]  # older PyOpenCL takes no None for an unused buffer
-        kernels.append(BoundKernel(program, "graph", combined.buffers, others, combined.groups, target.caps.group_size))
+        kernels.append(BoundKernel(program, "persistent", made.buffers, others, made.groups, target.caps.group_size))
     return kernels
 
 

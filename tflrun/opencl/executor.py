@@ -33,7 +33,7 @@ class DeviceExecutor:
             self.arena, *blocks = (Block(device, self.queue, sizes[number]) for number in (ARENA, INPUTS, OUTPUTS))
             self._blocks = dict(zip((INPUTS, OUTPUTS), blocks))
             self._fixed = {ARENA: self.arena.buffer} | {i: x.buffer for i, x in enumerate(self._segments, CONSTANTS)}
-            mapped = {i: device.shared(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
+            mapped = {i: device.zero_copy_buffer(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
             self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
             self._host = {i: mapped[i][1] if mapped else device.pinned(self.queue, sizes[i]) for i in self._blocks}
             self._resident = ResidentTensors(plan, self.arena)
@@ -71,7 +71,7 @@ class DeviceExecutor:
         if persistent:
             kernels = dispatch.persistent(self.device, plan, self.places, traces)
         else:
-            programs = [plan.launches[steps.start : steps.stop] for steps in plan.programs]
+            programs = [plan.specs[steps.start : steps.stop] for steps in plan.programs]
             kernels = dispatch.separate(self.device, programs, self.places, plan.target)
         bound = Dispatch(queue, kernels)
         bound.bind(self.buffers(zero_copy))

@@ -15,7 +15,7 @@ import platformdirs
 from tflrun.compiler import arena
 from tflrun.core import fixed_point
 from tflrun.kernels import select
-from tflrun.kernels.base import Launch
+from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.expr import View, apply, constant
 from tflrun.kernels.gemm.convolution import Convolution
@@ -48,7 +48,7 @@ def _on_numpy() -> np.ndarray:
     return fixed_point.rescale(sums, *fixed_point.multiplier(factors)).clip(-128, 127).astype(np.int8).ravel()
 
 
-def planned(caps: Capabilities) -> tuple[Launch, View, View]:
+def planned(caps: Capabilities) -> tuple[KernelSpec, View, View]:
     """The kernel, its input and its output. The tiles do not depend on how many compute units there are."""
     x, weights, bias, factors = _layer()
     given, output = View.empty(x.shape, np.int8), View.empty((*x.shape[:3], _OUTPUTS), np.int8)
@@ -65,12 +65,12 @@ def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None
 
     A pass leaves an empty file, named by a hash of `identity` and the kernel's source. A failure is not recorded.
     """
-    launch, given, output = planned(caps)
+    spec, given, output = planned(caps)
     places, size = {}, 0
-    for storage in dict.fromkeys(view.storage for view in launch.pointers):
+    for storage in dict.fromkeys(view.storage for view in spec.pointers):
         places[storage] = entry.Place(0, size)
         size += arena.align(storage.nbytes, _ALIGNMENT)
-    text, (name,) = entry.separate([launch], places, Target(caps))
+    text, (name,) = entry.separate([spec], places, Target(caps))
     key = hashlib.sha256(repr((*identity, text)).encode()).hexdigest()[:32]
     record = platformdirs.user_cache_path("tflrun") / "self-test" / key
     with suppress(OSError):
@@ -81,7 +81,7 @@ def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None
     for storage, (_, offset) in places.items():
         if (data := _layer()[0] if storage is given.storage else storage.data) is not None:
             image[offset : offset + storage.nbytes] = data.reshape(-1).view(np.int8)
-    image = run(text, name, image, entry.words(launch, places), launch.tiles)
+    image = run(text, name, image, entry.words(spec, places), spec.tiles)
     if wrong := np.count_nonzero(image[places[output.storage].offset :][: output.size] != _on_numpy()):
         return f"its driver miscompiles kernels: {wrong} of a test convolution's {output.size} results are wrong"
     with suppress(OSError):  # the test then runs in every process

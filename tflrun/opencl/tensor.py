@@ -14,7 +14,7 @@ from tflrun.errors import InputError
 from tflrun.opencl import device as driver
 from tflrun.opencl.device import Buffer, Device, Queue
 
-_GAP = 128  # the most padding between tensors that are copied as one
+_PADDING = 128  # the most padding between tensors that are copied as one
 
 
 class Block:
@@ -165,7 +165,7 @@ def copy_into(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Tensor]
             sink = offset + start
             if copies:
                 block, first, at, size = copies[-1]
-                if block is tensor.block and source - first == sink - at and 0 <= sink - at - size < _GAP:
+                if block is tensor.block and source - first == sink - at and 0 <= sink - at - size < _PADDING:
                     source, sink, length = first, at, sink + length - copies.pop()[2]
             copies.append((tensor.block, source, sink, length))
     for block, source, sink, length in copies:

@@ -1,6 +1,6 @@
 """Calls, branches, loops and variables.
 
-`passes.link` and `passes.specialize` turn these into the operators of their graphs. What is left of one is a join,
+`functionalize` and `passes.specialize` turn these into the operators of their graphs. What is left of one is a join,
 which hands one tensor on unchanged.
 """
 
@@ -17,7 +17,7 @@ CONTROL = (*CALLING, "HASHTABLE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABL
 TRIM = "the first rows"  # of (tensor, count); it needs no kernel, and no file can name it, since it is not defined
 
 
-def _join(name: str, inputs: tuple[int, int], remark: str, infer: Any = same_shape) -> None:
+def _identity(name: str, inputs: tuple[int, int], remark: str, infer: Any = same_shape) -> None:
     define(
         name,
         (),
@@ -37,16 +37,16 @@ def _infer_read(op: Operator) -> Shape:
     return value.shape
 
 
-_join(CALL, (0, MANY), "It runs its decomposition.")
-_join("IF", (1, MANY), "The host picks the branch.")
-_join("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
-_join("WHILE", (0, MANY), "It is unrolled, or the host counts or decides its turns.")
-_join("CALL_ONCE", (0, 0), "It runs at allocation.")
-_join("HASHTABLE", (0, 0), "It folds away at load.")
-_join("VAR_HANDLE", (0, 0), "It folds away at load.")
-_join("READ_VARIABLE", (1, 1), "", _infer_read)
-_join("ASSIGN_VARIABLE", (2, 2), "")
-_join("DENSIFY", (1, 1), "It folds away at load.")
+_identity(CALL, (0, MANY), "It runs its decomposition.")
+_identity("IF", (1, MANY), "The host picks the branch.")
+_identity("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
+_identity("WHILE", (0, MANY), "It is unrolled, or the host counts or decides its turns.")
+_identity("CALL_ONCE", (0, 0), "It runs at allocation.")
+_identity("HASHTABLE", (0, 0), "It folds away at load.")
+_identity("VAR_HANDLE", (0, 0), "It folds away at load.")
+_identity("READ_VARIABLE", (1, 1), "", _infer_read)
+_identity("ASSIGN_VARIABLE", (2, 2), "")
+_identity("DENSIFY", (1, 1), "It folds away at load.")
 
 
 def chosen(op: Operator) -> int:

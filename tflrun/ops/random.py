@@ -45,9 +45,9 @@ def _threefry(key: np.ndarray, counter: np.ndarray, count: int) -> np.ndarray:
     keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
     a, b = a + keys[0], b + keys[1]
     for group in range(1, 6):
-        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+        for rotation in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
             a = a + b
-            b = (b << turn | b >> (32 - turn)) ^ a
+            b = (b << rotation | b >> (32 - rotation)) ^ a
         a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
     return np.stack([a, b], axis=1).ravel().view(_UINT64)
 

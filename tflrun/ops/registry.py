@@ -31,7 +31,7 @@ class Lowering(Protocol):
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View: ...
 
-    def fault(self, reason: str) -> View:
+    def error_flag(self, reason: str) -> View:
         """A flag that a kernel can raise with `fail`, for `invoke` to report."""
 
 
@@ -63,7 +63,7 @@ class Definition:
     counted: tuple[int, ...] = ()  # outputs with room for the most rows, of which only the first `count` are the result
     own_state: np.ndarray | None = None  # the start of a state that the file lacks: a last input and a last output
     on_device: bool = True  # if not, `reference` runs on the host, and its results have whatever shapes it gives them
-    folds: bool = True  # whether `reference` may stand in for it if its inputs are constant
+    constant_foldable: bool = True  # whether `reference` may stand in for it if its inputs are constant
     remark: str = ""  # for the table of operators
 
     def on_host(self, op: Operator) -> bool:

@@ -1,6 +1,6 @@
 """Strings and hash tables. Their operators run on the host, between the stages that the device runs.
 
-`passes.link` replaces the handle of a hash table by a state: an array without axes that holds a `Table` or None.
+`functionalize` replaces the handle of a hash table by a state: an array without axes that holds a `Table` or None.
 """
 
 from dataclasses import dataclass, replace

@@ -45,9 +45,9 @@ def search(executor: DeviceExecutor, weights: WeightStore, rounds: int, advance:
         return other
 
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for turn in range(rounds):
-        if turn == 0 or any(turn < len(kernels) for kernels in options):
-            other = trial([kernels[turn if turn < len(kernels) else 0] for kernels in options])
+    for rank in range(rounds):
+        if rank == 0 or any(rank < len(kernels) for kernels in options):
+            other = trial([kernels[rank if rank < len(kernels) else 0] for kernels in options])
             for step, kernel, span in zip(other.plan.steps, other.plan.kernels, profile.spans(other)):
                 times[keys[step]][kernel.name].append(span.end - span.start)
         advance()

@@ -37,7 +37,7 @@ def spans(executor: DeviceExecutor) -> list[Span]:
     plan = executor.plan
     with driver.driver_errors("profiling the model"):
         rounds = _traced(executor) if plan.persistent and plan.target.caps.ptx else _launched(executor)
-    return [Span(start, end) for start, end in np.median(rounds, axis=0).tolist()] if plan.launches else []
+    return [Span(start, end) for start, end in np.median(rounds, axis=0).tolist()] if plan.specs else []
 
 
 def _launched(executor: DeviceExecutor) -> list[np.ndarray]:
@@ -53,7 +53,7 @@ def _launched(executor: DeviceExecutor) -> list[np.ndarray]:
 def _traced(executor: DeviceExecutor) -> list[np.ndarray]:
     """Each tile leaves three readings of the device's clock: when it was drawn, had its inputs, and was done."""
     plan, rounds = executor.plan, []
-    tiles = [launch.tiles * plan.target.batch for launch in plan.launches]
+    tiles = [spec.tiles * plan.target.batch for spec in plan.specs]
     stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.programs]
     traces, firsts = [executor.device.upload(part) for part in stamps], np.cumsum([0, *tiles[:-1]])
     kernels = executor.dispatch(executor.queue, True, plan.zero_copy, traces)

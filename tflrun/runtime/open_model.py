@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflrun.compiler.passes.functionalize import with_variables
-from tflrun.core.ir import Graph, Model
+from tflrun.core.ir import Graph, ModelFile
 from tflrun.errors import DeviceError, Error, InputError, StateError
 from tflrun.opencl import device as driver
 from tflrun.runtime.backend import Backend
@@ -45,7 +45,7 @@ def _with_all_outputs(graph: Graph) -> Graph:
 class OpenModel:
     """Whoever uses a session holds `lock`."""
 
-    def __init__(self, model: Model, backend: Backend, preserve: bool = False) -> None:
+    def __init__(self, model: ModelFile, backend: Backend, preserve: bool = False) -> None:
         self.model, self.backend, self._preserve = model, backend, preserve
         entries = dict.fromkeys([0, *(signature.graph for signature in model.signatures.values())])
         self.variables = Variables([model.graphs[index] for index in entries])

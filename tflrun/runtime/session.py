@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tflrun.compiler.passes.functionalize import Key, Linked, is_resource, link, start_of, variable_key
+from tflrun.compiler.passes.functionalize import Functionalized, Key, functionalize, is_resource, start_of, variable_key
 from tflrun.compiler.passes.support import check_support
 from tflrun.core import limits
 from tflrun.core.ir import Graph, Operand, Shape
@@ -35,9 +35,9 @@ class Session:
         return self.backend.device
 
     @cached_property
-    def linked(self) -> Linked:
+    def functional(self) -> Functionalized:
         check_support(self.graph)
-        return link(self.graph)
+        return functionalize(self.graph)
 
     @property
     def ran(self) -> list[Stage]:
@@ -60,17 +60,17 @@ class Session:
         self.allocated, self.inputs, self.outputs = False, {}, {}
         self.first = self._staged = None
 
-    def prepare(self, fold: bool = True) -> tuple[StagedGraph, dict[int, Kind]]:
-        """The graph and its inputs. With `fold`, resource variables that no invocation can change become constants."""
-        staged = self._staged = self._staged or self._stage_graph(fold)
+    def prepare(self, freeze: bool = True) -> tuple[StagedGraph, dict[int, Kind]]:
+        """The graph and its inputs. `freeze` makes constants of resource variables that no invocation changes."""
+        staged = self._staged = self._staged or self._stage_graph(freeze)
         given = [index for index in staged.graph.inputs if index in staged.host_io]
         kinds = {index: (self.shapes[index], self.graph.operands[index].dtype) for index in given}
         return staged, kinds | {index: (x.shape[1:], x.dtype) for index, x in self.states().items()}
 
-    def allocate(self, fold: bool = True) -> None:
+    def allocate(self, freeze: bool = True) -> None:
         if self.allocated:
             return
-        staged, kinds = self.prepare(fold)
+        staged, kinds = self.prepare(freeze)
         try:
             first = staged.first(kinds)
         except OperatorError as error:
@@ -97,22 +97,25 @@ class Session:
             return self.backend.batched(output.value)
         return self.backend.zeros(output.shape, output.dtype)
 
-    def _stage_graph(self, fold: bool) -> StagedGraph:
-        linked, variables, constants = self.linked, self.variables, {}
-        for graph in linked.once.values():
+    def _stage_graph(self, freeze: bool) -> StagedGraph:
+        functional, variables, constants = self.functional, self.variables, {}
+        for graph in functional.once.values():
             if graph.index not in variables.initialised:
                 session = Session(graph, self.backend, variables)
-                session.allocate(fold=False)
+                session.allocate(freeze=False)
                 session.invoke()
                 variables.initialised.add(graph.index)
-        for key, index in linked.reads.items():
-            if fold and is_resource(key) and key in variables.values and key not in variables.changing:
-                constants[index] = linked.graph.operands[index].holding(variables.values[key].read()[0, ...])
-        self._reads = {index: key for key, index in linked.reads.items() if index not in constants}
-        inputs = tuple(index for index in linked.graph.inputs if index not in constants)
-        graph = replace(linked.graph, operands={**linked.graph.operands, **constants}, inputs=inputs)
-        host_io = {*linked.graph.inputs, *linked.graph.outputs} - {*linked.reads.values(), *linked.writes.values()}
-        carried = {linked.reads[key]: index for key, index in linked.writes.items() if key in linked.reads}
+        for key, index in functional.reads.items():
+            if freeze and is_resource(key) and key in variables.values and key not in variables.changing:
+                constants[index] = functional.graph.operands[index].holding(variables.values[key].read()[0, ...])
+        self._reads = {index: key for key, index in functional.reads.items() if index not in constants}
+        inputs = tuple(index for index in functional.graph.inputs if index not in constants)
+        graph = replace(functional.graph, operands={**functional.graph.operands, **constants}, inputs=inputs)
+        host_io = {*functional.graph.inputs, *functional.graph.outputs} - {
+            *functional.reads.values(),
+            *functional.writes.values(),
+        }
+        carried = {functional.reads[key]: index for key, index in functional.writes.items() if key in functional.reads}
         return StagedGraph(graph, self.backend, host_io, carried)
 
     def states(self) -> dict[int, Tensor]:
@@ -121,7 +124,7 @@ class Session:
 
     def _start(self, key: Key) -> Tensor:
         own = key[:2] == variable_key(self.graph, 0)[:2]
-        start = self.backend.batched(start_of(self.operand(key[2])) if own else self.linked.starts[key])
+        start = self.backend.batched(start_of(self.operand(key[2])) if own else self.functional.starts[key])
         limits.enforce("memory_bytes", start.read().nbytes, "a variable needs {} bytes")
         return start
 
@@ -130,7 +133,7 @@ class Session:
         assert self._staged is not None
         results = self._staged.run(self.inputs | self.states() if self._reads else self.inputs)
         self.outputs = dict(zip(self.graph.outputs, results))
-        if writes := self.linked.writes:
+        if writes := self.functional.writes:
             device, changing = self.device, self.variables.changing
             states = zip(writes, results[len(self.graph.outputs) :])
             self.variables.values |= {key: x.resident(device) if device and key in changing else x for key, x in states}

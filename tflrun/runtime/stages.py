@@ -194,6 +194,6 @@ def host_operators(stages: Sequence[Stage]) -> list[str]:
 def _subgraph(graph: Graph, wanted: Sequence[int]) -> Graph:
     """The operators and inputs that it takes to compute those of the wanted tensors that some operator produces."""
     produced = graph.producers()
-    part = prune(replace(graph, outputs=tuple(index for index in dict.fromkeys(wanted) if index in produced)))
-    read = {x.index for op in part.operators for x in op.inputs if not x.is_constant}
-    return replace(part, inputs=tuple(index for index in graph.inputs if index in read))
+    pruned = prune(replace(graph, outputs=tuple(index for index in dict.fromkeys(wanted) if index in produced)))
+    read = {x.index for op in pruned.operators for x in op.inputs if not x.is_constant}
+    return replace(pruned, inputs=tuple(index for index in graph.inputs if index in read))

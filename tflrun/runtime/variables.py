@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from tflrun.compiler.passes.functionalize import Key, link, variable_key
+from tflrun.compiler.passes.functionalize import Key, functionalize, variable_key
 from tflrun.compiler.passes.support import check_support
 from tflrun.core.ir import Graph
 from tflrun.errors import Error
@@ -30,7 +30,7 @@ class Variables:
         for graph in self._entries:
             try:
                 check_support(graph)
-                keys |= link(graph).writes.keys()
+                keys |= functionalize(graph).writes.keys()
             except Error:
                 continue  # it will never run
         return keys

@@ -43,8 +43,8 @@ class TripCount:
         """None unless the first output follows, by exact arithmetic, from inputs that have a constant `start`."""
         counters: list[int] = []
         while True:
-            part = prune(replace(body, outputs=(body.outputs[0], *(carried[index] for index in counters))))
-            table = {x.index: x for op in part.operators for x in op.inputs + op.outputs}
+            pruned = prune(replace(body, outputs=(body.outputs[0], *(carried[index] for index in counters))))
+            table = {x.index: x for op in pruned.operators for x in op.inputs + op.outputs}
             further = [index for index in body.inputs if index in table and index not in counters]
             if not further:
                 break
@@ -52,9 +52,9 @@ class TripCount:
                 return None
             counters += further
         exact = all(x.dtype.kind in "iub" and x.size <= SHAPE_ELEMENTS for x in table.values())
-        if not exact or not all(REGISTRY[op.name].folds for op in part.operators):
+        if not exact or not all(REGISTRY[op.name].constant_foldable for op in pruned.operators):
             return None
-        return cls(replace(part, operands=table, inputs=tuple(counters)), [start[index] for index in counters])
+        return cls(replace(pruned, operands=table, inputs=tuple(counters)), [start[index] for index in counters])
 
     def up_to(self, most: int) -> int:
         """How many iterations the loop makes, if it makes the first. An error ends the count: the device reports it."""
@@ -71,7 +71,7 @@ class Loop:
 
     def __init__(self, op: Operator, staged: Callable[..., "StagedGraph"]) -> None:
         self._op, self._graph = op, (graph := op.graphs[0])
-        self._carried = [graph.inputs[position] for position in op.options["moving"]]
+        self._carried = [graph.inputs[position] for position in op.options["loop_carried"]]
         constants = {index: x for index, x in zip(graph.inputs, op.inputs[1:]) if x.is_constant}
         fixed = {index: replace(x, index=index) for index, x in constants.items() if index not in self._carried}
         inputs = tuple(index for index in graph.inputs if index not in fixed)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.core.ir import Graph, Model
+from tflrun.core.ir import Graph, ModelFile
 from tflrun.core.samples import random_arrays
 from tflrun.errors import InputError, ModelError
 from tflrun.interpreter import Interpreter
@@ -71,12 +71,14 @@ def check(
     entries = {s.graph: key for key, s in stored.signatures.items()}
     for index in dict.fromkeys([0, *entries]):
         session = interpreter._open_model.session(index)
-        for turn in range(turns := _INVOCATIONS if session.linked.writes else 1):
-            label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {turn + 1}"] * (turns > 1)
+        for number in range(invocations := _INVOCATIONS if session.functional.writes else 1):
+            label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {number + 1}"] * (
+                invocations > 1
+            )
             if inputs is None or index:
                 session.allocate()  # refuses a model beyond the limits before its inputs are made
                 feed = random_arrays(
-                    [tensor_access.details(session, i) for i in session.graph.inputs], seed + turn, stored.words
+                    [tensor_access.details(session, i) for i in session.graph.inputs], seed + number, stored.words
                 )
             else:
                 feed = [np.asarray(x) for x in inputs]
@@ -86,13 +88,13 @@ def check(
     calls = [run.call for run in runs]
     oracle = _oracle(stored, calls, report)
     spreads = cache(partial(_spreads, stored, runs, oracle, report.resolver))
-    for turn, (run, theirs) in enumerate(zip(runs, oracle)):
+    for number, (run, theirs) in enumerate(zip(runs, oracle)):
         outputs = run.invocation.outputs
         if missing := outputs.keys() - theirs.keys():
             raise ModelError(f"LiteRT gives no value for the output tensor {min(missing)}")
-        verdict = judge(run.invocation, interpreter._open_model.backend, theirs, lambda: spreads()[turn])  # noqa: B023
+        verdict = judge(run.invocation, interpreter._open_model.backend, theirs, lambda: spreads()[number])  # noqa: B023
         spread = (
-            spreads()[turn] if verdict.drift or not verdict.passed or _has_dynamic_range(run.invocation.graph) else {}
+            spreads()[number] if verdict.drift or not verdict.passed or _has_dynamic_range(run.invocation.graph) else {}
         )
         table, suffix = stored.graphs[run.call.graph].operands, run.label and f" ({run.label})"
         for index, comparison in zip(outputs, verdict.comparisons):
@@ -136,7 +138,7 @@ def _has_dynamic_range(graph: Graph) -> bool:
     )
 
 
-def _spreads(model: Model, runs: Sequence[Record], oracle: Sequence[Tensors], resolver: str) -> list[Spread]:
+def _spreads(model: ModelFile, runs: Sequence[Record], oracle: Sequence[Tensors], resolver: str) -> list[Spread]:
     """For each run, how far apart the outputs of those of LiteRT's kernel sets are that can run the model."""
     calls, results = [run.call._replace(wanted=list(run.invocation.outputs)) for run in runs], [oracle]
     for other in _RESOLVERS[_RESOLVERS.index(resolver) + 1 :]:
@@ -151,7 +153,9 @@ def _spreads(model: Model, runs: Sequence[Record], oracle: Sequence[Tensors], re
     return [*spreads]
 
 
-def _oracle(model: Model, calls: Sequence[litert_process.Call], report: Report) -> Sequence[Mapping[int, np.ndarray]]:
+def _oracle(
+    model: ModelFile, calls: Sequence[litert_process.Call], report: Report
+) -> Sequence[Mapping[int, np.ndarray]]:
     """LiteRT's tensors, from its reference kernels if they can run the model."""
     operators = [op for graph in model.graphs for op in graph.operators]
     delegated = [op.name for op in operators if op.name == _ONLY_IN_XNNPACK]

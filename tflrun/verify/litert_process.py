@@ -84,23 +84,23 @@ def tensors(
 
     If only outputs are wanted, LiteRT can run the model as it does for its users.
     """
-    inputs = {f"{turn}_{index}": x for turn, call in enumerate(calls) for index, x in call.inputs.items()}
+    inputs = {f"{number}_{index}": x for number, call in enumerate(calls) for index, x in call.inputs.items()}
     request = {"resolver": resolver, "outputs_only": outputs_only, "calls": [c._replace(inputs={}) for c in calls]}
-    return by_turn(_call(request, content, inputs), len(calls))
+    return by_invocation(_call(request, content, inputs), len(calls))
 
 
-def by_turn(arrays: Mapping[str, np.ndarray], turns: int) -> list[dict[int, np.ndarray]]:
-    found: list[dict[int, np.ndarray]] = [{} for _ in range(turns)]
+def by_invocation(arrays: Mapping[str, np.ndarray], invocations: int) -> list[dict[int, np.ndarray]]:
+    found: list[dict[int, np.ndarray]] = [{} for _ in range(invocations)]
     for key, array in arrays.items():
-        turn, index = map(int, key.split("_"))
-        found[turn][index] = array
+        number, index = map(int, key.split("_"))
+        found[number][index] = array
     return found
 
 
 def latency(content: bytes | memoryview, feeds: Sequence[Sequence[np.ndarray]], mode: str, runs: int) -> float:
     """LiteRT's median microseconds from host arrays in to host arrays out, in one of `PEER_MODES`."""
-    inputs = {f"{turn}_{i}": x for turn, feed in enumerate(feeds) for i, x in enumerate(feed)}
-    return float(_call({"mode": mode, "runs": runs, "turns": len(feeds)}, content, inputs)["latency"])
+    inputs = {f"{number}_{i}": x for number, feed in enumerate(feeds) for i, x in enumerate(feed)}
+    return float(_call({"mode": mode, "runs": runs, "invocations": len(feeds)}, content, inputs)["latency"])
 
 
 def _interpreter(path: str, feed: Sequence[np.ndarray], **options: Any) -> Any:
@@ -140,7 +140,7 @@ def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only:
         experimental_op_resolver_type=OpResolverType[resolver],
         experimental_preserve_all_tensors=not (delegated or outputs_only),
     )
-    for turn, call in enumerate(calls):
+    for number, call in enumerate(calls):
         if call.signature is None:
             for index, x in call.inputs.items():
                 interpreter.resize_tensor_input(index, x.shape)
@@ -156,7 +156,7 @@ def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only:
             shape, dtype = details[index]["shape"], details[index]["dtype"]
             dtype = STRING if dtype is np.bytes_ else dtype
             with suppress(ValueError):  # it has no memory for a tensor that nothing needs
-                results[f"{turn}_{index}"] = (
+                results[f"{number}_{index}"] = (
                     np.empty(shape, dtype) if 0 in shape else interpreter.get_tensor(index, call.graph)
                 )
     return results
@@ -200,7 +200,7 @@ def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: in
 def _serve(folder: Path) -> None:
     path, request = str(folder / "model.tflite"), json.loads((folder / "request.json").read_text())
     inputs = {key: _settable(x) for key, x in _load(folder / "inputs.npz").items()}
-    feeds = by_turn(inputs, request.get("turns") or len(request["calls"]))
+    feeds = by_invocation(inputs, request.get("invocations") or len(request["calls"]))
     if "mode" in request:
         results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
     else:

@@ -35,7 +35,7 @@ def start_of(variable: Operand) -> np.ndarray:
 
 
 @dataclass
-class Linked:
+class Functionalized:
     """`reads` has the further inputs of `graph`, and `writes` its further outputs, by the states that they carry."""
 
     graph: Graph
@@ -68,23 +68,23 @@ def with_variables(graph: Graph) -> Graph:
     return replace(graph, operands={**graph.operands, **marked}, operators=tuple(operators)) if marked else graph
 
 
-def link(graph: Graph) -> Linked:
+def functionalize(graph: Graph) -> Functionalized:
     """An input that is a variable is no input of the result, but a state like the others."""
     inputs = tuple(index for index in graph.inputs if not graph.operands[index].is_variable)
-    return _Linker(replace(graph, inputs=inputs), {}, {}).linked()
+    return _Functionalizer(replace(graph, inputs=inputs), {}, {}).run()
 
 
-class _Linker:
-    def __init__(self, graph: Graph, handles: Mapping[int, Key], done: dict[Hashable, Linked]) -> None:
+class _Functionalizer:
+    def __init__(self, graph: Graph, handles: Mapping[int, Key], done: dict[Hashable, Functionalized]) -> None:
         self.graph, self.handles, self.done = graph, dict(handles), done
         self.operands = {
             index: replace(x, unsupported=None) if x.unsupported else x for index, x in graph.operands.items()
         }
         self.operators: list[Operator] = []
         self.current: dict[Key, Operand] = {}
-        self.result = Linked(graph, {}, {}, [])
+        self.result = Functionalized(graph, {}, {}, [])
 
-    def linked(self) -> Linked:
+    def run(self) -> Functionalized:
         graph, result = self.graph, self.result
         for op in graph.operators:
             with blaming(op):
@@ -196,7 +196,7 @@ class _Linker:
         self.emit(op, operands, outputs)
         self.operators += trims
 
-    def callees(self, op: Operator, arguments: Sequence[Operand]) -> tuple[list[Linked], list[Key], list[Key]]:
+    def callees(self, op: Operator, arguments: Sequence[Operand]) -> tuple[list[Functionalized], list[Key], list[Key]]:
         """The operator's graphs, the states that they use, and those that they change."""
         require(op.graphs and None not in op.operands, "it lacks a graph or an input")
         callees = []
@@ -204,14 +204,14 @@ class _Linker:
             require(len(graph.inputs) == len(arguments), f"graph {graph.index} takes {len(graph.inputs)} inputs")
             handles = {i: self.handles[x.index] for i, x in zip(graph.inputs, arguments) if x.index in self.handles}
             if (memo := (graph.index, *handles.items())) not in self.done:
-                self.done[memo] = _Linker(graph, handles, self.done).linked()
+                self.done[memo] = _Functionalizer(graph, handles, self.done).run()
             callees.append(self.done[memo])
             self.result.starts |= {k: v for k, v in callees[-1].starts.items() if k not in self.result.starts}
             self.result.once |= callees[-1].once
         keys = list(dict.fromkeys(key for callee in callees for key in (*callee.reads, *callee.writes)))
         return callees, keys, [key for key in keys if any(key in callee.writes for callee in callees)]
 
-    def results(self, op: Operator, callees: Sequence[Linked]) -> list[Operand]:
+    def results(self, op: Operator, callees: Sequence[Functionalized]) -> list[Operand]:
         """The operator's outputs. Those that are handles become constants, and something else takes their place."""
         for callee in callees:
             require(len(callee.handles) == len(op.outputs), f"graph {callee.graph.index} has other outputs")
@@ -229,9 +229,9 @@ class _Linker:
         self.emit(replace(op, graphs=tuple(callee.widened(keys, written) for callee in callees)), operands, outputs)
 
     def loop(self, op: Operator) -> None:
-        """The loop that is left takes the first decision and then its tensors, and gives those at `moving`.
+        """The rewritten WHILE takes the first predicate and then its tensors, and gives the loop-carried ones.
 
-        Its one graph is a turn and the decision after it: from all the tensors to the decision and those at `moving`.
+        Its one graph is an iteration: from all the tensors to the next predicate and the loop-carried tensors.
         """
         require(len(op.graphs) == 2 and len(op.inputs) == len(op.outputs), "its inputs, outputs or graphs do not match")
         (test, body), keys, written = self.callees(op, op.inputs)
@@ -239,23 +239,29 @@ class _Linker:
         require(body.handles == [self.handles.get(x.index) for x in op.inputs], "its body gives other variables")
         operands = [*map(self.read, op.inputs), *map(self.state, keys)]
         results, whole = self.results(op, [body]), body.widened(keys, keys)
-        moving = [i for i in range(len(op.inputs)) if whole.inputs[i] != whole.outputs[i]]
-        for i in sorted(set(range(len(op.inputs))) - set(moving)):
+        positions = [i for i in range(len(op.inputs)) if whole.inputs[i] != whole.outputs[i]]
+        for i in sorted(set(range(len(op.inputs))) - set(positions)):
             self.emit(replace(op, graphs=()), [operands[i]], [results[i]])
-        outputs = [*(results[i] for i in moving), *(self.update(key, self.current[key]) for key in written)]
-        moving += [len(op.inputs) + keys.index(key) for key in written]
+        outputs = [*(results[i] for i in positions), *(self.update(key, self.current[key]) for key in written)]
+        positions += [len(op.inputs) + keys.index(key) for key in written]
 
-        decision = self.fresh(Operand(0, "condition", np.dtype(np.bool_), ()))
-        before, after = [*map(self.fresh, operands)], dict(zip(moving, map(self.fresh, outputs)))
-        advance = update_rows(replace(whole, outputs=tuple(whole.outputs[i] for i in moving)))
-        decide = Operator(op.index, CALL, (), (decision,), graphs=(test.widened(keys, ()),), home=op.home)
+        predicate = self.fresh(Operand(0, "condition", np.dtype(np.bool_), ()))
+        before, after = [*map(self.fresh, operands)], dict(zip(positions, map(self.fresh, outputs)))
+        advance = update_rows(replace(whole, outputs=tuple(whole.outputs[i] for i in positions)))
+        condition = Operator(op.index, CALL, (), (predicate,), graphs=(test.widened(keys, ()),), home=op.home)
         calls = (
-            replace(decide, operands=tuple(before), outputs=tuple(after.values()), graphs=(advance,)),
-            replace(decide, operands=tuple(after.get(i, x) for i, x in enumerate(before))),
+            replace(condition, operands=tuple(before), outputs=tuple(after.values()), graphs=(advance,)),
+            replace(condition, operands=tuple(after.get(i, x) for i, x in enumerate(before))),
         )
-        table = {x.index: x for x in (*before, *after.values(), decision)}
-        turn = Graph(
-            "turn", table, calls, tuple(x.index for x in before), tuple(x.index for x in (decision, *after.values()))
+        table = {x.index: x for x in (*before, *after.values(), predicate)}
+        iteration = Graph(
+            "iteration",
+            table,
+            calls,
+            tuple(x.index for x in before),
+            tuple(x.index for x in (predicate, *after.values())),
         )
-        self.emit(decide, operands, [decision])
-        self.emit(replace(op, graphs=(turn,), options={"moving": moving}), [decision, *operands], outputs)
+        self.emit(condition, operands, [predicate])
+        self.emit(
+            replace(op, graphs=(iteration,), options={"loop_carried": positions}), [predicate, *operands], outputs
+        )

@@ -7,12 +7,12 @@ from tflrun.errors import ModelError
 
 
 def prune(graph: Graph) -> Graph:
-    needed, kept = set(graph.outputs), []
+    needed, remaining = set(graph.outputs), []
     for op in reversed(graph.operators):
         if any(operand.index in needed for operand in op.outputs):
             needed.update(operand.index for operand in op.inputs)
-            kept.append(op)
-    return replace(graph, operators=tuple(reversed(kept)))
+            remaining.append(op)
+    return replace(graph, operators=tuple(reversed(remaining)))
 
 
 def verify(graph: Graph) -> None:

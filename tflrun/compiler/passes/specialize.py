@@ -20,7 +20,7 @@ _FOLDED_BYTES = 256 << 20  # what folding may make, on top of `_FOLDED_GROWTH` t
 _FOLDED_GROWTH = 16
 _UNROLLED_OPERATORS = 2_000  # a loop that needs more of these, turns or bytes of constants stays a loop
 _UNROLLED_BYTES = 64 << 20
-_UNROLLED_TURNS = 512
+_UNROLLED_ITERATIONS = 512
 _UNROLLING_WORK = 30_000  # operators visited, after which no further loop is unrolled
 
 
@@ -146,7 +146,9 @@ class _Specializer:
         definition = REGISTRY[op.name]
         if _dequantizes_constant(op):
             self.operands[op.output.index] = replace(op.output, stored=op.inputs[0].stored, narrow=op.inputs[0])
-        elif definition.shape_only or (definition.folds and all(x.is_constant for x in op.inputs) and self.affords(op)):
+        elif definition.shape_only or (
+            definition.constant_foldable and all(x.is_constant for x in op.inputs) and self.affords(op)
+        ):
             results = reference.evaluate(op, [x.data if x else None for x in op.operands])
             self.operands |= {x.index: x.holding(result) for x, result in zip(op.outputs, results)}
         elif definition.on_host(op):
@@ -200,23 +202,23 @@ class _Specializer:
 
     def unrolled(self, op: Operator) -> bool:
         """Inline every turn of a loop whose decisions all follow from constants, if that stays small."""
-        (decision, *tensors), moving = op.inputs, op.options["moving"]
+        (predicate, *tensors), positions = op.inputs, op.options["loop_carried"]
         lists: list[list] = [self.operators, self.pending, self.blocking, self.waiting]
         marks, inlined, known = [*map(len, lists)], self.inlined_bytes, len(self.operands)
         carried = _bytes(x for x in tensors if x.is_constant)
-        for _ in range(min(_UNROLLED_TURNS, limits.limit("loop_iterations")) + 1):
-            if (now := self.operands.get(decision.index)) is None or not now.is_constant:
+        for _ in range(min(_UNROLLED_ITERATIONS, limits.limit("loop_iterations")) + 1):
+            if (now := self.operands.get(predicate.index)) is None or not now.is_constant:
                 break
             require(now.size == 1 and now.dtype == np.bool_, f"its condition must be one bool, not {now.describe()}")
             if not now.value.item():
-                self.join(op, [tensors[i] for i in moving])
+                self.join(op, [tensors[i] for i in positions])
                 return True
             small = len(self.operators) + len(self.waiting) - marks[0] - marks[3] < _UNROLLED_OPERATORS
             if not small or self.visited > _UNROLLING_WORK or self.inlined_bytes - inlined > _UNROLLED_BYTES:
                 break
             self.inlined_bytes += carried
-            decision, *moved = self.inline(op.graphs[0], tensors)
-            for position, x in zip(moving, moved):
+            predicate, *moved = self.inline(op.graphs[0], tensors)
+            for position, x in zip(positions, moved):
                 tensors[position] = x
         for items, mark in zip(lists, marks):
             del items[mark:]

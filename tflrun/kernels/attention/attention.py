@@ -29,7 +29,7 @@ class Attention(Value):
         return cls((*q.shape[:2], v.columns), np.dtype(np.float32), (q, k, v, *masks), scale, causal)
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
     @property

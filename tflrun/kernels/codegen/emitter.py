@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tflrun.kernels import strides as layout
-from tflrun.kernels.expr import Code, Load, Map, Produced, Value, View, surface
+from tflrun.kernels.expr import Code, Load, Map, Produced, Value, View, epilogue_inputs
 from tflrun.kernels.target import Target
 
 _C_TYPES = {
@@ -55,8 +55,8 @@ class Emitter:
         It calls `AWAIT()` before it reads anything but constants; if it does not, that comes first.
         """
         value, width, columns = epilogue
-        produced = next(node for node in surface(value) if isinstance(node, Produced))
-        others = [node for node in surface(value) if node is not produced]
+        produced = next(node for node in epilogue_inputs(value) if isinstance(node, Produced))
+        others = [node for node in epilogue_inputs(value) if node is not produced]
         fields = [f"{c_type(node.dtype, width)} v{i};" for i, node in enumerate(others)]
         self._parts.append(f"typedef struct {{ {' '.join(fields) or 'int none;'} }} $Operands;\n")
         fetches = [
@@ -104,7 +104,7 @@ class Emitter:
             within = layout.address(((value.size // value.columns, 0), (value.columns, 1)), columns)
             return Code(f"return x({place}, {within});", loads={"x": Load(value, width, value.columns)})
         if isinstance(value, Map):
-            loads = {f"x{i}": Load(node, width, columns) for i, node in enumerate(surface(value))}
+            loads = {f"x{i}": Load(node, width, columns) for i, node in enumerate(epilogue_inputs(value))}
             lines = [f"const {c_type(x.value.dtype, width)} v_{name} = {name}(row, col);" for name, x in loads.items()]
             chain, result = self._chain(value, width, {x.value: f"v_{name}" for name, x in loads.items()})
             return Code("\n".join([*lines, *chain, f"return {result};"]), loads=loads)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.kernels.base import Launch
+from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen.emitter import c_type
 from tflrun.kernels.expr import Storage, source
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Capabilities, Target
 
 _COUNTER_WORDS = 32  # each counter has a cache line to itself
-_SHARED = (
+_HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
     "codegen/fixed_point",
@@ -37,7 +37,7 @@ def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) 
     flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "persistent")}
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
-    return _defines(defines) + "".join(source(name) for name in _SHARED)
+    return _defines(defines) + "".join(source(name) for name in _HEADERS)
 
 
 def _defines(values: Mapping[str, int]) -> str:
@@ -52,17 +52,17 @@ def _vectors(size: int) -> int:
     return max(ceil_div(size, 16), 1)
 
 
-def _arguments(launch: Launch, places: Places, word: str, batch: int) -> str:
+def _arguments(spec: KernelSpec, places: Places, word: str, batch: int) -> str:
     """Statements that set `tile` and `args` from `job`. `word` is the format of the expression for an argument word."""
-    job = f"sample = DIV(job, {launch.tiles}), tile = MOD(job, {launch.tiles})" if batch > 1 else "tile = job"
+    job = f"sample = DIV(job, {spec.tiles}), tile = MOD(job, {spec.tiles})" if batch > 1 else "tile = job"
     lines = [f"const int {job};", "$Args args;"]
-    for i, view in enumerate(launch.pointers):
+    for i, view in enumerate(spec.pointers):
         storage = view.storage
         address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
-        if batch > 1 and storage.data is None and not storage.shared:
+        if batch > 1 and storage.data is None and not storage.is_error_flag:
             address += f" + sample * {storage.nbytes}ul"
         lines.append(f"args.p{i} = (global {c_type(view.dtype)}*)({address});")
-    lines += [f"args.s{i} = {word.format(2 * len(launch.pointers) + i)};" for i in range(len(launch.words))]
+    lines += [f"args.s{i} = {word.format(2 * len(spec.pointers) + i)};" for i in range(len(spec.words))]
     return "".join(f"    {line}\n" for line in lines)
 
 
@@ -71,31 +71,31 @@ def offset_words(offset: int) -> tuple[int, int]:
     return offset & 0xFFFFFFFF, offset >> 32 & 0xFFFFFFFF
 
 
-def words(launch: Launch, places: Places) -> list[int]:
+def words(spec: KernelSpec, places: Places) -> list[int]:
     """The run-time arguments: two words for the offset of each pointer, then the scalars."""
-    offsets = [places[view.storage].offset + view.offset * view.dtype.itemsize for view in launch.pointers]
-    return [part for offset in offsets for part in offset_words(offset)] + list(launch.words)
+    offsets = [places[view.storage].offset + view.offset * view.dtype.itemsize for view in spec.pointers]
+    return [word for offset in offsets for word in offset_words(offset)] + list(spec.words)
 
 
-def buffers(launches: Sequence[Launch], places: Places) -> list[int]:
-    return sorted({places[view.storage].buffer for launch in launches for view in launch.pointers})
+def buffers(specs: Sequence[KernelSpec], places: Places) -> list[int]:
+    return sorted({places[view.storage].buffer for spec in specs for view in spec.pointers})
 
 
-def separate(launches: Sequence[Launch], places: Places, target: Target) -> tuple[str, list[str]]:
+def separate(specs: Sequence[KernelSpec], places: Places, target: Target) -> tuple[str, list[str]]:
     """A program, and the name of each launch's kernel in it. Its arguments are `buffers`, then `words`.
 
     It takes a work-group for each tile of each sample.
     """
     texts: dict[str, int] = {}
     names = []
-    for launch in launches:
-        scalars = "".join(f", uint w{i}" for i in range(2 * len(launch.pointers) + len(launch.words)))
-        text = f"""// {launch.name}
-{launch.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
-void $kernel({_parameters(buffers([launch], places))}{scalars}) {{
-    SCRATCH({_vectors(launch.local_bytes)});
+    for spec in specs:
+        scalars = "".join(f", uint w{i}" for i in range(2 * len(spec.pointers) + len(spec.words)))
+        text = f"""// {spec.name}
+{spec.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
+void $kernel({_parameters(buffers([spec], places))}{scalars}) {{
+    SCRATCH({_vectors(spec.local_bytes)});
     const int job = get_group_id(0);
-{_arguments(launch, places, "w{}", target.batch)}    $body(&args, tile, scratch);
+{_arguments(spec, places, "w{}", target.batch)}    $body(&args, tile, scratch);
 }}
 """
         names.append(f"k{texts.setdefault(text, len(texts))}_kernel")
@@ -103,8 +103,8 @@ void $kernel({_parameters(buffers([launch], places))}{scalars}) {{
 
 
 @dataclass(frozen=True)
-class Combined:
-    """A program whose kernel `graph` takes its steps' `buffers`, then counters, tickets, records and a trace."""
+class PersistentProgram:
+    """A program whose kernel `persistent` takes its steps' `buffers`, then counters, tickets, records and a trace."""
 
     source: str
     buffers: list[int]
@@ -114,29 +114,29 @@ class Combined:
     groups: int
 
 
-def combine(
-    launches: Sequence[Launch],
+def persistent(
+    specs: Sequence[KernelSpec],
     waits: Sequence[Sequence[int]],
-    part: range,
+    steps: range,
     places: Places,
     target: Target,
     tracing: bool = False,
-) -> Combined:
-    """One launch of the steps in `part`. `waits` has for each step those that it needs."""
-    launches = launches[part.start : part.stop]
-    waits = [[other - part.start for other in waits[step] if other in part] for step in part]
+) -> PersistentProgram:
+    """One launch of the steps in `steps`. `waits` has for each step those that it needs."""
+    specs = specs[steps.start : steps.stop]
+    waits = [[other - steps.start for other in waits[step] if other in steps] for step in steps]
     texts: dict[str, int] = {}
     records: list[int] = []
     tickets = []
-    numbers = buffers(launches, places)
+    numbers = buffers(specs, places)
     parameters = _parameters(numbers)
-    tiles = [launch.tiles * target.batch for launch in launches]
-    for step, launch in enumerate(launches):
-        arguments = words(launch, places)
-        filling = _arguments(launch, places, "record[{}]", target.batch)
+    tiles = [spec.tiles * target.batch for spec in specs]
+    for step, spec in enumerate(specs):
+        arguments = words(spec, places)
+        filling = _arguments(spec, places, "record[{}]", target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
-        text = f"""// {launch.name}
-{launch.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
+        text = f"""// {spec.name}
+{spec.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
 {filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
     $body(&args, tile, scratch);
@@ -148,8 +148,8 @@ def combine(
         records += [word for other in waits[step] for word in ((2 + other) * _COUNTER_WORDS, tiles[other])]
     passed = ", ".join(f"b{number}" for number in numbers)
     call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
-    local_vectors = _vectors(max(launch.local_bytes for launch in launches))
-    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(launches), "COUNTER_WORDS": _COUNTER_WORDS}
+    local_vectors = _vectors(max(spec.local_bytes for spec in specs))
+    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(specs), "COUNTER_WORDS": _COUNTER_WORDS}
     program = [
         header(target.caps, True, tracing),
         *(text.replace("$", f"k{i}_") for text, i in texts.items()),
@@ -158,7 +158,7 @@ def combine(
         "#define BODIES" + "".join(f" \\\n    case {i}: k{i}_run{call}" for i in texts.values()) + "\n",
         source("codegen/persistent"),
     ]
-    return Combined(
+    return PersistentProgram(
         "".join(program),
         numbers,
         np.concatenate(tickets).astype(np.uint32),

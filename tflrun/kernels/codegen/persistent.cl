@@ -6,23 +6,22 @@
 // waits, then (counter, tiles) for each. The first counter hands out tickets, the second counts groups that have
 // left, and the others count the finished tiles of a step.
 
-kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void graph(BUFFERS, global uint* counters,
-                                                                  const global uint2* restrict tickets,
-                                                                  const global uint* restrict records,
-                                                                  global ulong* trace) {
+kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
+    BUFFERS, global uint* counters, const global uint2* restrict tickets, const global uint* restrict records,
+    global ulong* trace) {
     SCRATCH(LOCAL_VECTORS);
     local uint drawn[2];
     if (LID == 0) drawn[0] = atomic_inc(counters);
-    for (int turn = 0;; turn ^= 1) {
+    for (int slot = 0;; slot ^= 1) {
         SYNC();
-        const uint ticket = drawn[turn];
+        const uint ticket = drawn[slot];
         if (ticket >= TICKETS) break;
         const uint2 entry = tickets[ticket];
         const global uint* const record = records + entry.x;
         const uint counter = record[1];
         TRACE(trace + 3 * ticket);
         switch (record[0]) { BODIES }  // each ends in SYNC_ALL: with a shared one here, PoCL stores out of bounds
-        if (LID == WG - 1) drawn[turn ^ 1] = atomic_inc(counters);
+        if (LID == WG - 1) drawn[slot ^ 1] = atomic_inc(counters);
         if (LID == 0) count_release(counters + counter);
         TRACE(trace + 3 * ticket + 2);
     }

@@ -6,7 +6,7 @@ from typing import Self
 
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.expr import Code, Load, Value, View, source, surface
+from tflrun.kernels.expr import Code, Load, Value, View, epilogue_inputs, source
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
 
@@ -24,9 +24,9 @@ class Evaluate(Kernel):
         return cls(value, output, value, value.columns)
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         lanes = target.caps.vector_width
-        shaped = [node for node in surface(value) if not node.any_columns]
+        shaped = [node for node in epilogue_inputs(value) if not node.any_columns]
         columns = max(shaped, key=lambda node: node.work(1)).columns if shaped else value.columns
         if not shaped and columns % lanes:
             columns = value.size

@@ -33,7 +33,7 @@ class Convolution(Filtered):
     """The inputs are an NHWC tensor, weights [outputs, taps * channels of a group] and a bias [outputs]."""
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
     @property

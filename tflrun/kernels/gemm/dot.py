@@ -22,7 +22,7 @@ PATCH_BYTES = 128 << 10  # what stays in a core's own cache
 class DotProducts(Kernel):
     """A tile is `rows` pixels by `span` panels, each one vector of outputs wide. `block` rows share a weight's load."""
 
-    core: Convolution
+    main: Convolution
     block: int
     rows: int
     span: int
@@ -36,35 +36,35 @@ class DotProducts(Kernel):
         return min(target.caps.local_bytes - 64, max(2 * PATCH_BYTES, 6 * row_bytes)) // row_bytes
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if not isinstance(core, Convolution) or not target.caps.cpu or (core.integer and not core.on_bytes):
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(main, Convolution) or not target.caps.cpu or (main.integer and not main.on_bytes):
             return
-        lanes, fitting = target.caps.vector_width, cls.fitting_rows(core, target)
-        if not fitting or (core.repackable and core.window.input != (1, 1)):
+        lanes, fitting = target.caps.vector_width, cls.fitting_rows(main, target)
+        if not fitting or (main.repackable and main.window.input != (1, 1)):
             return
-        block = min(6 if lanes == 16 else 3, core.rows, fitting)
-        panels, blocks = ceil_div(core.outputs, lanes), ceil_div(core.rows, block)
-        wanted = ceil_div(3 * target.slots, target.batch * core.groups)
+        block = min(6 if lanes == 16 else 3, main.rows, fitting)
+        panels, blocks = ceil_div(main.outputs, lanes), ceil_div(main.rows, block)
+        wanted = ceil_div(3 * target.slots, target.batch * main.groups)
         for pieces in sorted({min(pieces, panels) for pieces in (1, 2, 4, 16, wanted)}):
             bands = max(ceil_div(wanted, pieces), ceil_div(blocks, fitting // block))
-            yield cls(value, output, core, block, block * ceil_div(blocks, bands), ceil_div(panels, pieces))
+            yield cls(value, output, main, block, block * ceil_div(blocks, bands), ceil_div(panels, pieces))
 
     def _tiles(self, lanes: int) -> int:
-        conv = self.core
+        conv = self.main
         return ceil_div(conv.rows, self.rows) * ceil_div(conv.outputs, lanes * self.span) * conv.groups
 
     def _widths(self, lanes: int) -> tuple[int, int]:
-        return min(common_width(self.core.channels), lanes), min(common_width(self.core.outputs), lanes)
+        return min(common_width(self.main.channels), lanes), min(common_width(self.main.outputs), lanes)
 
     def _unpacks(self, target: Target) -> bool:
         """Whether a panel of weights is widened once, into local memory, and not for each block of rows."""
-        conv, weights = self.core, self.core.inputs[1]
+        conv, weights = self.main, self.main.inputs[1]
         room = 4 * conv.depth * (self.rows + target.caps.vector_width) <= target.caps.local_bytes - 64
         ready = isinstance(weights, View) and weights.dtype == np.float32 and weights.widest >= target.caps.vector_width
         return room and self.rows > self.block and not ready
 
     def cost(self, target: Target) -> float:
-        conv, lanes = self.core, target.caps.vector_width
+        conv, lanes = self.main, target.caps.vector_width
         load_width, store_width = self._widths(lanes)
         patches = conv.depth / load_width * (cost.cpu_cycles(conv.inputs[0], load_width) + 1)
         storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width) + 2 * lanes
@@ -74,10 +74,10 @@ class DotProducts(Kernel):
         return cost.cpu_time(target, self._tiles(lanes), cycles)
 
     def epilogue(self, target: Target) -> Value:
-        return self.around(self.core.biased(self.core.inputs[2]))
+        return self.around(self.main.biased(self.main.inputs[2]))
 
     def body(self, target: Target) -> Body:
-        conv, lanes = self.core, target.caps.vector_width
+        conv, lanes = self.main, target.caps.vector_width
         (load_width, store_width), (x, weights, _) = self._widths(lanes), conv.inputs
         defines: dict[str, int | str] = {
             "LANES": lanes,

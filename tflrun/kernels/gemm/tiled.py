@@ -56,20 +56,20 @@ def _problem(value: Value, conv: Convolution, mma: bool) -> Problem:
 
 @dataclass(frozen=True, eq=False)
 class TiledConv(Kernel):
-    core: Convolution
+    main: Convolution
     mma: bool
     tiling: Tiling
     estimate: float = field(repr=False)
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if not isinstance(core, Convolution) or target.caps.cpu:
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(main, Convolution) or target.caps.cpu:
             return
-        if core.integer and not (core.on_bytes and (core.input_zero == 0 or core.inputs[1].data is not None)):
+        if main.integer and not (main.on_bytes and (main.input_zero == 0 or main.inputs[1].data is not None)):
             return
-        mma = target.caps.mma and (core.integer or target.fast)
-        for time, tiling in ranked(_problem(value, core, mma), target.caps, target.batch, count):
-            yield cls(value, output, core, mma, tiling, time)
+        mma = target.caps.mma and (main.integer or target.fast)
+        for time, tiling in ranked(_problem(value, main, mma), target.caps, target.batch, count):
+            yield cls(value, output, main, mma, tiling, time)
 
     def cost(self, target: Target) -> float:
         return self.estimate
@@ -77,24 +77,24 @@ class TiledConv(Kernel):
     @property
     def _weight_zero(self) -> int:
         """Packed weights are signed bytes, so unsigned ones move down by 128 with their zero point."""
-        return self.core.weight_zero - (128 if self.core.inputs[1].dtype == np.uint8 else 0)
+        return self.main.weight_zero - (128 if self.main.inputs[1].dtype == np.uint8 else 0)
 
     def _weights(self) -> Value:
         """One row for each output channel, filled up with zeros to whole vectors: words, or else float16."""
-        weights = self.core.inputs[1]
-        border = ((0, 0), (0, -self.core.depth % (16 // weights.dtype.itemsize)))
+        weights = self.main.inputs[1]
+        border = ((0, 0), (0, -self.main.depth % (16 // weights.dtype.itemsize)))
         if isinstance(weights, Widened):
             return pad(weights.inputs[0].reshape(weights.shape), border)
         if (data := data_of(weights)) is None:
             if weights.dtype == np.uint8:
                 weights = apply("x0 ^ (uchar)128", np.uint8, weights, cost=0.25, on_vectors=True)
-            return Words.of(pad(weights, border)) if self.core.integer else pad(weights, border)
+            return Words.of(pad(weights, border)) if self.main.integer else pad(weights, border)
         if data.dtype == np.uint8:
             data = data ^ np.uint8(128)
-        return constant(np.ascontiguousarray(np.pad(data, border) if border[1][1] else data).view(self.core.dtype))
+        return constant(np.ascontiguousarray(np.pad(data, border) if border[1][1] else data).view(self.main.dtype))
 
     def epilogue(self, target: Target) -> Value:
-        conv = self.core
+        conv = self.main
         added, bias = conv.inputs[2], data_of(conv.inputs[2])
         if conv.input_zero and (weights := conv.inputs[1].data) is not None:
             offsets = conv.input_zero * (weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero)
@@ -105,7 +105,7 @@ class TiledConv(Kernel):
         return self.around(conv.biased(added))
 
     def body(self, target: Target) -> Body:
-        conv, t, group = self.core, self.tiling, target.caps.group_size
+        conv, t, group = self.main, self.tiling, target.caps.group_size
         problem, x, weights = _problem(self.value, conv, self.mma), conv.inputs[0], self._weights()
         if self.mma and not conv.integer:
             x = apply("to_tf32(x0)", np.float32, x)

@@ -28,50 +28,50 @@ def _panel_bytes(conv: Convolution, vectors: int, target: Target) -> int:
 class VectorConv(Kernel):
     """A tile is `rows` pixels by `span` panels, each panel `vectors` vectors of outputs wide."""
 
-    core: Convolution
+    main: Convolution
     block: int
     vectors: int
     rows: int
     span: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if not isinstance(core, Convolution) or not target.caps.cpu:
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(main, Convolution) or not target.caps.cpu:
             return
-        if core.integer and not core.on_bytes:
+        if main.integer and not main.on_bytes:
             return
-        if core.constant and core.window.input == (1, 1) and DotProducts.fitting_rows(core, target):
+        if main.constant and main.window.input == (1, 1) and DotProducts.fitting_rows(main, target):
             return  # a matrix may also be an embedding table, which a repacked copy would hold twice
         lanes = target.caps.vector_width
-        needed = ceil_div(core.outputs, lanes)
+        needed = ceil_div(main.outputs, lanes)
         vectors = min((4, 3, 2, 1) if lanes == 16 else (2, 1), key=lambda n: ceil_div(needed, n) * (n + 0.3))
-        room = target.caps.local_bytes - 64 - _panel_bytes(core, vectors, target)
-        fitting = min(room, max(PATCH_BYTES, 4 * core.depth)) // (4 * core.depth)
-        block = min((24 if lanes == 16 else 12) // vectors, 8, core.rows, fitting)
+        room = target.caps.local_bytes - 64 - _panel_bytes(main, vectors, target)
+        fitting = min(room, max(PATCH_BYTES, 4 * main.depth)) // (4 * main.depth)
+        block = min((24 if lanes == 16 else 12) // vectors, 8, main.rows, fitting)
         if block <= 0:
             return
-        panels, blocks = ceil_div(needed, vectors), ceil_div(core.rows, block)
-        wanted = ceil_div(3 * target.slots, target.batch * core.groups)
+        panels, blocks = ceil_div(needed, vectors), ceil_div(main.rows, block)
+        wanted = ceil_div(3 * target.slots, target.batch * main.groups)
         options = set()
         for pieces in (1, 2, 4, 16):
             pieces = min(pieces, panels)
             rows = block * max(1, min(blocks // ceil_div(wanted, pieces), fitting // block, 32))
             options.add((rows, ceil_div(panels, pieces)))
         for rows, span in sorted(options):
-            yield cls(value, output, core, block, vectors, rows, span)
+            yield cls(value, output, main, block, vectors, rows, span)
 
     def _tiles(self, lanes: int) -> int:
-        panels = ceil_div(self.core.outputs, self.vectors * lanes)
-        return ceil_div(self.core.rows, self.rows) * ceil_div(panels, self.span) * self.core.groups
+        panels = ceil_div(self.main.outputs, self.vectors * lanes)
+        return ceil_div(self.main.rows, self.rows) * ceil_div(panels, self.span) * self.main.groups
 
     def _widths(self, lanes: int) -> tuple[int, int]:
-        return min(common_width(self.core.channels), lanes), min(common_width(self.core.outputs), lanes)
+        return min(common_width(self.main.channels), lanes), min(common_width(self.main.outputs), lanes)
 
     def _weight_width(self, lanes: int) -> int:
-        return min(common_width(self.core.depth), lanes)
+        return min(common_width(self.main.depth), lanes)
 
     def cost(self, target: Target) -> float:
-        conv, lanes = self.core, target.caps.vector_width
+        conv, lanes = self.main, target.caps.vector_width
         load_width, store_width = self._widths(lanes)
         unpacking = conv.depth / load_width * (cost.cpu_cycles(conv.inputs[0], load_width) + 1)
         storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width)
@@ -84,7 +84,7 @@ class VectorConv(Kernel):
 
     def _weights(self, lanes: int) -> Value:
         """[group, panel, depth, outputs of a panel], without the zero point."""
-        conv, weights, width = self.core, self.core.inputs[1], self.vectors * lanes
+        conv, weights, width = self.main, self.main.inputs[1], self.vectors * lanes
         grouped, border = (conv.groups, conv.outputs, conv.depth), ((0, 0), (0, -conv.outputs % width), (0, 0))
         panels = (conv.groups, ceil_div(conv.outputs, width), width, conv.depth)
         if not conv.repackable:
@@ -96,10 +96,10 @@ class VectorConv(Kernel):
         return floats(relaid((np.pad(data, border) if border[1][1] else data).reshape(panels).transpose(0, 1, 3, 2)))
 
     def epilogue(self, target: Target) -> Value:
-        return self.around(self.core.biased(self.core.inputs[2]))
+        return self.around(self.main.biased(self.main.inputs[2]))
 
     def body(self, target: Target) -> Body:
-        conv, lanes = self.core, target.caps.vector_width
+        conv, lanes = self.main, target.caps.vector_width
         load_width, store_width = self._widths(lanes)
         x = conv.inputs[0]
         defines: dict[str, int | str] = {

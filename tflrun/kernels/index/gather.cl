@@ -4,7 +4,7 @@ int source = 0;
 UNROLL for (int axis = 0; axis < AXES; axis++) {
     const long index = indices(row, axis);
 #if CHECKED
-    if (index < 0 || index >= lengths[axis]) return (VEC(T))(T)fail(fault);
+    if (index < 0 || index >= lengths[axis]) return (VEC(T))(T)fail(flag);
 #endif
     source = source * lengths[axis] + (int)index;
 }

@@ -15,24 +15,24 @@ from tflrun.kernels.target import Target
 class Gather(Value):
     """From x [*lengths, columns] and indices [rows, len(lengths)] to [rows, columns].
 
-    An index out of range reads nothing and raises `fault`.
+    An index out of range reads nothing and raises `flag`.
     """
 
-    fault: View | None  # None for indices that are known to be in range
+    flag: View | None  # None for indices that are known to be in range
 
     @property
-    def checks(self) -> bool:
-        return self.fault is not None
+    def sets_error_flag(self) -> bool:
+        return self.flag is not None
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         x, indices = self.inputs
         defines: dict[str, int | str] = {
-            "CHECKED": self.checks,
+            "CHECKED": self.sets_error_flag,
             "AXES": indices.columns,
             "LENGTHS": ", ".join(map(str, x.shape[:-1])),
         }
         loads = {"x": Load(x, width, columns), "indices": Load(indices, 1, indices.columns)}
-        return Code(source("index/gather"), defines, loads, {"fault": self.fault} if self.fault else {})
+        return Code(source("index/gather"), defines, loads, {"flag": self.flag} if self.flag else {})
 
     def own_work(self, width: int) -> float:
         x, indices = self.inputs

@@ -22,30 +22,30 @@ class Suppressed(Value):
     threshold: float
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
 
 @dataclass(frozen=True, eq=False)
 class Suppress(Kernel):
-    core: Suppressed
+    main: Suppressed
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Suppressed):
-            yield cls(value, output, core)
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Suppressed):
+            yield cls(value, output, main)
 
     def cost(self, target: Target) -> float:
-        sets, wanted = self.core.shape
-        work = wanted * 200 + 12 * (self.core.inputs[0].work(1) + self.core.inputs[1].work(4))
+        sets, wanted = self.main.shape
+        work = wanted * 200 + 12 * (self.main.inputs[0].work(1) + self.main.inputs[1].work(4))
         return (
             cost.cpu_time(target, sets, 4 * work) if target.caps.cpu else float(cost.gpu_time(target, sets, work, work))
         )
 
     def body(self, target: Target) -> Body:
-        keys, boxes = self.core.inputs
-        sets, wanted = self.core.shape
+        keys, boxes = self.main.inputs
+        sets, wanted = self.main.shape
         defines = {"LENGTH": keys.shape[1], "WANTED": wanted}
         loads = {"keys": Load(keys, 1, keys.columns), "boxes": Load(boxes, 4, 4 * keys.columns)}
-        code = Code(source("index/nms"), defines, loads, scalars={"threshold": np.float32(self.core.threshold)})
+        code = Code(source("index/nms"), defines, loads, scalars={"threshold": np.float32(self.main.threshold)})
         return Body(code, sets, 1, wanted, 20 * wanted + 16)

@@ -34,9 +34,9 @@ class Segments(Value):
 
     def own_work(self, width: int) -> float:
         bounds, base, x, *blocks = self.inputs
-        turns = max(min(x.size / self.size, 2 * self.block or math.inf), 1)
+        iterations = max(min(x.size / self.size, 2 * self.block or math.inf), 1)
         each = x.work(width) + sum(block.work(width) for block in blocks) + width + 10
-        return 2 * bounds.work(1) + base.work(width) + turns * each
+        return 2 * bounds.work(1) + base.work(width) + iterations * each
 
 
 def combined(

@@ -3,7 +3,7 @@
 // score (y) in `states`; NaN is out. The two differ only for scores below 0, which rise but keep their turn.
 global float2* const states = (global float2*)state_memory;
 global float4* const picks = (global float4*)pick_memory;
-const float limit = settings(0, 0), least = settings(0, 1), sigma = settings(0, 2);
+const float limit = thresholds(0, 0), least = thresholds(0, 1), sigma = thresholds(0, 2);
 const float scale = sigma > 0 ? divide(-0.5f, sigma) : 0;
 #define DECAY(state, own, pick)                               \
     {                                                         \

@@ -17,36 +17,36 @@ class Decayed(Value):
     """[wanted]: the keys of the picks with their last scores, then keys with score and index 0."""
 
     @classmethod
-    def of(cls, keys: Value, boxes: Value, settings: Value, wanted: int) -> Self:
-        """`keys` fall, and `boxes` go with them. `settings`: the overlap limit, least score and sigma."""
-        return cls((wanted,), keys.dtype, (keys, boxes, settings))
+    def of(cls, keys: Value, boxes: Value, thresholds: Value, wanted: int) -> Self:
+        """`keys` fall, and `boxes` go with them. `thresholds`: the overlap limit, least score and sigma."""
+        return cls((wanted,), keys.dtype, (keys, boxes, thresholds))
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
 
 @dataclass(frozen=True, eq=False)
 class Decay(Kernel):
-    core: Decayed
+    main: Decayed
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Decayed):
-            yield cls(value, output, core)
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Decayed):
+            yield cls(value, output, main)
 
     def cost(self, target: Target) -> float:
-        keys, boxes, _ = self.core.inputs
-        turns = min(self.core.size, keys.size)
-        work = turns * (300 + 30 * (keys.work(1) + boxes.work(4)))
+        keys, boxes, _ = self.main.inputs
+        iterations = min(self.main.size, keys.size)
+        work = iterations * (300 + 30 * (keys.work(1) + boxes.work(4)))
         if target.caps.cpu:
             return cost.cpu_time(target, 1, 4 * work)
-        return float(cost.gpu_time(target, 1, work, 2 * turns * cost.TRIP_CYCLES))
+        return float(cost.gpu_time(target, 1, work, 2 * iterations * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
-        keys, boxes, settings = self.core.inputs
-        states, picks = (View.empty(n, np.float32) for n in ((keys.size, 2), (min(self.core.size, keys.size), 4)))
-        loads = {"keys": Load(keys, 1, keys.size), "boxes": Load(boxes, 4, 4), "settings": Load(settings, 1, 3)}
-        defines = {"LENGTH": keys.size, "WANTED": self.core.size}
+        keys, boxes, thresholds = self.main.inputs
+        states, picks = (View.empty(n, np.float32) for n in ((keys.size, 2), (min(self.main.size, keys.size), 4)))
+        loads = {"keys": Load(keys, 1, keys.size), "boxes": Load(boxes, 4, 4), "thresholds": Load(thresholds, 1, 3)}
+        defines = {"LENGTH": keys.size, "WANTED": self.main.size}
         code = Code(source("index/soft_nms"), defines, loads, {"state_memory": states, "pick_memory": picks})
-        return Body(code, 1, 1, self.core.size, 8 * target.caps.group_size)
+        return Body(code, 1, 1, self.main.size, 8 * target.caps.group_size)

@@ -38,7 +38,7 @@ class Merged(Value):
     ways: int
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
 
@@ -105,22 +105,22 @@ def search(ordered: Value, operator: str, queries: Value) -> Value:
 class RankSort(Kernel):
     """Each key finds its place by counting the larger ones in every run."""
 
-    core: Merged
+    main: Merged
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Merged):
-            yield cls(value, output, core)
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Merged):
+            yield cls(value, output, main)
 
     def cost(self, target: Target) -> float:
-        probes, tiles = self.core.ways * self.core.run.bit_length(), ceil_div(self.core.size, _SPAN)
-        work = probes * (self.core.inputs[0].work(1) + 5)
+        probes, tiles = self.main.ways * self.main.run.bit_length(), ceil_div(self.main.size, _SPAN)
+        work = probes * (self.main.inputs[0].work(1) + 5)
         if target.caps.cpu:
-            return cost.cpu_time(target, tiles, min(_SPAN, self.core.size) * work / 3)
+            return cost.cpu_time(target, tiles, min(_SPAN, self.main.size) * work / 3)
         return float(cost.gpu_time(target, tiles, 3 * work, cost.TRIP_CYCLES * (1 + probes / 32)))
 
     def body(self, target: Target) -> Body:
-        core = self.core
-        defines = {"SIZE": core.size, "COLUMNS": core.columns, "RUN": core.run, "WAYS": core.ways, "SPAN": _SPAN}
-        code = Code(source("index/sort"), defines, {"x": Load(core.inputs[0], 1, core.columns)})
-        return Body(code, ceil_div(core.size, _SPAN), 1, core.columns)
+        main = self.main
+        defines = {"SIZE": main.size, "COLUMNS": main.columns, "RUN": main.run, "WAYS": main.ways, "SPAN": _SPAN}
+        code = Code(source("index/sort"), defines, {"x": Load(main.inputs[0], 1, main.columns)})
+        return Body(code, ceil_div(main.size, _SPAN), 1, main.columns)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.expr import Code, Load, Value, View, source, surface
+from tflrun.kernels.expr import Code, Load, Value, View, epilogue_inputs, source
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
 
@@ -32,7 +32,7 @@ class Fold(Value):
         return self.inputs[0].shape[1]
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return self.length > _SHORT
 
     def load(self, width: int) -> Load:
@@ -54,8 +54,8 @@ class Fold(Value):
 
     def own_work(self, width: int) -> float:
         x = self.inputs[0]
-        once = sum(node.row_work for node in surface(x) if self.columns == 1 and node.columns == self.length)
-        return once + self.length * (x.work(width) - once + width + (10 if self.heavy else 0))
+        once = sum(node.row_work for node in epilogue_inputs(x) if self.columns == 1 and node.columns == self.length)
+        return once + self.length * (x.work(width) - once + width + (10 if self.is_anchor else 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,31 +82,31 @@ class Chain(Value):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Kernel):
-    core: Fold
+    main: Fold
     width: int
     lanes: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Fold) and core.heavy:
-            width = min(common_width(core.columns), 16 // core.dtype.itemsize, 4)
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Fold) and main.is_anchor:
+            width = min(common_width(main.columns), 16 // main.dtype.itemsize, 4)
             for lanes in (4, 16, 32, 64, 128, 256):
-                if lanes <= min(target.caps.group_size, 2 * core.length):
-                    yield cls(value, output, core, width, lanes)
+                if lanes <= min(target.caps.group_size, 2 * main.length):
+                    yield cls(value, output, main, width, lanes)
 
     def _tiles(self, target: Target) -> int:
-        return ceil_div(self.core.size // self.width, target.caps.group_size // self.lanes)
+        return ceil_div(self.main.size // self.width, target.caps.group_size // self.lanes)
 
     @property
     def _batch(self) -> int:
         """Loads that a work-item has in flight."""
         return min(
-            ceil_div(self.core.length, self.lanes),
-            int(np.clip(160 // (self.core.inputs[0].work(self.width) + 1), 1, 8)),
+            ceil_div(self.main.length, self.lanes),
+            int(np.clip(160 // (self.main.inputs[0].work(self.width) + 1), 1, 8)),
         )
 
     def cost(self, target: Target) -> float:
-        fold, rounds = self.core, ceil_div(self.core.length, self.lanes)
+        fold, rounds = self.main, ceil_div(self.main.length, self.lanes)
         adjacent = (
             self.lanes if fold.columns == 1 else min(target.caps.group_size // self.lanes * self.width, fold.columns)
         )
@@ -116,7 +116,7 @@ class Reduce(Kernel):
         return float(cost.gpu_time(target, self._tiles(target), busy, ceil_div(rounds, self._batch) * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
-        fold = self.core
+        fold = self.main
         defines: dict[str, int | str] = {"OUTER": fold.shape[0], "LENGTH": fold.length, "INNER": fold.columns}
         defines |= {"LANES": self.lanes, "BATCH": self._batch, "COMBINE": fold.combine}
         code = Code(source("reduce/reduce"), defines, {"x": fold.load(self.width)}, scalars={"initial": fold.initial})

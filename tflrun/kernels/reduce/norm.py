@@ -21,7 +21,7 @@ class Norm(Value):
         return cls(x.shape, x.dtype, (x,), centred, epsilon)
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
     @property

@@ -23,7 +23,7 @@ class Scanned(Value):
     exclusive: bool
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
 
@@ -39,32 +39,32 @@ def running_sums(x: Value, store: Callable[[Value], View], exclusive: bool = Fal
 
 @dataclass(frozen=True, eq=False)
 class Scan(Kernel):
-    core: Scanned
+    main: Scanned
     width: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Scanned):
-            yield cls(value, output, core, min(common_width(core.columns), target.caps.vector_width))
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Scanned):
+            yield cls(value, output, main, min(common_width(main.columns), target.caps.vector_width))
 
     @property
     def _items(self) -> int:
-        return self.core.inputs[1].size // self.width
+        return self.main.inputs[1].size // self.width
 
     def _span(self, target: Target) -> int:
         return _CPU_SPAN if target.caps.cpu else target.caps.group_size
 
     def cost(self, target: Target) -> float:
-        steps, span = min(self.core.shape[1], _BLOCK), self._span(target)
-        work = steps * (self.core.inputs[0].work(self.width) + self.epilogue(target).work(self.width) + 6)
+        steps, span = min(self.main.shape[1], _BLOCK), self._span(target)
+        work = steps * (self.main.inputs[0].work(self.width) + self.epilogue(target).work(self.width) + 6)
         if target.caps.cpu:
             return cost.cpu_time(target, ceil_div(self._items, span), min(span, self._items) * work / 3)
         waiting = ceil_div(steps, 8) * cost.TRIP_CYCLES
         return float(cost.gpu_time(target, ceil_div(self._items, span), 3 * work, waiting))
 
     def body(self, target: Target) -> Body:
-        (x, before), span = self.core.inputs, self._span(target)
+        (x, before), span = self.main.inputs, self._span(target)
         defines = {"LENGTH": x.shape[1], "INNER": x.columns, "BLOCK": _BLOCK, "BLOCKS": before.shape[1]}
-        defines |= {"ITEMS": self._items, "SPAN": span, "EXCLUSIVE": self.core.exclusive}
+        defines |= {"ITEMS": self._items, "SPAN": span, "EXCLUSIVE": self.main.exclusive}
         loads = {"x": Load(x, self.width, x.columns), "before": Load(before, self.width, x.columns)}
         return Body(Code(source("reduce/scan"), defines, loads), ceil_div(self._items, span), self.width, x.columns)

@@ -21,11 +21,11 @@ ROLLED for (int round = 0; round < ROUNDS; round++) {
     float top = -FLT_MAX, sum = 0;
     EACH_COLUMN top = fmax(top, x(row, col));
     ACROSS_LANES(LANES, float, top, fmax(a, b))
-    float lost = 0;  // by rounding, and added back with the next term
+    float compensation = 0;  // by rounding, and added back with the next term
     EACH_COLUMN {
-        const float term = exp((x(row, col) - top) * beta) + lost, before = sum;
+        const float term = exp((x(row, col) - top) * beta) + compensation, before = sum;
         sum += term;
-        lost = term - (sum - before);
+        compensation = term - (sum - before);
     }
     ACROSS_LANES(LANES, float, sum, a + b)
     if (wanted < ROWS) EACH_COLUMN STORE(row, col, divide(exp((x(row, col) - top) * beta), sum));

@@ -22,7 +22,7 @@ class Softmax(Value):
     exponentials: View | None = None
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
 
@@ -30,39 +30,39 @@ class Softmax(Value):
 class RowSoftmax(Kernel):
     """With one lane this is the plain kernel: one row for each work-item."""
 
-    core: Softmax
+    main: Softmax
     lanes: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Softmax):
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Softmax):
             for lanes in (1, 4, 16, 64, 256):
-                if lanes <= min(target.caps.group_size, core.columns):
-                    yield cls(value, output, core, lanes)
+                if lanes <= min(target.caps.group_size, main.columns):
+                    yield cls(value, output, main, lanes)
 
     def _rounds(self, target: Target) -> int:
-        return ceil_div(2048, self.core.columns) if target.caps.cpu else 1
+        return ceil_div(2048, self.main.columns) if target.caps.cpu else 1
 
     def _tiles(self, target: Target) -> int:
         return ceil_div(
-            self.core.size // self.core.columns, target.caps.group_size // self.lanes * self._rounds(target)
+            self.main.size // self.main.columns, target.caps.group_size // self.lanes * self._rounds(target)
         )
 
     def cost(self, target: Target) -> float:
-        rounds = ceil_div(self.core.columns, self.lanes)
-        work = rounds * (3 * self.core.inputs[0].work(1) + 40 + self.epilogue(target).work(1))
+        rounds = ceil_div(self.main.columns, self.lanes)
+        work = rounds * (3 * self.main.inputs[0].work(1) + 40 + self.epilogue(target).work(1))
         if target.caps.cpu:
             return cost.cpu_time(target, self._tiles(target), work * self._rounds(target))
         busy = work * (3 if self.lanes >= 8 else 6) + 60 * self.lanes.bit_length()
         return float(cost.gpu_time(target, self._tiles(target), busy, (1 + rounds / 2) * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
-        core, table = self.core, self.core.exponentials
-        defines = {"ROWS": core.size // core.columns, "COLUMNS": core.columns, "LANES": self.lanes}
+        main, table = self.main, self.main.exponentials
+        defines = {"ROWS": main.size // main.columns, "COLUMNS": main.columns, "LANES": self.lanes}
         defines |= {"ROUNDS": self._rounds(target), "FIXED_POINT": table is not None}
         if table is not None:
-            defines["LOWEST"], defines["HIGHEST"] = fixed_point.limits(core.dtype)
-        loads = {"x": Load(core.inputs[0], 1, core.columns)}
+            defines["LOWEST"], defines["HIGHEST"] = fixed_point.limits(main.dtype)
+        loads = {"x": Load(main.inputs[0], 1, main.columns)}
         pointers = {} if table is None else {"exponentials": table}
-        code = Code(source("reduce/softmax"), defines, loads, pointers, {"beta": np.float32(core.beta)})
-        return Body(code, self._tiles(target), 1, core.columns, 8 * target.caps.group_size)
+        code = Code(source("reduce/softmax"), defines, loads, pointers, {"beta": np.float32(main.beta)})
+        return Body(code, self._tiles(target), 1, main.columns, 8 * target.caps.group_size)

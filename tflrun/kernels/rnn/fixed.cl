@@ -8,10 +8,10 @@ INLINE int $short(int x) { return MAX(MIN(x, SHRT_MAX), SHRT_MIN); }
 INLINE int $char(int x) { return MAX(MIN(x, CHAR_MAX), CHAR_MIN); }
 INLINE int $clip(int x, int limit) { return limit > 0 ? MAX(MIN(x, limit), -limit) : x; }
 
-INLINE void $stage(CELL_PARAMETERS, const ROOM int* x, int count, bool projecting, ROOM char* operand,
-                   $Staged* staged, local uint4* scratch) {
+INLINE void $make_operand(CELL_PARAMETERS, const ROOM int* x, int count, bool projecting, ROOM char* operand,
+                   $Scaling* scaling, local uint4* scratch) {
     EACH(i, CEIL_DIV(count, CHUNK) * CHUNK) operand[i] = i < count ? x[i] : 0;
-    staged->zero = projecting ? EMITTED_ZERO : HIDDEN_ZERO;
+    scaling->zero = projecting ? EMITTED_ZERO : HIDDEN_ZERO;
 }
 
 INLINE int $accumulate(CELL_PARAMETERS, int g, int share, int product, float scale) {

@@ -3,8 +3,8 @@
 //   numbers: RECURRENT_SCALE(gate), PROJECTION_SCALE, CELL_CLIP and PROJECTION_CLIP (0 for none)
 //   options: ACTIVATION (an expression of x0), LINEAR (whether that is x0 itself) and ASYMMETRIC
 
-INLINE void $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool projecting, ROOM $Element* operand,
-                   $Staged* staged, local uint4* scratch) {
+INLINE void $make_operand(CELL_PARAMETERS, const ROOM float* x, int count, bool projecting, ROOM $Element* operand,
+                   $Scaling* scaling, local uint4* scratch) {
 #if BYTES
     float2 reach = 0;  // below and above 0
     EACH(i, count) reach = fmax(reach, (float2)(-x[i], x[i]));
@@ -12,19 +12,19 @@ INLINE void $stage(CELL_PARAMETERS, const ROOM float* x, int count, bool project
     const float largest = fmax(reach.x, reach.y);
     float inverse = 0;
     if (largest > 0 && ASYMMETRIC) {
-        staged->scale = divide(reach.x + reach.y, 255);
-        staged->zero = zero_point_for(reach.x, reach.y);
-        inverse = divide(1, staged->scale);
+        scaling->scale = divide(reach.x + reach.y, 255);
+        scaling->zero = zero_point_for(reach.x, reach.y);
+        inverse = divide(1, scaling->scale);
     } else if (largest > 0) {
-        staged->scale = divide(largest, 127);
+        scaling->scale = divide(largest, 127);
         inverse = divide(127, largest);
     }
-#define STAGED(x) fmin(fmax(trunc((x) * inverse + copysign(0.5f, x)) + staged->zero, -127.0f - ASYMMETRIC), 127.0f)
+#define OPERAND(x) fmin(fmax(trunc((x) * inverse + copysign(0.5f, x)) + scaling->zero, -127.0f - ASYMMETRIC), 127.0f)
 #else
-#define STAGED(x) (x)
+#define OPERAND(x) (x)
 #endif
-    EACH(i, CEIL_DIV(count, CHUNK) * CHUNK) operand[i] = i < count ? STAGED(x[i]) : 0;
-#undef STAGED
+    EACH(i, CEIL_DIV(count, CHUNK) * CHUNK) operand[i] = i < count ? OPERAND(x[i]) : 0;
+#undef OPERAND
 }
 
 INLINE float $accumulate(CELL_PARAMETERS, int g, float share, float product, float scale) {

@@ -16,11 +16,11 @@ typedef float $Element;
 #define CELL_PARAMETERS const $Args *args, const N *numbers
 #define CELL args, numbers
 
-// The operand's elements stand for scale * (element - zero). `$stage` changes only what is not 1 and 0.
+// The operand's elements stand for scale * (element - zero). `$make_operand` changes only what is not 1 and 0.
 typedef struct {
     float scale;
     int zero;
-} $Staged;
+} $Scaling;
 
 #if LANES > 1
 #define MULTIPLY(matrix, rows, depth, zero, results)                                                           \

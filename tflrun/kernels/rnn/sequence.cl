@@ -40,9 +40,9 @@ ROOM $Element* const operand = (ROOM $Element*)(room + AT_OPERAND);
 
 #if HELD
 uint4 held[CEIL_DIV(GATES * CELLS, WG)][CEIL_DIV(OUTPUTS, CHUNK)];
-#define EACH_TURN UNROLL for (int turn = 0; turn < CEIL_DIV(GATES * CELLS, WG); turn++)
+#define EACH_PASS UNROLL for (int pass = 0; pass < CEIL_DIV(GATES * CELLS, WG); pass++)
 #define EACH_CHUNK UNROLL for (int k = 0; k < CEIL_DIV(OUTPUTS, CHUNK); k++)
-EACH_TURN EACH_CHUNK held[turn][k] = recurrent(k, 4 * MIN(turn * WG + LID, GATES * CELLS - 1));
+EACH_PASS EACH_CHUNK held[pass][k] = recurrent(k, 4 * MIN(pass * WG + LID, GATES * CELLS - 1));
 #endif
 AWAIT();
 
@@ -54,21 +54,21 @@ EACH(c, CELLS) cell[c] = first_cell(tile, c);
 #endif
 
 ROLLED for (int step = 0; step < STEPS; step++) {
-    $Staged staged = {1, 0};
+    $Scaling scaling = {1, 0};
 #if WITH_RECURRENT
-    $stage(CELL, hidden, OUTPUTS, false, operand, &staged, scratch);
+    $make_operand(CELL, hidden, OUTPUTS, false, operand, &scaling, scratch);
     MEET();
 #if HELD
-    EACH_TURN {
-        const int row = turn * WG + LID;
+    EACH_PASS {
+        const int row = pass * WG + LID;
         if (row < GATES * CELLS) {
             CAT(SUM, 4) sums = 0;
-            EACH_CHUNK sums = $add_products(operand, k, held[turn][k], sums);
-            gates[row] = CENTRED($total(sums), recurrent, row, staged.zero);
+            EACH_CHUNK sums = $add_products(operand, k, held[pass][k], sums);
+            gates[row] = CENTRED($total(sums), recurrent, row, scaling.zero);
         }
     }
 #else
-    MULTIPLY(recurrent, GATES * CELLS, OUTPUTS, staged.zero, gates)
+    MULTIPLY(recurrent, GATES * CELLS, OUTPUTS, scaling.zero, gates)
 #endif
     MEET();
 #else
@@ -77,7 +77,7 @@ ROLLED for (int step = 0; step < STEPS; step++) {
 
     EACH(c, CELLS) EACH_GATE(0, GATES) {
         const N share = WG > 1 && c == LID ? early[g] : shares(ROW(step), g * CELLS + c);
-        GATE(g) = $accumulate(CELL, g, share, GATE(g), staged.scale);
+        GATE(g) = $accumulate(CELL, g, share, GATE(g), scaling.scale);
         if (g == FORGET || g == INPUT) { PEEP(g); }
     }
     EACH_GATE(0, GATES) early[g] = shares(ROW(MIN(step + 1, STEPS - 1)), g * CELLS + MIN(LID, CELLS - 1));
@@ -99,8 +99,8 @@ ROLLED for (int step = 0; step < STEPS; step++) {
 #endif
 
 #if WITH_PROJECTION
-    $Staged mixed = {1, 0};
-    $stage(CELL, emitted, CELLS, true, operand, &mixed, scratch);
+    $Scaling mixed = {1, 0};
+    $make_operand(CELL, emitted, CELLS, true, operand, &mixed, scratch);
     MEET();
     MULTIPLY(projection, OUTPUTS, CELLS, mixed.zero, hidden)
     MEET();
@@ -115,7 +115,7 @@ EACH(c, CELLS) STORE(0, SEQUENCES * STEPS * OUTPUTS + tile * CELLS + c, (T)cell[
 #undef ROW_AT
 #undef ROW
 #undef EACH_GATE
-#undef EACH_TURN
+#undef EACH_PASS
 #undef EACH_CHUNK
 #undef GATE
 #undef PEEP

@@ -65,7 +65,7 @@ class Recurrence(Value):
         return cls((size,), dtype, inputs, tuple(cell.parts), sizes, cell.numbers, cell.options, time_major, backward)
 
     @property
-    def heavy(self) -> bool:
+    def is_anchor(self) -> bool:
         return True
 
     @property
@@ -108,30 +108,30 @@ def _row_sums(matrix: Value, target: Target) -> Load:
 
 @dataclass(frozen=True, eq=False)
 class Sequential(Kernel):
-    core: Recurrence
+    main: Recurrence
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Recurrence):
-            yield cls(value, output, core)
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Recurrence):
+            yield cls(value, output, main)
 
     def cost(self, target: Target) -> float:
-        sizes, group = self.core.sizes, target.caps.group_size
-        inputs = sum(part.work(1) for name, part in self.core.parts.items() if name not in _MATRICES)
+        sizes, group = self.main.sizes, target.caps.group_size
+        inputs = sum(part.work(1) for name, part in self.main.parts.items() if name not in _MATRICES)
         work = ceil_div(sizes.cells, group) * sizes.gates * (40 + inputs + self.epilogue(target).work(1))
-        work += sum(matrix.size * matrix.work(4) for matrix in self.core.matrices.values()) / (16 * group)
+        work += sum(matrix.size * matrix.work(4) for matrix in self.main.matrices.values()) / (16 * group)
         if target.caps.cpu:
             return cost.cpu_time(target, sizes.sequences, sizes.steps * work)
         return float(cost.gpu_time(target, sizes.sequences, 3 * sizes.steps * work, cost.TRIP_CYCLES))
 
     def _layout(self, target: Target) -> dict[str, int]:
         """Where each array of a sequence starts, in units of 16 bytes. Sums across the group use what precedes."""
-        sizes, lanes = self.core.sizes, _lanes(target)
+        sizes, lanes = self.main.sizes, _lanes(target)
         lengths = {
             "GATES": 4 * lanes * ceil_div(sizes.gates * sizes.cells, lanes),
             "HIDDEN": 4 * lanes * ceil_div(sizes.outputs, lanes),
             "CELL": 4 * sizes.cells * (sizes.gates > 1),
-            "OPERAND": 16 * max(map(_chunks, self.core.matrices.values()), default=0),
+            "OPERAND": 16 * max(map(_chunks, self.main.matrices.values()), default=0),
             "MOMENTS": 16 * sizes.gates,
             "END": 0,
         }
@@ -139,28 +139,28 @@ class Sequential(Kernel):
         return {f"AT_{name}": int(start) for name, start in zip(lengths, starts)}
 
     def _held(self, target: Target) -> bool:
-        matrix = self.core.parts.get("recurrent")
+        matrix = self.main.parts.get("recurrent")
         if target.caps.cpu or matrix is None or data_of(matrix) is None:
             return False
         return ceil_div(matrix.shape[0], target.caps.group_size) * _chunks(matrix) <= _HELD_CHUNKS
 
     def body(self, target: Target) -> Body:
-        core, layout = self.core, self._layout(target)
-        fixed = core.dtype.kind == "i"
+        main, layout = self.main, self._layout(target)
+        fixed = main.dtype.kind == "i"
         number = np.dtype(np.int32 if fixed else np.float32)
         loads = {
             name: _packed(part, target) if name in _MATRICES else Load(part, 1, part.columns)
-            for name, part in core.parts.items()
+            for name, part in main.parts.items()
         }
-        of_bytes = {name: matrix for name, matrix in core.matrices.items() if matrix.dtype == np.int8}
+        of_bytes = {name: matrix for name, matrix in main.matrices.items() if matrix.dtype == np.int8}
         loads |= {f"{name}_sums": _row_sums(matrix, target) for name, matrix in of_bytes.items()}
 
-        defines: dict[str, int | str | np.dtype] = {name.upper(): n for name, n in core.sizes._asdict().items()}
-        defines |= {f"WITH_{name.upper()}": name in core.names for name in _OPTIONAL}
-        defines |= {"TIME_MAJOR": core.time_major, "BACKWARD": core.backward, "HELD": self._held(target)}
-        defines |= {"N": number, "BYTES": bool(of_bytes), "LANES": _lanes(target), **layout, **core.options}
+        defines: dict[str, int | str | np.dtype] = {name.upper(): n for name, n in main.sizes._asdict().items()}
+        defines |= {f"WITH_{name.upper()}": name in main.names for name in _OPTIONAL}
+        defines |= {"TIME_MAJOR": main.time_major, "BACKWARD": main.backward, "HELD": self._held(target)}
+        defines |= {"N": number, "BYTES": bool(of_bytes), "LANES": _lanes(target), **layout, **main.options}
         scalars: dict[str, np.generic] = {}
-        for name, values in core.numbers.items():
+        for name, values in main.numbers.items():
             first = len(scalars)
             defines |= {f"{name}(g)": f"numbers[{first} + (g)]"} if np.ndim(values) else {name: f"numbers[{first}]"}
             scalars |= {f"n{first + i}": number.type(x) for i, x in enumerate(np.ravel(values))}
@@ -168,8 +168,8 @@ class Sequential(Kernel):
 
         spilled = 16 * layout["AT_END"] + 128 > target.caps.local_bytes  # the launch needs a little too
         defines |= {"SPILLED": spilled, "ROOM": "global" if spilled else "local"}
-        pointers = {"spill": View.empty((core.sizes.sequences, 4 * layout["AT_END"]), np.uint32)} if spilled else {}
+        pointers = {"spill": View.empty((main.sizes.sequences, 4 * layout["AT_END"]), np.uint32)} if spilled else {}
 
         helpers = source("rnn/product") + source("rnn/fixed" if fixed else "rnn/float")
         code = Code(source("rnn/sequence"), defines, loads, pointers=pointers, scalars=scalars, helpers=helpers)
-        return Body(code, core.sizes.sequences, 1, core.size, 16 * layout["AT_GATES" if spilled else "AT_END"])
+        return Body(code, main.sizes.sequences, 1, main.size, 16 * layout["AT_GATES" if spilled else "AT_END"])

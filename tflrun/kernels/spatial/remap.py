@@ -72,10 +72,10 @@ return x(0, line.x + offset + col);"""
         return 40 + self.inputs[0].work(width)
 
 
-def lanes_of(core: Value, line: int, bytes_wanted: int) -> tuple[int, int]:
+def lanes_of(main: Value, line: int, bytes_wanted: int) -> tuple[int, int]:
     """Elements of a pixel that can be read together, and elements of a line that a work-item stores together."""
-    size = core.dtype.itemsize
-    unit = min(common_width(core.columns), 16 // size)
+    size = main.dtype.itemsize
+    unit = min(common_width(main.columns), 16 // size)
     return unit, max(unit, min(common_width(line), bytes_wanted // size))
 
 
@@ -94,74 +94,74 @@ def piece_defines(dtype: np.dtype, width: int, unit: int) -> dict[str, int | str
 class RemapColumns(Kernel):
     """For a GPU: a work-item looks its columns up once and moves them for `depth` lines."""
 
-    core: Remap
+    main: Remap
     unit: int
     width: int
     depth: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Remap) and not target.caps.cpu:
-            unit, width = lanes_of(core, core.line, 8 * min(core.dtype.itemsize, 2))
-            depth = 2 if width * core.dtype.itemsize == 16 else 4 if core.dtype.itemsize > 1 else 8
-            yield cls(value, output, core, unit, width, min(depth, core.sweep[0].shape[0]))
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Remap) and not target.caps.cpu:
+            unit, width = lanes_of(main, main.line, 8 * min(main.dtype.itemsize, 2))
+            depth = 2 if width * main.dtype.itemsize == 16 else 4 if main.dtype.itemsize > 1 else 8
+            yield cls(value, output, main, unit, width, min(depth, main.sweep[0].shape[0]))
 
     def _tiles(self, target: Target) -> int:
-        groups = ceil_div(self.core.sweep[0].shape[0], self.depth)
-        return ceil_div(groups * (self.core.line // self.width), target.caps.group_size)
+        groups = ceil_div(self.main.sweep[0].shape[0], self.depth)
+        return ceil_div(groups * (self.main.line // self.width), target.caps.group_size)
 
     def cost(self, target: Target) -> float:
-        loading = self.core.inputs[0].work(self.unit) * self.width / self.unit
-        work = 20 + self.depth * (loading + 4 + self.core.sweep[1] * self.epilogue(target).work(self.width))
+        loading = self.main.inputs[0].work(self.unit) * self.width / self.unit
+        work = 20 + self.depth * (loading + 4 + self.main.sweep[1] * self.epilogue(target).work(self.width))
         return cost.streaming_time(target, self._tiles(target), work)
 
     def body(self, target: Target) -> Body:
-        core, x = self.core, self.core.inputs[0]
-        lines, copies = core.sweep
+        main, x = self.main, self.main.inputs[0]
+        lines, copies = main.sweep
         defines: dict[str, int | str] = {
             "LINES": lines.shape[0],
             "COPIES": copies,
-            "LINE": core.line,
-            "LIMIT": core.limit,
+            "LINE": main.line,
+            "LIMIT": main.limit,
         }
-        defines |= {"CHANNELS": core.columns, "DEPTH": self.depth} | piece_defines(core.dtype, self.width, self.unit)
+        defines |= {"CHANNELS": main.columns, "DEPTH": self.depth} | piece_defines(main.dtype, self.width, self.unit)
         loads = {"x": Load(x, self.unit, x.size), "lines": Load(lines, 4, 4)}
-        pointers = {"offsets": constant(core.offsets, np.int32)}
-        code = Code(source("spatial/remap_columns"), defines, loads, pointers, {"fill": core.fill})
-        return Body(code, self._tiles(target), self.width, core.line)
+        pointers = {"offsets": constant(main.offsets, np.int32)}
+        code = Code(source("spatial/remap_columns"), defines, loads, pointers, {"fill": main.fill})
+        return Body(code, self._tiles(target), self.width, main.line)
 
 
 @dataclass(frozen=True, eq=False)
 class RemapLines(Kernel):
     """For a CPU: a work-item moves whole lines, each pixel in vectors of `chunk` bytes."""
 
-    core: Remap
+    main: Remap
     chunk: int
 
     @classmethod
-    def candidates(cls, value: Value, output: View, core: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(core, Remap) and target.caps.cpu:
-            pixel = core.columns * core.dtype.itemsize
-            kernel = cls(value, output, core, min(1 << pixel.bit_length() - 1, 16))
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if isinstance(main, Remap) and target.caps.cpu:
+            pixel = main.columns * main.dtype.itemsize
+            kernel = cls(value, output, main, min(1 << pixel.bit_length() - 1, 16))
             if kernel.direct:
                 yield kernel
 
     @property
     def _depth(self) -> int:
-        return ceil_div(1 << 16, self.core.line * self.core.dtype.itemsize)
+        return ceil_div(1 << 16, self.main.line * self.main.dtype.itemsize)
 
     def cost(self, target: Target) -> float:
-        lines = len(self.core.starts)
-        moves = min(self._depth, lines) * self.core.line * self.core.dtype.itemsize / self.chunk
+        lines = len(self.main.starts)
+        moves = min(self._depth, lines) * self.main.line * self.main.dtype.itemsize / self.chunk
         return cost.cpu_time(target, ceil_div(lines, self._depth), moves)
 
     def body(self, target: Target) -> Body:
-        core, x = self.core, self.core.inputs[0]
+        main, x = self.main, self.main.inputs[0]
         assert isinstance(x, View)
-        lines, copies = core.sweep
+        lines, copies = main.sweep
         depth = ceil_div(self._depth, copies)
-        defines = {"LINES": lines.shape[0], "COPIES": copies, "WIDTH": core.shape[-2], "LIMIT": core.limit}
-        defines |= {"CHANNELS": core.columns, "DEPTH": depth, "CHUNK": self.chunk}
-        pointers = {"input": x, "output": self.output, "offsets": constant(core.offsets, np.int32)}
-        code = Code(source("spatial/remap_lines"), defines, {"lines": Load(lines, 4, 4)}, pointers, {"fill": core.fill})
-        return Body(code, ceil_div(lines.shape[0], depth), 1, core.columns)
+        defines = {"LINES": lines.shape[0], "COPIES": copies, "WIDTH": main.shape[-2], "LIMIT": main.limit}
+        defines |= {"CHANNELS": main.columns, "DEPTH": depth, "CHUNK": self.chunk}
+        pointers = {"input": x, "output": self.output, "offsets": constant(main.offsets, np.int32)}
+        code = Code(source("spatial/remap_lines"), defines, {"lines": Load(lines, 4, 4)}, pointers, {"fill": main.fill})
+        return Body(code, ceil_div(lines.shape[0], depth), 1, main.columns)

@@ -23,11 +23,11 @@ def _outputs(op: Operator, indices: Any, scores: Any, count: Any) -> list[Any]:
 
 
 def _infer(op: Operator) -> list[Shape]:
-    boxes, scores, most, *settings = op.inputs
-    same_types([boxes, scores, *settings])
+    boxes, scores, most, *thresholds = op.inputs
+    same_types([boxes, scores, *thresholds])
     fits = scores.rank == 1 and boxes.shape == (scores.size, 4)
     require(fits, f"the boxes {list(boxes.shape)} do not fit the scores {list(scores.shape)}")
-    require(all(x.size == 1 for x in settings), "the thresholds and sigma must be single numbers")
+    require(all(x.size == 1 for x in thresholds), "the thresholds and sigma must be single numbers")
     wanted = single(most, "number of boxes")
     require(wanted >= 0, f"the number of boxes {wanted} must not be negative")
     return _outputs(op, (wanted,), (wanted,), ())
@@ -40,33 +40,35 @@ def _overlaps(boxes: np.ndarray, pick: np.ndarray) -> np.ndarray:
     return np.where((areas <= 0) | (area <= 0), 0, common / (areas + area - common))
 
 
-def _reference(op: Operator, boxes: np.ndarray, scores: np.ndarray, _: np.ndarray, *settings: np.ndarray) -> list[Any]:
-    limit, least, sigma, *_rest = (np.float32(x.item()) for x in (*settings, np.zeros(())))
+def _reference(
+    op: Operator, boxes: np.ndarray, scores: np.ndarray, _: np.ndarray, *thresholds: np.ndarray
+) -> list[Any]:
+    limit, least, sigma, *_rest = (np.float32(x.item()) for x in (*thresholds, np.zeros(())))
     require(not sigma < 0, _BAD_SIGMA)
     boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     left = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > least)]
-    turns, scores = scores[left], scores[left]  # a score below 0 rises when it decays, but keeps its turn
+    ranks, scores = scores[left], scores[left]  # a score below 0 rises when it decays, but keeps its turn
     indices, finals = np.zeros(op.output.size, np.int32), np.zeros(op.output.size, np.float32)
     count, most = 0, min(len(left), len(indices))
     while count < most and len(left):
-        best = turns.argmax()
-        indices[count], finals[count], turns[best] = left[best], scores[best], scores[best]
+        best = ranks.argmax()
+        indices[count], finals[count], ranks[best] = left[best], scores[best], scores[best]
         shares = _overlaps(boxes[left], boxes[left[best]])
         if sigma > 0:
             scores = scores * np.exp(np.float32(-0.5) / sigma * shares * shares)
         kept = ~(shares >= limit) & (scores > least)
-        left, turns, scores, count = left[kept], np.minimum(turns, scores)[kept], scores[kept], count + 1
+        left, ranks, scores, count = left[kept], np.minimum(ranks, scores)[kept], scores[kept], count + 1
     return _outputs(op, indices, finals, count)
 
 
-def _lower(op: Operator, ctx: Lowering, boxes: Value, scores: Value, _: Value, *settings: Value) -> list[Value]:
-    limit, least, sigma, *_rest = (x.reshape(()) for x in (*settings, constant(0, np.float32)))
+def _lower(op: Operator, ctx: Lowering, boxes: Value, scores: Value, _: Value, *thresholds: Value) -> list[Value]:
+    limit, least, sigma, *_rest = (x.reshape(()) for x in (*thresholds, constant(0, np.float32)))
     wanted = op.output.size
     if not wanted or not scores.size:
         zeros = [constant(0, dtype).broadcast((wanted,)) for dtype in (np.int32, np.float32)]
         return _outputs(op, zeros[0], zeros[1], constant(0, np.int32))
-    listed = "x3 < 0 ? fail(fault) : x0 == 0 ? x1 : x0 == 1 ? x2 : x3"
-    limits = ctx.store(apply(listed, np.float32, counting(3), limit, least, sigma, fault=ctx.fault(_BAD_SIGMA)))
+    listed = "x3 < 0 ? fail(flag) : x0 == 0 ? x1 : x0 == 1 ? x2 : x3"
+    limits = ctx.store(apply(listed, np.float32, counting(3), limit, least, sigma, flag=ctx.error_flag(_BAD_SIGMA)))
     ordered = sort(keys(apply("x0 > x1 ? x0 : NAN", np.float32, scores, least), 0), ctx.store)
     pairs = boxes.reshape((scores.size, 2, 2))
     ends = pairs.slice(1, 0, 1), pairs.slice(1, 1, 1), Position.along(pairs.shape, 1)

@@ -15,7 +15,7 @@ from tflrun.kernels.index.nms import Suppressed
 from tflrun.kernels.index.sort import key_index, keys, sort
 from tflrun.kernels.window.pad import pad
 from tflrun.ops.elementwise.convert import dequantized
-from tflrun.ops.reduce.axes import fold
+from tflrun.ops.reduce.axes import reduce_axis
 from tflrun.ops.registry import Lowering, define, flexible_options
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
@@ -131,8 +131,10 @@ def _decoded(ctx: Lowering, options: _Options, boxes: Value, anchors: Value) -> 
     shift_scale, stretch_scale = halves(constant(options.scales[None]))
     middle = apply("(precise)x0 / x1 * x2 + x3", np.float32, shift, shift_scale, size, centre, cost=20)
     half = apply("exp((precise)x0 / x1) / 2 * x2", np.float32, stretch, stretch_scale, size, cost=50)
-    expression = "x0 - x1 > x0 + x1 ? fail(fault) : x2 ? x0 + x1 : x0 - x1"
-    corners = apply(expression, np.float32, middle, half, Position.along((count, 2, 2), 1), fault=ctx.fault(_BAD_BOX))
+    expression = "x0 - x1 > x0 + x1 ? fail(flag) : x2 ? x0 + x1 : x0 - x1"
+    corners = apply(
+        expression, np.float32, middle, half, Position.along((count, 2, 2), 1), flag=ctx.error_flag(_BAD_BOX)
+    )
     return ctx.store(corners.reshape((count, 4)))
 
 
@@ -152,7 +154,7 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
     if options.regular:
         sets, wanted = scores.transpose((1, 0)), options.per_class
     else:
-        best = fold(ctx, scores.reshape((*scores.shape, 1)), "fmax(a, b)", -np.inf)
+        best = reduce_axis(ctx, scores.reshape((*scores.shape, 1)), "fmax(a, b)", -np.inf)
         sets, wanted = ctx.store(best).reshape((1, count)), options.detections
     lists = sort(keys(apply("x0 >= least ? x0 : NAN", np.float32, sets, least=options.min_score), 1), ctx.store)
     inputs = lists, rows(corners, lists)
@@ -184,7 +186,7 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> list[Value]:
         reported(rows(corners, kept).reshape((kept.size, 1, 4)), 4),
         reported(category),
         reported(apply("ranked_float(x0 >> 32)", np.float32, ranked)),
-        fold(ctx, found, "a + b", 0),
+        reduce_axis(ctx, found, "a + b", 0),
     ]
 
 

@@ -20,7 +20,7 @@ def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: Any)
     if (divisor := data_of(b)) is not None and divisor.all():
         return apply(expression, a.dtype, a, b, cost=20, **scalars)
     return apply(
-        f"x1 == 0 ? fail(fault) : {expression}", a.dtype, a, b, cost=20, fault=ctx.fault(_ZERO_DIVISOR), **scalars
+        f"x1 == 0 ? fail(flag) : {expression}", a.dtype, a, b, cost=20, flag=ctx.error_flag(_ZERO_DIVISOR), **scalars
     )
 
 

@@ -101,7 +101,7 @@ def _power(op: Operator, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _lower_power(op: Operator, ctx: Lowering, a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return apply(source("elementwise/float_power") if _one_exponent(op) else "pow(x0, x1)", a.dtype, a, b, cost=60)
-    return apply(source("elementwise/power"), a.dtype, a, b, cost=30, fault=ctx.fault(_NEGATIVE_POWER))
+    return apply(source("elementwise/power"), a.dtype, a, b, cost=30, flag=ctx.error_flag(_NEGATIVE_POWER))
 
 
 define("POW", (*FLOAT, "int32"), pair_shape, _power, _lower_power, inputs=(2, 2))

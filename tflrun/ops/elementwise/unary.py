@@ -130,7 +130,7 @@ def unary(
         values = q.every_value(x.dtype)
         if root:
             zero = x.dtype.type(op.inputs[0].zero_point)
-            x = apply("x0 < zero ? fail(fault) : x0", x.dtype, x, zero=zero, fault=ctx.fault(_NEGATIVE))
+            x = apply("x0 < zero ? fail(flag) : x0", x.dtype, x, zero=zero, flag=ctx.error_flag(_NEGATIVE))
             values = np.maximum(values, zero)
         return q.looked_up(x, reference(op, values))
 

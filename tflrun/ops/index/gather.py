@@ -31,7 +31,7 @@ def gathered(ctx: Lowering, x: Value, coordinates: Value, safe: bool) -> Value:
     axes = coordinates.columns
     rows, columns = coordinates.size // axes, math.prod(x.shape[axes:])
     inputs = x.reshape((*x.shape[:axes], columns)), coordinates.reshape((rows, axes))
-    return Gather((rows, columns), x.dtype, inputs, None if safe else ctx.fault(OUT_OF_RANGE))
+    return Gather((rows, columns), x.dtype, inputs, None if safe else ctx.error_flag(OUT_OF_RANGE))
 
 
 def _surely_within(indices: Value, lengths: Shape) -> bool:
@@ -196,7 +196,9 @@ def _reverse_sequence(op: Operator, x: np.ndarray, counts: np.ndarray) -> np.nda
 def _lower_reverse_sequence(op: Operator, ctx: Lowering, x: Value, counts: Value) -> Value:
     batch, time = _sequence_axes(op)
     outer = x.shape[: max(batch, time) + 1]
-    checked = apply(f"x0 > {outer[time]} ? fail(fault) : x0 < 0 ? 0 : x0", np.int32, counts, fault=ctx.fault(_TOO_LONG))
+    checked = apply(
+        f"x0 > {outer[time]} ? fail(flag) : x0 < 0 ? 0 : x0", np.int32, counts, flag=ctx.error_flag(_TOO_LONG)
+    )
     counts = ctx.store(checked).reshape((counts.size, *[1] * (len(outer) - batch - 1)))
     own = counting(math.prod(outer)).reshape(outer)
     mirrored = f"x0 + (x1 < x2 ? (x2 - 1 - x1 - x1) * {math.prod(outer[time + 1 :])} : 0)"

@@ -48,7 +48,7 @@ def _checked_targets(ctx: Lowering, points: Value, shape: Shape) -> Value:
     flat = flattened(columns_of(points), shape, points.shape[0])
     if (known := data_of(flat)) is not None and (known >= 0).all():
         return flat
-    return ctx.store(apply("x0 < 0 ? fail(fault) - 1 : x0", np.int32, flat, fault=ctx.fault(OUT_OF_RANGE)))
+    return ctx.store(apply("x0 < 0 ? fail(flag) - 1 : x0", np.int32, flat, flag=ctx.error_flag(OUT_OF_RANGE)))
 
 
 def scatter(base: np.ndarray, targets: np.ndarray, rows: np.ndarray, how: Combination | None) -> np.ndarray:

@@ -45,8 +45,8 @@ def _define_unsorted(name: str, how: Combination, empty: Callable[[Any], float])
         if known is not None and (known < count).all():
             targets = constant(np.maximum(known, -1).ravel())
         else:
-            checked = f"x0 >= {count} ? fail(fault) - 1 : max(x0, -1)"
-            targets = ctx.store(apply(checked, np.int32, ids.reshape((ids.size,)), fault=ctx.fault(OUT_OF_RANGE)))
+            checked = f"x0 >= {count} ? fail(flag) - 1 : max(x0, -1)"
+            targets = ctx.store(apply(checked, np.int32, ids.reshape((ids.size,)), flag=ctx.error_flag(OUT_OF_RANGE)))
         return scattered(ctx, constant(start(x.dtype)).broadcast(op.output.shape), targets, x, how)
 
     define(
@@ -88,8 +88,8 @@ def _lower_segment_sum(op: Operator, ctx: Lowering, x: Value, ids: Value) -> lis
     if not ids.size:
         return [base, constant(0, np.int32)]
     room, previous = base.shape[0], pad(ids.slice(0, 0, ids.size - 1), [(1, 0)], -1)
-    checked = f"x0 < 0 || x0 >= {room} || x0 < x1 || x0 - 1 > x1 ? fail(fault) : x0"
-    ids = ctx.store(apply(checked, np.int32, ids, previous, fault=ctx.fault(_BAD_SEGMENTS)))
+    checked = f"x0 < 0 || x0 >= {room} || x0 < x1 || x0 - 1 > x1 ? fail(flag) : x0"
+    ids = ctx.store(apply(checked, np.int32, ids, previous, flag=ctx.error_flag(_BAD_SEGMENTS)))
     if base.size:
         bounds = ctx.store(search(ids, "<", counting(room + 1)))
         base = combined(as_rows(base), as_rows(x), bounds, SUM.expression, 0, ctx.store)

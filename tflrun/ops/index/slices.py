@@ -41,11 +41,11 @@ def _update(op: Operator, x: np.ndarray, update: np.ndarray, starts: np.ndarray)
 
 def _lower_update(op: Operator, ctx: Lowering, x: Value, update: Value, starts: Value) -> Value:
     slacks = enumerate(a - b for a, b in zip(x.shape, update.shape))
-    moving = {axis: _clamped(starts.slice(0, axis, 1), slack) for axis, slack in slacks if slack}
+    dynamic = {axis: _clamped(starts.slice(0, axis, 1), slack) for axis, slack in slacks if slack}
     if ONE_ROW in op.options:
-        checked = f"x0 < 0 || x0 >= {x.shape[0]} ? fail(fault) : x0"
-        moving = {0: ctx.store(apply(checked, np.int32, starts.slice(0, 0, 1), fault=ctx.fault(_NO_ROW)))}
-    return placed(x, update, moving, [1] * starts.size)
+        checked = f"x0 < 0 || x0 >= {x.shape[0]} ? fail(flag) : x0"
+        dynamic = {0: ctx.store(apply(checked, np.int32, starts.slice(0, 0, 1), flag=ctx.error_flag(_NO_ROW)))}
+    return placed(x, update, dynamic, [1] * starts.size)
 
 
 define("DYNAMIC_UPDATE_SLICE", ANY_TYPE, _infer_update, _update, _lower_update, inputs=(3, 3))
@@ -75,12 +75,12 @@ class Spread(NamedTuple):
         return result
 
     def value(self, x: Value, fill: Value) -> Value:
-        moving = {
+        dynamic = {
             axis: constant(start, np.int32)
             for axis, (old, new, start, step) in enumerate(zip(x.shape, *self))
             if (old, 0, 1) != (new, start, step)
         }
-        return placed(fill.reshape(()).broadcast(self.shape), x, moving, self.steps)
+        return placed(fill.reshape(()).broadcast(self.shape), x, dynamic, self.steps)
 
 
 def _spread(op: Operator) -> Spread:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflrun.core import fixed_point
 from tflrun.kernels.expr import Value, apply
-from tflrun.ops.reduce.axes import fold
+from tflrun.ops.reduce.axes import reduce_axis
 from tflrun.ops.registry import Lowering
 
 
@@ -54,10 +54,10 @@ class Ranges:
         """Floats that are not negative order as their bits do."""
         x = x.reshape((samples, x.size // samples, 1))
         if not asymmetric:
-            largest = fold(ctx, apply("isnan(x0) ? 0 : as_int(fabs(x0))", np.int32, x), "max(a, b)", 0)
+            largest = reduce_axis(ctx, apply("isnan(x0) ? 0 : as_int(fabs(x0))", np.int32, x), "max(a, b)", 0)
             return cls(ctx.store(apply("x0 ? as_float(x0) : 127.0f", np.float32, largest)), asymmetric)
         sides = apply("as_long((float2)(x0 < 0 ? -x0 : 0, x0 > 0 ? x0 : 0))", np.int64, x)
-        extremes = fold(ctx, sides, "as_long(max(as_int2(a), as_int2(b)))", 0)
+        extremes = reduce_axis(ctx, sides, "as_long(max(as_int2(a), as_int2(b)))", 0)
         return cls(ctx.store(_scale_and_zero(extremes)), asymmetric)
 
     def _spread(self, like: Value) -> Value:

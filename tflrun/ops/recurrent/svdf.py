@@ -10,7 +10,7 @@ from tflrun.ops import quantized as q
 from tflrun.ops.recurrent import dense, fixed
 from tflrun.ops.recurrent.floats import ACTIVATIONS
 from tflrun.ops.recurrent.layer import expect, expect_state, expect_weights, needed
-from tflrun.ops.reduce.axes import fold
+from tflrun.ops.reduce.axes import reduce_axis
 from tflrun.ops.registry import FLOAT, Lowering, declared_types, define
 
 
@@ -77,7 +77,7 @@ def _lower(
     older = state.reshape((rows, memory)).slice(1, 1, memory - 1)
     state = ctx.concatenate([older, newest.reshape((rows, 1))], 1).reshape((x.shape[0], filters, memory))
     terms = apply("x0 * x1", dtype, state, times).reshape((op.output.size, state.size // op.output.size, 1))
-    sums = fold(ctx, terms, "a + b", 0).reshape(op.output.shape)
+    sums = reduce_axis(ctx, terms, "a + b", 0).reshape(op.output.shape)
     sums = sums if bias is None else apply("x0 + x1", dtype, sums, bias)
     if integer:
         zero = np.int32(op.output.zero_point)

@@ -32,7 +32,7 @@ def around(x: Value, axes: Sequence[int]) -> Value:
     )
 
 
-def fold(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
+def reduce_axis(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
     """Reduce [outer, length, inner] along its middle axis."""
     outer, length, inner = x.shape
     pieces = next((n for n in range(32, 7, -1) if length % n == 0), 1)
@@ -48,7 +48,7 @@ def fold(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
 def along_rows(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
     """Reduce the last axis to length 1, in memory."""
     rows = x.reshape((x.size // x.columns, x.columns, 1))
-    return ctx.store(fold(ctx, rows, combine, initial)).reshape((*x.shape[:-1], 1))
+    return ctx.store(reduce_axis(ctx, rows, combine, initial)).reshape((*x.shape[:-1], 1))
 
 
 def _axes(op: Operator) -> list[int]:
@@ -100,10 +100,10 @@ def _lower_mean(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     if count == 0:
         return constant(_mean_of_nothing(op))
     if x.dtype.kind == "f":
-        return apply("divide(x0, count)", x.dtype, fold(ctx, x, "a + b", 0), cost=12, count=np.float32(count))
+        return apply("divide(x0, count)", x.dtype, reduce_axis(ctx, x, "a + b", 0), cost=12, count=np.float32(count))
     if q.is_narrow(op.output):
-        return q.requantized(op, fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0), *_mean_multiplier(op))
-    return apply(f"x0 / {count}", x.dtype, fold(ctx, converted(x, np.dtype(np.int64)), "a + b", 0), cost=12)
+        return q.requantized(op, reduce_axis(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0), *_mean_multiplier(op))
+    return apply(f"x0 / {count}", x.dtype, reduce_axis(ctx, converted(x, np.dtype(np.int64)), "a + b", 0), cost=12)
 
 
 define(
@@ -130,10 +130,10 @@ def _sum(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
 def _lower_sum(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, _axes(op))
     if not q.is_narrow(op.output):
-        return fold(ctx, x, "a | b" if x.dtype.kind == "b" else "a + b", 0)
+        return reduce_axis(ctx, x, "a | b" if x.dtype.kind == "b" else "a + b", 0)
     if not x.size:
         return constant(_mean_of_nothing(op))
-    total = fold(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0)
+    total = reduce_axis(ctx, q.centred_value(x, op.inputs[0]), "a + b", 0)
     return q.requantized(op, total, *fixed_point.multiplier(op.inputs[0].scale / op.output.scale))
 
 
@@ -177,8 +177,8 @@ def _extremum(name: str, dtypes: Sequence[str], function: np.ufunc, combine: str
     def lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
         x = around(x, _axes(op))
         if not _starts_with_first(op):
-            return fold(ctx, x, combine, _extremes(x.dtype)[end])
-        extreme, first = fold(ctx, x, combine, (-np.inf, np.inf)[end]), x.slice(1, 0, 1)
+            return reduce_axis(ctx, x, combine, _extremes(x.dtype)[end])
+        extreme, first = reduce_axis(ctx, x, combine, (-np.inf, np.inf)[end]), x.slice(1, 0, 1)
         return apply("isnan(x1) ? x1 : x0", x.dtype, extreme, first.reshape(extreme.shape))
 
     define(name, dtypes, _infer_unscaled, reference, lower, inputs=(2, 2), host_inputs=(1,))
@@ -229,7 +229,7 @@ def _product(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
 def _lower_product(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     x = around(x, _axes(op))
     if not _rounds_each_factor(op):
-        return fold(ctx, x, "a * b", 1)
+        return reduce_axis(ctx, x, "a * b", 1)
     if not x.size:
         return constant(_product_of_nothing(op))
     m, shift = _factor_multiplier(op)
@@ -276,9 +276,9 @@ def _lower_arg_max(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
     if op.name == "ARG_MIN":
         x = apply("-x0" if x.dtype.kind == "f" else "~x0", x.dtype, x, cost=1)
     if x.dtype.itemsize > 1 or x.shape[1] > 1 << 22:
-        return key_index(fold(ctx, keys(x, 1), LARGER, 0), op.output.dtype)
+        return key_index(reduce_axis(ctx, keys(x, 1), LARGER, 0), op.output.dtype)
     narrow_keys = apply("x0 * (1 << 22) - x1", np.int32, x, Position.along(x.shape, 1), cost=1)
-    return apply("-x0 & ((1 << 22) - 1)", op.output.dtype, fold(ctx, narrow_keys, LARGER, -(2**31)))
+    return apply("-x0 & ((1 << 22) - 1)", op.output.dtype, reduce_axis(ctx, narrow_keys, LARGER, -(2**31)))
 
 
 for _name in ("ARG_MAX", "ARG_MIN"):

@@ -10,7 +10,7 @@ from tflrun.kernels.window.geometry import Window
 from tflrun.kernels.window.pool import Pool
 from tflrun.ops import quantized as q
 from tflrun.ops.elementwise.convert import converted
-from tflrun.ops.reduce.axes import around, fold
+from tflrun.ops.reduce.axes import around, reduce_axis
 from tflrun.ops.registry import BYTES, FLOAT, Lowering, define
 from tflrun.ops.windows import taps, trimmed, window_of
 
@@ -52,7 +52,7 @@ def _mean_value(op: Operator, ctx: Lowering, x: Value) -> Value:
     quotient = "{0} / (float){1}" if real else "({0} > 0 ? {0} + {1} / 2 : {0} - {1} / 2) / {1}"
     if not _covers_all(window):
         return Pool(op.output.shape, wide, (x,), window, wide.type(0), "a + b", quotient.format("result", "count"))
-    total = fold(ctx, converted(around(x, (1, 2)), wide), "a + b", 0)
+    total = reduce_axis(ctx, converted(around(x, (1, 2)), wide), "a + b", 0)
     return apply(quotient.format("x0", x.shape[1] * x.shape[2]), wide, total, cost=8)
 
 
@@ -85,7 +85,7 @@ def _maximum(op: Operator, x: np.ndarray) -> np.ndarray:
 def _lower_maximum(op: Operator, ctx: Lowering, x: Value) -> Value:
     window, lowest, larger = _window(op), _lowest(x.dtype), "fmax(a, b)" if x.dtype.kind == "f" else "max(a, b)"
     if _covers_all(window):
-        return q.activated(op, fold(ctx, around(x, (1, 2)), larger, lowest))
+        return q.activated(op, reduce_axis(ctx, around(x, (1, 2)), larger, lowest))
     return q.activated(op, Pool(op.output.shape, x.dtype, (x,), window, x.dtype.type(lowest), larger))
 
 

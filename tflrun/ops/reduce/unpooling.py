@@ -94,8 +94,8 @@ def _lower_unpooling(op: Operator, ctx: Lowering, x: Value, places: Value) -> Va
     window, (batch, height, width, channels) = _decoded(op)[1], x.shape
     spread = batch, height, 1, width, 1, channels
     own = counting(window.taps).reshape((window.size[0], 1, window.size[1], 1))
-    chosen = f"x1 > -1 && x1 < {window.taps} ? ((int)x1 == x2 ? x0 : 0) : fail(fault)"
-    return apply(chosen, x.dtype, x.reshape(spread), places.reshape(spread), own, cost=5, fault=ctx.fault(_OUTSIDE))
+    chosen = f"x1 > -1 && x1 < {window.taps} ? ((int)x1 == x2 ? x0 : 0) : fail(flag)"
+    return apply(chosen, x.dtype, x.reshape(spread), places.reshape(spread), own, cost=5, flag=ctx.error_flag(_OUTSIDE))
 
 
 def _refuses_unpooling(op: Operator) -> str | None:

@@ -184,9 +184,9 @@ def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_
     if not op.inputs[1].is_constant and shrunk:
         limits = np.zeros(begin.size, np.int32)
         limits[list(shrunk.values())] = [x.shape[axis] for axis in shrunk]
-        start = "!x1 ? 0 : x0 >= x1 ? fail(fault) : x0 < 0 ? MAX(x0 + x1, 0) : x0"
+        start = "!x1 ? 0 : x0 >= x1 ? fail(flag) : x0 < 0 ? MAX(x0 + x1, 0) : x0"
         begin = ctx.store(
-            apply(start, np.int32, begin, constant(limits), fault=ctx.fault("an index is outside its axis"))
+            apply(start, np.int32, begin, constant(limits), flag=ctx.error_flag("an index is outside its axis"))
         )
         starts = {axis: begin.slice(0, entry, 1) for axis, entry in shrunk.items()}
         sizes = [1 if axis in shrunk else n for axis, n in enumerate(x.shape)]

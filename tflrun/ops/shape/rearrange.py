@@ -51,8 +51,8 @@ def _lower_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, _: Value) 
     if op.inputs[1].is_constant or not x.shape:
         return x.select(_slice_ranges(assuming(op)))
     slack = constant(np.subtract(x.shape, op.output.shape), np.int32)
-    fault = ctx.fault("its begin and size do not fit the input")
-    begin = ctx.store(apply("x0 < 0 || x0 > x1 ? fail(fault) : x0", np.int32, begin, slack, fault=fault))
+    flag = ctx.error_flag("its begin and size do not fit the input")
+    begin = ctx.store(apply("x0 < 0 || x0 > x1 ? fail(flag) : x0", np.int32, begin, slack, flag=flag))
     return windows(x, op.output.shape, 1, {axis: begin.slice(0, axis, 1) for axis in range(begin.size)})
 
 
@@ -265,7 +265,7 @@ def _broadcast_args(op: Operator, *shapes: np.ndarray) -> np.ndarray:
 
 def _lower_broadcast_args(op: Operator, ctx: Lowering, *shapes: Value) -> Value:
     a, b = (pad(x, [(op.output.size - x.size, 0)], 1) for x in shapes)
-    return apply("x0 == 1 ? x1 : x1 == 1 || x1 == x0 ? x0 : fail(fault)", a.dtype, a, b, fault=ctx.fault(_MISFIT))
+    return apply("x0 == 1 ? x1 : x1 == 1 || x1 == x0 ? x0 : fail(flag)", a.dtype, a, b, flag=ctx.error_flag(_MISFIT))
 
 
 define("BROADCAST_ARGS", INDICES, _infer_broadcast_args, _broadcast_args, _lower_broadcast_args, inputs=(2, 2))

@@ -95,10 +95,10 @@ def read(file: IO[bytes], what: str) -> Image.Image | None:
 def _upright(picture: Image.Image) -> Image.Image:
     """Not by `ImageOps.exif_transpose`, which writes all tags anew and fails on those that cameras mistype."""
     try:
-        turn = _UPRIGHT.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+        transposition = _UPRIGHT.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, struct.error):  # viewers, too, show a picture whose tags are damaged
         return picture
-    return picture if turn is None else picture.transpose(turn)
+    return picture if transposition is None else picture.transpose(transposition)
 
 
 def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Viewport]:
