@@ -37,7 +37,8 @@ def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) 
     flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "persistent")}
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
-    return _defines(defines) + "".join(source(name) for name in _HEADERS)
+    functions = (f"#define VN {n}\n{source('codegen/transcendental')}#undef VN\n" for n in ("", 2, 4, 8, 16))
+    return _defines(defines) + "".join((*map(source, _HEADERS), *functions))
 
 
 def _defines(values: Mapping[str, int]) -> str:

@@ -10,7 +10,18 @@ from tflrun.errors import require
 from tflrun.kernels.expr import Value, apply
 from tflrun.ops import quantized as q
 from tflrun.ops.elementwise.arithmetic import broadcast_shape, centred_operands
-from tflrun.ops.elementwise.unary import FLOATS, NARROW, Formula, Library, Rule, called, ratio, tabulated, unary
+from tflrun.ops.elementwise.unary import (
+    FLOATS,
+    NARROW,
+    Formula,
+    Library,
+    Rule,
+    called,
+    ratio,
+    tabulated,
+    unary,
+    vectorized,
+)
 from tflrun.ops.registry import BYTES, FLOAT, Lowering, define
 
 
@@ -69,8 +80,10 @@ def _logistic(op: Operator, x: np.ndarray, f: Library) -> np.ndarray:
     return np.where(x < -9, f("exp", x), _sigmoid(op, x, f))
 
 
-unary("LOGISTIC", FLOATS, _logistic, "x0 < -9 ? exp(x0) : divide(1, 1 + exp(-x0))", 25, NARROW, _squashing(_sigmoid))
-unary("TANH", FLOATS, called("tanh"), "tanh(x0)", 25, NARROW, _squashing(called("tanh")))
+unary("LOGISTIC", FLOATS, _logistic, vectorized("logistic", 25), scaled=NARROW, rule=_squashing(_sigmoid))
+unary(
+    "TANH", FLOATS, called("tanh"), vectorized("hyperbolic_tangent", 25), scaled=NARROW, rule=_squashing(called("tanh"))
+)
 unary("ELU", FLOAT, lambda op, x, f: np.where(x < 0, f("expm1", x), x), "x0 < 0 ? expm1(x0) : x0", 25, ("int8",))
 
 
@@ -82,9 +95,7 @@ def _gelu(op: Operator, x: np.ndarray, f: Library) -> np.ndarray:
 
 
 def _lower_gelu(op: Operator, x: Value) -> Value:
-    approximate = "(1 + tanh(0.7978845608f * (x0 + 0.044715f * x0 * x0 * x0)))"
-    gate = approximate if op.options.get("approximate") else "erfc(x0 * -M_SQRT1_2_F)"
-    return apply(f"0.5f * x0 * {gate}", x.dtype, x, cost=40)
+    return vectorized("tanh_gelu" if op.options.get("approximate") else "gelu", 20)(op, x)
 
 
 unary("GELU", FLOATS, _gelu, _lower_gelu, scaled=NARROW)

@@ -8,7 +8,7 @@ from tflrun.errors import require
 from tflrun.kernels.expr import Value, apply, constant, source
 from tflrun.ops import quantized as q
 from tflrun.ops.elementwise.convert import DOUBLES, number
-from tflrun.ops.elementwise.unary import FLOATS, Library, called, ratio, real, tabulated, unary
+from tflrun.ops.elementwise.unary import FLOATS, Library, called, ratio, real, tabulated, unary, vectorized
 from tflrun.ops.registry import FLOAT, INDICES, Lowering, define
 
 _SIGNED = ("int8", "int16")
@@ -21,7 +21,7 @@ unary("SIGN", (*FLOAT, "float64", "int32"), lambda op, x, f: np.sign(x), "x0 > 0
 unary("LOGICAL_NOT", ("bool",), lambda op, x, f: np.logical_not(x), "!x0")
 unary("SIN", FLOATS, called("sin"), "sin(x0)", 40)
 unary("COS", FLOATS, called("cos"), "cos(x0)", 40)
-unary("EXP", FLOAT, called("exp"), "exp(x0)", 25, _SIGNED)
+unary("EXP", FLOAT, called("exp"), vectorized("exponential", 25), scaled=_SIGNED)
 unary(
     "NEG",
     FLOATS + _SIGNED + INDICES,

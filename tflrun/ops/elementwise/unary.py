@@ -49,6 +49,11 @@ def called(name: str) -> Formula:
     return lambda op, x, f: f(name, x)
 
 
+def vectorized(function: str, cost: float) -> Callable[[Operator, Value], Value]:
+    """Lowers to a function of transcendental.cl."""
+    return lambda op, x: apply(f"VEC({function})(x0)", x.dtype, x, cost=cost, on_vectors=True)
+
+
 def ratio(op: Operator, factor: float = 1) -> float:
     """Of the first input's scale, times `factor`, to the output's."""
     return op.inputs[0].scale * factor / op.output.scale

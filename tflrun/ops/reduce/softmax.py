@@ -133,7 +133,9 @@ def _lower_softmax(op: Operator, ctx: Lowering, x: Value) -> Value:
         return (_lower_softmax16 if x.dtype == _INT16 else _lower_half_softmax)(op, ctx, x)
     if x.dtype.kind == "f" and x.columns > _LONGEST_ROW:
         top, beta = along_rows(ctx, x, "fmax(a, b)", float(np.finfo(x.dtype).min)), np.float32(_beta(op))
-        powers = ctx.store(apply("exp((x0 - x1) * beta)", x.dtype, x, top, cost=20, beta=beta))
+        powers = ctx.store(
+            apply("VEC(exponential)((x0 - x1) * beta)", x.dtype, x, top, cost=20, on_vectors=True, beta=beta)
+        )
         return apply("divide(x0, x1)", x.dtype, powers, along_rows(ctx, powers, "a + b", 0), cost=12)
     table = None if x.dtype.kind == "f" else constant(_exponentials(op), np.int32)
     return Softmax(x.shape, op.output.dtype, (x,), _beta(op), table)
@@ -179,7 +181,8 @@ def _log_softmax(op: Operator, x: np.ndarray) -> np.ndarray:
 def _lower_log_softmax(op: Operator, ctx: Lowering, x: Value) -> Value:
     if x.dtype.kind == "f":
         top = along_rows(ctx, x, "fmax(a, b)", -np.inf)
-        total = along_rows(ctx, apply("exp(x0 - x1)", x.dtype, x, top, cost=20), "a + b", 0)
+        powers = apply("VEC(exponential)(x0 - x1)", x.dtype, x, top, cost=20, on_vectors=True)
+        total = along_rows(ctx, powers, "a + b", 0)
         return apply("x0 - x1 - x2", x.dtype, x, top, ctx.store(apply("log(x0)", x.dtype, total, cost=25)))
     distances, (low, high) = _distance_values(ctx, x), fixed_point.limits(x.dtype)
     total = along_rows(ctx, q.looked_up(distances, fixed_point.shift_round(_exponentials(op), 12)), "a + b", 0)
