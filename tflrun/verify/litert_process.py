@@ -186,15 +186,17 @@ def _gpu_caller(
     return call
 
 
-def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: int) -> dict[str, np.ndarray]:
+def peer_caller(path: str, feed: Sequence[np.ndarray], mode: str) -> Callable[[Sequence[np.ndarray]], Any]:
+    """LiteRT from host arrays to host arrays in a mode like those of `PEER_MODES`, in this process."""
     kind, setting = mode.split("-")
-    interpreter = _interpreter(path, feeds[0], num_threads=int(setting) if kind == "xnnpack" else 1)
-    call = (
-        caller(interpreter)
-        if kind == "xnnpack"
-        else _gpu_caller(path, interpreter.get_output_details(), setting == "fp32")
-    )
-    return {"latency": np.array(median_latency(call, feeds, runs))}
+    interpreter = _interpreter(path, feed, num_threads=int(setting) if kind == "xnnpack" else 1)
+    if kind == "xnnpack":
+        return caller(interpreter)
+    return _gpu_caller(path, interpreter.get_output_details(), setting == "fp32")
+
+
+def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: int) -> dict[str, np.ndarray]:
+    return {"latency": np.array(median_latency(peer_caller(path, feeds[0], mode), feeds, runs))}
 
 
 def _serve(folder: Path) -> None:
