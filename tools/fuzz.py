@@ -1,4 +1,4 @@
-"""Mutate the generated models; each mutant must be refused with a `tflrun.Error`, or run.
+"""Mutate the generated models, and bundles of them; each mutant must be refused with a `tflrun.Error`, or run.
 
     python -m tools.fuzz --count 100000
 
@@ -31,6 +31,7 @@ from support import CPU, HOPPER
 from tflrun.compiler.plan import plan_graph
 from tflrun.core.samples import caller, random_inputs
 from tflrun.kernels.target import Target
+from tools import bundles
 from tools.builder import pack
 
 LIMITS = {"TFLRUN_MAX_MEMORY_BYTES": str(4 << 20), "TFLRUN_MAX_LOOP_ITERATIONS": "40"}  # so that a mutant is quick
@@ -73,9 +74,24 @@ def other_vector(old, name, draw):
     return np.array(items).astype(old.dtype) if isinstance(old, np.ndarray) else items
 
 
+def bundled(content, draw):
+    """A model in a bundle or an archive, whose own tables are damaged or cut off."""
+    if draw.random() < 0.5:
+        whole = bytearray(bundles.litertlm({"prefill_decode": content}, tokenizer_json=b"{}"))
+        places = range(int.from_bytes(whole[24:32], "little"))
+    else:
+        whole = bytearray(bundles.archive({"a.tflite": content, "METADATA": b"x"}, compress=draw.random() < 0.5))
+        places = [*range(48), *range(-140, 0)]
+    for _ in range(draw.choice([1, 1, 2, 8])):
+        whole[draw.choice(places)] = draw.choice([0, 1, 127, 128, 255, draw.randrange(256)])
+    return bytes(whole[: draw.randrange(1, len(whole))] if draw.random() < 0.1 else whole)
+
+
 def mutant(seed):
     draw = random.Random(seed)
     case = CASES[draw.choice(sorted(CASES))]
+    if seed % 10 == 9:
+        return case, bundled(case.content, draw)
     if draw.random() < 0.25:
         content = bytearray(case.content)
         for _ in range(draw.choice([1, 1, 2, 8])):

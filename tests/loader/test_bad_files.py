@@ -1,10 +1,8 @@
 """Foreign, damaged and outsized files: each gets an error that names the cause."""
 
 import gzip
-import io
 import subprocess
 import sys
-import zipfile
 from types import SimpleNamespace
 
 import flatbuffers
@@ -17,21 +15,14 @@ from cases.base import Recipe
 from support import CPU, HOPPER, allocated, ours, plan_of
 from tools import fuzz
 from tools.builder import Tensor, const, pack
-
-
-def zipped():
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("detector.tflite", CASES["ADD-float32"].content)
-    return file.getvalue()
-
+from tools.bundles import archive
 
 FOREIGN = {
     "is empty": b"",
     "web page": b"\n<!DOCTYPE html>\n<html>",
     "ONNX": b"\x08\x07\x12\x07pytorch\x1a\x032.1",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
-    "zip archive": zipped(),
-    ".task bundle": b"\0\0" + zipped(),
+    "zip archive with no .tflite model": archive({"notes.txt": b"text"}),
     "gzip": gzip.compress(CASES["ADD-float32"].content),
     "truncated": CASES["ADD-float32"].content[:300],
     "lacks the identifier": b"just some text",

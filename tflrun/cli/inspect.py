@@ -36,6 +36,12 @@ def command(model: Path, as_json: bool, step: int | None, full: bool, **options:
     from tflrun.compiler.layout import CONSTANTS
     from tflrun.kernels.codegen import entry
 
+    parts, must_choose = _parts(model)
+    if parts and not as_json and step is None:
+        print_table(["Name", "Kind", "Bytes"], ([x["name"], x["kind"], f"{x['bytes']:,}"] for x in parts), "Bundle")
+    if must_choose and step is None:
+        advice = f"It holds several models: choose one as {model}#NAME."
+        return print_json({"model": str(model), "parts": parts}) if as_json else say(advice)
     request = Request(model, **options)
     interpreter, session, refusal = request.model.interpreter, request.session, None
     try:
@@ -57,6 +63,8 @@ def command(model: Path, as_json: bool, step: int | None, full: bool, **options:
 
     facts = {"model": str(model), "device": interpreter.device_name, **_tables(session.graph, tables), **_plans(plans)}
     facts |= {"host_operators": on_host, "signatures": interpreter.get_signature_list()}
+    if parts:
+        facts["parts"] = parts
     if session.device is None:
         facts["launches"] = 0
     elif plans:
@@ -70,6 +78,17 @@ def command(model: Path, as_json: bool, step: int | None, full: bool, **options:
     if refusal:
         raise refusal
     return None
+
+
+def _parts(path: Path) -> tuple[list[dict[str, Any]], bool]:
+    """The parts of a bundle, and whether the path leaves open which of its models is meant."""
+    from tflrun import loader
+    from tflrun.loader import bundle
+
+    file, name = loader.split_path(path)
+    parts = bundle.parts(content, file) if bundle.is_bundle(content := loader.read_file(file)) else []
+    listed = [{"name": part.name, "kind": part.kind, "bytes": len(part.content)} for part in parts]
+    return listed, name is None and sum(part.kind == bundle.MODEL for part in parts) > 1
 
 
 def _ran(request: "Request") -> _Findings:

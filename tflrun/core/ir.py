@@ -180,7 +180,7 @@ class Signature:
 class ModelFile:
     graphs: tuple[Graph, ...]
     signatures: Mapping[str, Signature]
-    content: memoryview  # the whole file, of which constants are views
+    content: memoryview  # the whole .tflite file, which may lie in a bundle, of which constants are views
     metadata: Mapping[str, memoryview] = field(default_factory=dict)
 
     @property

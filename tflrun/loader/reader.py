@@ -61,7 +61,7 @@ def _unused(operands: dict[int, Operand]) -> int:
 
 
 class Reader:
-    def __init__(self, content: bytes | mmap.mmap) -> None:
+    def __init__(self, content: bytes | mmap.mmap | memoryview) -> None:
         self.content = content
         self.allowance = _COPIES * len(content) + _SPARE_BYTES
         self.decoded: dict[int, np.ndarray] = {}  # strings by their buffer, which signatures share
