@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tflrun.errors import DeviceError
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
 
 ROOT = Path(__file__).parent.parent
 IN_CI = bool(os.environ.get("CI"))
@@ -25,7 +25,7 @@ def missing(what):
 def device(request):
     wanted = request.config.getoption("--device")
     try:
-        return driver.find(wanted)
+        return discovery.find(wanted)
     except DeviceError as error:
         if wanted not in ("auto", "numpy"):
             raise

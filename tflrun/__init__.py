@@ -1,6 +1,5 @@
 """Run .tflite models on any OpenCL GPU."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,9 +48,6 @@ __all__ = [
     "load_delegate",
     "register_operator",
 ]
-
-# PyOpenCL's own caches hold pickles, and it fails if they are damaged or read-only. Drivers cache programs themselves.
-os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"), "interpreter") | {
     "check": "verify.check",

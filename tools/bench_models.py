@@ -19,7 +19,7 @@ import pyopencl.array as cla
 
 from tflrun import Error, Interpreter, UnsupportedError
 from tflrun.core.samples import caller, median_latency, random_inputs
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
 from tflrun.perf import profile, roofline
 from tflrun.verify import litert_process
 
@@ -183,7 +183,7 @@ def draw(figures, path):
 @click.option("--output", type=Path, help="Write all figures as JSON.")
 @click.option("--chart", type=Path, help="Draw the latencies in this PNG file.")
 def main(folder, device, with_start_up, with_batches, coverage, output, chart):
-    found, paths = driver.find(device), sorted(folder.glob("*.tflite"))
+    found, paths = discovery.find(device), sorted(folder.glob("*.tflite"))
     figures, ceilings = {"device": found.name, "models": []}, roofline.measure(found)
     click.echo(f"{found.name}, {ceilings}\n")
     click.echo("| Model | tflrun µs | LiteRT's best µs | Speed-up | Floor µs |\n|---|---|---|---|---|")

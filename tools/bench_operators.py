@@ -18,7 +18,7 @@ import pyopencl.array as cla
 
 from tflrun.core.samples import median_latency
 from tflrun.functional import BatchToSpace, Resize, SpaceToBatch, Split
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
 from tools.builder import Builder, Tensor, const
 
 SHAPES = ((8, 256, 256, 64), (8, 1024, 1024, 3), (8, 512, 512, 21))
@@ -228,7 +228,7 @@ def on_cpu(queue, peers):
 @click.option("--extras/--no-extras", default=True, help="Other ratios, NCHW, split and 10 times the size.")
 @click.option("--output", type=Path, help="Also write the figures as JSON.")
 def main(device, peers, extras, output):
-    found = driver.find(device)
+    found = discovery.find(device)
     click.echo(found.name)
     queue = found.queue()
     rows = on_gpu(queue, peers, extras) if found.kind == "gpu" else on_cpu(queue, peers)

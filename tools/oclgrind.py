@@ -33,7 +33,7 @@ from tflrun.kernels.base import Kernel
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery, driver
 from tflrun.opencl.executor import DeviceExecutor
 
 SECONDS = 900
@@ -126,7 +126,7 @@ def simulate(name, log, report):
     host_io._SCATTERED_BYTES = 0
     entry.header = lambda *arguments: BUILTINS + header(*arguments)
     DeviceExecutor.__init__ = apart
-    device = driver.find("oclgrind")
+    device = discovery.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
         select.best = lambda *work, count=place + 1: select.candidates(*work, count)[:count][-1]
         JOBS[name](device.assuming(caps), kernels)

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 [ -x .venv/bin/pip ] || python3 -m venv .venv
 .venv/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 
-if [ ! -d .venv/pocl ] && ! .venv/bin/python -c 'import tflrun.opencl.device as d; d.find("auto")' 2>/dev/null; then
+if [ ! -d .venv/pocl ] && ! .venv/bin/python -c 'import tflrun.opencl.discovery as d; d.find("auto")' 2>/dev/null; then
     if command -v apt-get >/dev/null; then
         sudo=$([ "$(id -u)" = 0 ] || echo sudo)
         $sudo apt-get update -qq

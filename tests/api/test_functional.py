@@ -20,7 +20,7 @@ def anywhere(request, monkeypatch):
     chosen = None if request.param == "numpy" else request.getfixturevalue("device")
     if request.param == "opencl-portable-gpu":
         chosen = portable_gpu(chosen)
-        monkeypatch.setattr("tflrun.opencl.device.owner", lambda queue: chosen)
+        monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue: chosen)
     monkeypatch.setattr(F, "choose_device", lambda wanted: chosen)
 
 

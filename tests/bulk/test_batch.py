@@ -392,7 +392,7 @@ def test_each_ray_actor_takes_its_own_card(cards, wanted, assigned, expected, mo
         SimpleNamespace(kind="gpu", platform=name.split()[0], name=name, problem=None, position=position)
         for position, name in enumerate(cards)
     ]
-    monkeypatch.setattr("tflrun.opencl.device._devices", lambda: found), monkeypatch.delenv("TFLRUN_DEVICE")
+    monkeypatch.setattr("tflrun.opencl.discovery._devices", lambda: found), monkeypatch.delenv("TFLRUN_DEVICE")
     assert [cluster.assigned_card(wanted, number).position for number in assigned] == expected
 
 

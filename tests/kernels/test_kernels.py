@@ -27,7 +27,7 @@ from tflrun.compiler import plan as schedule
 from tflrun.compiler.layout import ALIGNMENT, ARENA
 from tflrun.kernels import select
 from tflrun.kernels.codegen import entry
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.opencl.executor import DeviceExecutor
 from tools.builder import Tensor, const
 

@@ -1,7 +1,6 @@
 """Work-groups that wait for each other must never hang or read stale memory."""
 
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -12,11 +11,10 @@ from cases import CASES
 from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
 from tflrun.compiler.fuse import sources
-from tflrun.compiler.plan import ARENA
+from tflrun.compiler.layout import ARENA
 from tflrun.core.samples import caller, random_inputs
 from tflrun.errors import OperatorError
-from tflrun.opencl import device as driver
-from tflrun.opencl import programs
+from tflrun.opencl import discovery, programs
 from tools.builder import const
 
 
@@ -31,7 +29,7 @@ def branches():
 
 def count_wrong_results(device, invocations):
     content = branches()
-    interpreter = allocated(content, driver.find(device) if isinstance(device, str) else device)
+    interpreter = allocated(content, discovery.find(device) if isinstance(device, str) else device)
     feeds, call = [random_inputs(interpreter, seed) for seed in range(7)], caller(interpreter)
     expected = [oracle(content, feed)[0] for feed in feeds]
     assert len({result.tobytes() for result in expected}) == 7
@@ -43,7 +41,9 @@ def count_wrong_results(device, invocations):
 def test_two_processes_share_the_opencl_device(device):
     invocations = 10_000 if device.kind == "gpu" else 50
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        assert list(pool.map(count_wrong_results, [device.selector] * 2, [invocations] * 2, timeout=600)) == [0, 0]
+        assert list(
+            pool.map(count_wrong_results, [discovery.selector(device)] * 2, [invocations] * 2, timeout=600)
+        ) == [0, 0]
 
 
 @pytest.mark.parametrize("units", [1, 3, 4000], ids=["one-unit", "few-units", "more-groups-than-fit"])
@@ -91,15 +91,22 @@ def test_steps_that_touch_the_same_memory_are_ordered():
     assert any(later - 1 not in before[later] for later in range(1, len(before))), "no branch runs beside another"
 
 
-def test_helper_processes_build_opencl_programs(device, monkeypatch):
-    texts, done = [f"kernel void k(global int* x) {{ *x = {n}; }}" for n in range(3)], []
-    elsewhere = programs.build_elsewhere
-    monkeypatch.setattr(programs, "_CACHED_SECONDS", 0)
-    monkeypatch.setattr(programs, "build_elsewhere", lambda text, *rest: done.append(elsewhere(text, *rest) or text))
-    built = programs.helped(
-        lambda text: time.sleep(0.1) or text.upper(), texts, device._position, programs.options(device.caps)
-    )
-    assert built == [text.upper() for text in texts] and sorted(done) == texts[1:]
+def test_helper_processes_build_only_new_opencl_programs(device, monkeypatch, tmp_path):
+    texts, elsewhere = [f"kernel void k(global int* x) {{ *x = {n}; }}" for n in range(4)], programs.build_elsewhere
+
+    def handed_over(texts, build=lambda *arguments: None, identity=device.identity):
+        done, flags = [], programs.options(device.caps)
+        monkeypatch.setattr(programs, "build_elsewhere", lambda text, *rest: done.append(build(text, *rest) or text))
+        built = programs.build_side_by_side(str.upper, texts, flags, device._position, identity)
+        assert built == [text.upper() for text in texts]
+        return sorted(done)
+
+    assert handed_over(texts[:2], elsewhere) == texts[1:2]
+    assert handed_over(texts) == texts[3:]
+    assert handed_over(texts) == []
+    assert handed_over(texts, identity=("a newer driver",)) == texts[1:]
+    monkeypatch.setenv("CUDA_CACHE_PATH", str(tmp_path))
+    assert handed_over(texts) == texts[1:]
 
 
 @pytest.fixture

@@ -20,8 +20,7 @@ from tflrun.core.samples import caller
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import device as driver
-from tflrun.opencl import pocl, programs, selftest, tuning_cache
+from tflrun.opencl import capabilities, discovery, driver, pocl, programs, selftest, tuning_cache
 from tflrun.opencl.device import Device
 from tools.builder import Tensor
 
@@ -32,27 +31,33 @@ def twins(device, monkeypatch):
     cards = tuple(Device(device.handle) for _ in range(3))
     for card, verdict in zip(cards, ["it is broken", device.caps, device.caps]):
         vars(card)["_verdict"] = verdict
-    monkeypatch.setattr(driver, "_devices", lambda: cards)
+    monkeypatch.setattr(discovery, "_devices", lambda: cards)
     return cards
 
 
 def test_a_number_picks_among_equal_opencl_devices(twins):
     kind, name = twins[0].kind, twins[0].name
-    assert driver.find(kind) is driver.find(f"{kind}:1") is twins[1]
-    assert driver.find(f"{kind.upper()}:2") is driver.find(f"{name}:2") is driver.find(f"{name[2:9]}:2") is twins[2]
+    assert discovery.find(kind) is discovery.find(f"{kind}:1") is twins[1]
+    assert (
+        discovery.find(f"{kind.upper()}:2")
+        is discovery.find(f"{name}:2")
+        is discovery.find(f"{name[2:9]}:2")
+        is twins[2]
+    )
     with pytest.raises(DeviceError, match=r"no usable .* it is broken"):
-        driver.find(f"{kind}:0")
+        discovery.find(f"{kind}:0")
     with pytest.raises(DeviceError, match=f"matching '{kind}:3' was found .* the numbers start at 0"):
-        driver.find(f"{kind}:3")
+        discovery.find(f"{kind}:3")
 
 
 def test_equal_opencl_devices_are_told_apart_in_every_process(device):
     if device.platform != pocl.PLATFORM:
         pytest.skip("only PoCL can be made to list equal devices")
     text = """
-from tflrun import cli, device
-assert device.find("cpu:1").handle == device.devices()[0].handle.platform.get_devices()[1]
-assert [device.find(f"cpu:{n}")._position[1] for n in (0, 1)] == [0, 1]
+from tflrun import cli
+from tflrun.opencl import discovery
+assert discovery.find("cpu:1").handle == discovery.devices()[0].handle.platform.get_devices()[1]
+assert [discovery.find(f"cpu:{n}")._position[1] for n in (0, 1)] == [0, 1]
 cli.main(["devices", "--json"])
 """
     kind = "pthread" if device.name.startswith("pthread") else "cpu"
@@ -149,8 +154,8 @@ def verdict(device):
 
     def find_out():
         fresh, built = Device(device.handle, device.context), []
-        compile_ = fresh._compile
-        fresh._compile = lambda text, caps: built.append(text) or compile_(text, caps)
+        compile_ = fresh.compile
+        fresh.compile = lambda text, caps: built.append(text) or compile_(text, caps)
         return fresh.problem, sum("_kernel(" in text for text in built)
 
     return find_out
@@ -200,7 +205,7 @@ def test_the_cause_comes_from_the_opencl_build_log(verdict, device, monkeypatch)
     broken = "".join(f'#warning "a warning of some length, number {n}"\n' for n in range(60)) + "#error no such luck\n"
     with pytest.raises(DeviceError, match="no such luck"):
         device.build(broken)
-    monkeypatch.setattr(driver, "header", lambda caps: broken)
+    monkeypatch.setattr(capabilities, "header", lambda caps: broken)
     problem, _ = verdict()
     assert "no such luck" in problem and "BUILD_PROGRAM_FAILURE" not in problem and len(problem) < 400
 
@@ -220,7 +225,7 @@ def test_the_cause_comes_from_the_opencl_build_log(verdict, device, monkeypatch)
 )
 def test_the_cause_in_other_build_logs(log, cause):
     summary = " - ".join(["clBuildProgram failed: BUILD_PROGRAM_FAILURE"] * 3)
-    assert programs.cause(f"{summary}\n\nBuild on <pyopencl.Device 'x'>:\n\n{log}\n(options: -w)") == cause
+    assert driver.build_errors(f"{summary}\n\nBuild on <pyopencl.Device 'x'>:\n\n{log}\n(options: -w)") == cause
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_weights_beyond_the_largest_allocation_take_several_buffers_on_opencl(de
 def test_inspect_reports_the_weights_on_opencl(device, tmp_path):
     content, _ = tied("int4")
     (path := tmp_path / "tied.tflite").write_bytes(content)
-    memory = json.loads(run("inspect", path, "--json", "--device", device.selector).stdout)["memory"]
+    memory = json.loads(run("inspect", path, "--json", "--device", device.name).stdout)["memory"]
     assert uploaded(allocated(content, device)) <= memory["weight_bytes"] <= 1.05 * len(content)
 
 

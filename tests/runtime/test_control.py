@@ -33,13 +33,13 @@ def doubling_until(limit):
 @pytest.fixture
 def transfers(monkeypatch):
     """The size of each copy between the host and the device."""
-    sizes, copy = [], tflrun.opencl.device.copy
+    sizes, copy = [], tflrun.opencl.driver.copy
 
     def counted(queue, sink, source, **options):
         sizes.extend(x.nbytes for x in (sink, source) if isinstance(x, np.ndarray))
         return copy(queue, sink, source, **options)
 
-    monkeypatch.setattr(tflrun.opencl.device, "copy", counted)
+    monkeypatch.setattr(tflrun.opencl.driver, "copy", counted)
     return sizes
 
 
@@ -144,11 +144,11 @@ def test_a_counting_loop_reports_its_first_fault(backend):
 
 @pytest.mark.parametrize("name", ["variables-float32", "lstm-plain-int8"])
 def test_state_is_not_copied_between_invocations_on_opencl(name, device, monkeypatch):
-    case, moves, copy = CASES[name], [], tflrun.opencl.device.copy
+    case, moves, copy = CASES[name], [], tflrun.opencl.driver.copy
     call = caller(allocated(case.content, device))
     results = call(case.feed)
     monkeypatch.setattr(
-        tflrun.opencl.device, "copy", lambda queue, *ends, **more: moves.append(ends) or copy(queue, *ends, **more)
+        tflrun.opencl.driver, "copy", lambda queue, *ends, **more: moves.append(ends) or copy(queue, *ends, **more)
     )
     assert_matches(results + call(case.feed) + call(case.feed), case.expected)
     assert not [ends for ends in moves if not any(isinstance(end, np.ndarray) for end in ends)]

@@ -41,7 +41,6 @@ def started(folder, text, device, **variables):
     script.write_text(PRELUDE + text)
     variables = {"TFLRUN_DEVICE": device.name, "PYTHONPATH": os.pathsep.join(sys.path), **variables}
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    del environment["PYOPENCL_NO_CACHE"]
     return subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True, env=environment)
 
 
@@ -98,7 +97,7 @@ def test_importing_touches_no_driver_and_workers_can_fork_or_spawn_on_opencl(dev
     text = """
 if __name__ == "__main__":
     tflrun.Interpreter, tflrun.functional
-    print(tflrun.opencl.device._devices.cache_info().currsize)
+    print(tflrun.opencl.discovery._devices.cache_info().currsize)
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(2) as pool:
             print(pool.map(answer, range(2)))
@@ -146,8 +145,9 @@ def test_a_buffer_beyond_the_host_s_memory_is_an_error_on_opencl(device, tmp_pat
     if device.kind != "cpu":
         pytest.skip("a cap on the process does not bound this device's memory")
     text = """
-import resource, tflrun.opencl.device as driver
-device = driver.find("cpu")
+import resource
+from tflrun.opencl import discovery, driver
+device = discovery.find("cpu")
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
 try:
     with driver.driver_errors("allocating"):
@@ -199,16 +199,9 @@ def test_a_full_cache_is_left_for_a_temporary_one(tmp_path, monkeypatch):
     assert os.environ["POCL_CACHE_DIR"] != str(tmp_path) and os.path.isdir(os.environ["POCL_CACHE_DIR"])
 
 
-def test_a_corrupt_cache_costs_only_time_on_opencl(device, tmp_path):
-    variables = caches(tmp_path / "cache")
-    assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
-    files = sorted((path for path in (tmp_path / "cache").rglob("*") if path.is_file()), key=lambda path: path.suffix)
-    for number, path in enumerate(files):
-        content, before = path.read_bytes(), path.stat()
-        path.write_bytes([content[:700], content[:99] + content[99:][::-1], bytes(len(content))][number % 3])
-        if number % 3 == 2:  # as after a loss of power
-            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert printed(started(tmp_path, "print(answer())", device, **variables)) == "1"
+def test_running_leaves_the_environment_as_it_was_on_opencl(device, tmp_path):
+    text = "import os; print(answer(), 'PYOPENCL_NO_CACHE' in os.environ)"
+    assert printed(started(tmp_path, text, device)) == "1 False"
 
 
 @pytest.mark.parametrize("stored", ["[" * 100_000, '{"a": 1}', "\0\0", "null"], ids=["deep", "odd", "zeros", "null"])

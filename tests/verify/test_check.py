@@ -16,7 +16,8 @@ from support import ours
 from tflrun import Interpreter
 from tflrun.compiler import fuse
 from tflrun.kernels.expr import View, apply
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
+from tflrun.opencl.device import Device
 from tflrun.ops import REGISTRY
 from tflrun.verify import check, litert_process
 from tflrun.verify.compare import compare, scales
@@ -204,9 +205,9 @@ def test_a_comparison_with_our_own_formula_says_so(tmp_path):
 
 def test_numpy_does_not_stand_in_for_an_unusable_device(device, monkeypatch):
     monkeypatch.delenv("TFLRUN_DEVICE", raising=False)
-    monkeypatch.setattr(driver.Device, "problem", "error: use of undeclared identifier")
+    monkeypatch.setattr(Device, "problem", "error: use of undeclared identifier")
     assert "undeclared identifier" in run("check", "models/demo.tflite", status=3).stderr
-    monkeypatch.setattr(driver, "devices", tuple)
+    monkeypatch.setattr(discovery, "devices", tuple)
     assert "PASS: demo.tflite on numpy" in run("check", "models/demo.tflite").stdout
 
 

@@ -22,7 +22,8 @@ from tflrun.bulk.folder import read
 from tflrun.bulk.pool import identified_results
 from tflrun.core.files import to_json
 from tflrun.errors import DeviceError, Error, InputError
-from tflrun.opencl.device import Device, devices
+from tflrun.opencl.device import Device
+from tflrun.opencl.discovery import devices
 from tflrun.predictor import Predictor
 from tflrun.runtime.backend import choose_device
 

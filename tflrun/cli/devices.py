@@ -13,12 +13,12 @@ _FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "persistent": "one launch"}
 @json_option
 def command(as_json: bool) -> None:
     """List the devices, best first, and why any is unusable."""
-    from tflrun.opencl.device import ADVICE, devices
+    from tflrun.opencl.discovery import ADVICE, devices, selector
 
     found: list[dict[str, Any]] = [
         {
             "name": device.name,
-            "selector": device.selector,
+            "selector": selector(device),
             "kind": device.kind,
             "platform": device.platform,
             "driver": device.driver,

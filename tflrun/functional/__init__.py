@@ -23,8 +23,10 @@ from tflrun.functional.operations import (
     Spatial,
     Split,
 )
-from tflrun.opencl import device as driver
-from tflrun.opencl.device import Device, Queue
+from tflrun.opencl import driver
+from tflrun.opencl.arrays import array_type, is_array
+from tflrun.opencl.device import Device
+from tflrun.opencl.driver import Queue
 from tflrun.runtime.backend import choose_device
 
 __all__ = [
@@ -92,7 +94,7 @@ def resize(
 
 
 def _array(x: Any) -> Any:
-    return x if driver.is_array(x) else np.asarray(x)
+    return x if is_array(x) else np.asarray(x)
 
 
 @cache
@@ -122,7 +124,7 @@ def _slot(*key: object) -> list[Configured]:
 
 def _run(operation: Spatial, x: Any, out: Any) -> Any:
     shape = operation.output_shape
-    if driver.is_array(x):
+    if is_array(x):
         if x.queue is None:
             raise InputError("the array has no queue: give it one with `with_queue`")
         return _configured(operation, x.queue).run(x, out=out)
@@ -137,7 +139,7 @@ def _run(operation: Spatial, x: Any, out: Any) -> Any:
     queue = _queue(device)
     with driver.driver_errors("moving an array"):
         result = _configured(operation, queue).run(
-            driver.array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
+            array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
         )
         host = out if out.flags.c_contiguous else np.empty(shape, x.dtype)
         driver.copy(queue, host.view(np.uint8), result.base_data)

@@ -16,9 +16,10 @@ from tflrun.errors import InputError, Invalid, require
 from tflrun.kernels.codegen.emitter import c_type
 from tflrun.kernels.expr import MAX_ELEMENTS, Value, apply
 from tflrun.kernels.spatial import resize, space_batch
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery, driver
 from tflrun.opencl.array_kernel import ArrayKernel, Layout, overlap
-from tflrun.opencl.device import Queue
+from tflrun.opencl.arrays import array_type, is_array
+from tflrun.opencl.driver import Queue
 from tflrun.ops.elementwise.convert import converted
 from tflrun.ops.registry import normal_axis
 from tflrun.ops.spatial import batch_to_space_nd, resize_bilinear, resize_nearest_neighbor, space_to_batch_nd, split
@@ -118,7 +119,7 @@ class Configured:
             (operation._shape, operation._dtype),
             *((shape, _INT32) for shape in operation._parameter_shapes()),
         ]
-        device, options = driver.owner(queue), Options.parse()
+        device, options = discovery.owner(queue), Options.parse()
         self._device = device.portable if options.portable else device
         self._plain = operation._operator in options.simple
         self._kernels: dict[tuple[int, tuple[Layout, ...]], ArrayKernel] = {}
@@ -141,13 +142,13 @@ class Configured:
         many = isinstance(self.operation, Split)
         if out is None:
             with driver.driver_errors("allocating a result"):
-                outputs = [driver.array_type()(self.queue, shape, dtype) for shape, dtype in self._outputs]
+                outputs = [array_type()(self.queue, shape, dtype) for shape, dtype in self._outputs]
         else:
             outputs = list(out) if many else [out]
         if len(outputs) != len(self._outputs):
             raise InputError(f"out must have {len(self._outputs)} arrays, not {len(outputs)}")
         for array, (shape, dtype) in zip((*inputs, *outputs), self._inputs + self._outputs):
-            if not driver.is_array(array) or array.context != self._device.context:
+            if not is_array(array) or array.context != self._device.context:
                 raise InputError("every array must be a pyopencl.array.Array of the queue's context")
             if (array.shape, array.dtype) != (shape, dtype):
                 raise InputError(f"expected an array of {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}")

@@ -16,9 +16,10 @@ from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import MAX_ELEMENTS, Storage, Value, View
 from tflrun.kernels.strides import row_major
 from tflrun.kernels.target import Target
-from tflrun.opencl import device as driver
-from tflrun.opencl import dispatch
-from tflrun.opencl.device import Device, Queue
+from tflrun.opencl import dispatch, driver
+from tflrun.opencl.arrays import alignment
+from tflrun.opencl.device import Device
+from tflrun.opencl.driver import Queue
 from tflrun.opencl.weights import WeightStore
 
 
@@ -32,7 +33,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, array: Any, dtype: np.dtype) -> "Layout":
-        return cls(array.shape, array.strides, driver.alignment(array) % ALIGNMENT, dtype)
+        return cls(array.shape, array.strides, alignment(array) % ALIGNMENT, dtype)
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Layout":

@@ -12,8 +12,9 @@ from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Places
 from tflrun.kernels.target import Target
-from tflrun.opencl import device as driver
-from tflrun.opencl.device import Buffer, Device, Event, Queue
+from tflrun.opencl import driver
+from tflrun.opencl.device import Device
+from tflrun.opencl.driver import Buffer, Event, Queue
 
 Buffers = Mapping[int, Buffer]  # by their numbers
 

@@ -9,10 +9,9 @@ from tflrun.compiler.layout import ARENA, CONSTANTS, INPUTS, OUTPUTS
 from tflrun.compiler.plan import Plan
 from tflrun.errors import OperatorError
 from tflrun.kernels.expr import View
-from tflrun.opencl import device as driver
-from tflrun.opencl import dispatch
-from tflrun.opencl.device import Buffer, Queue
+from tflrun.opencl import dispatch, driver
 from tflrun.opencl.dispatch import Dispatch
+from tflrun.opencl.driver import Buffer, Queue
 from tflrun.opencl.resident import ResidentTensors
 from tflrun.opencl.tensor import Block, Tensor
 from tflrun.opencl.weights import WeightStore

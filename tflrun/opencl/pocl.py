@@ -1,18 +1,14 @@
-"""PoCL's cache of programs. PoCL lists no device if it cannot write there, and aborts on a damaged entry."""
+"""PoCL's cache of programs: PoCL lists no device if it cannot write there."""
 
 import atexit
-import glob
 import os
 import shutil
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 PLATFORM = "Portable Computing Language"
 _CACHE_BYTES = 32 << 20
-_ENTRIES = ("[A-P][A-P]/*/program.bc", "[A-P][A-P]/*/*/*/*.so")
-_STARTS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x7fELF", b"\xcf\xfa\xed\xfe")  # bitcode, wrapped bitcode, ELF, Mach-O
 
 
 def _folder() -> Path:
@@ -27,15 +23,3 @@ def ensure_cache() -> None:
         with suppress(OSError):
             os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="tflrun-")
             atexit.register(shutil.rmtree, temporary, ignore_errors=True)
-
-
-@cache
-def drop_damaged_entries() -> None:
-    """PoCL moves each file into place once it is whole, so one that is newer than its folder has been altered."""
-    for path in (path for pattern in _ENTRIES for path in glob.iglob(f"{glob.escape(str(_folder()))}/{pattern}")):
-        with suppress(OSError):  # another process may be doing the same
-            with open(path, "rb", buffering=0) as file:
-                altered = os.fstat(file.fileno()).st_mtime_ns > os.stat(os.path.dirname(path)).st_mtime_ns
-                sound = not altered and file.read(4) in _STARTS
-            if not sound:
-                os.unlink(path)

@@ -1,24 +1,22 @@
-"""Build options, build logs, and building several programs at once.
+"""Build options, and building several programs at once.
 
 NVIDIA's driver builds one program at a time in a process, but all processes share its cache.
 """
 
 import json
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tflrun.kernels.target import Capabilities
+from tflrun.opencl.markers import Marker
 
 Program = TypeVar("Program")
 Position = tuple[int, int]  # of a platform among all, and of a device in that: equal cards have equal names
 
-_CACHED_SECONDS = 0.3  # a build that takes longer did not come from the driver's cache
-_AROUND_THE_LOG = ("Build on <", "(options:", "(source saved as", "=====")
 _HELPERS = 4
 _HELPER_SECONDS = 120
 _HELPER = """
@@ -34,24 +32,28 @@ def options(caps: Capabilities) -> list[str]:
     return portable + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
 
 
-def cause(message: str) -> str:
-    """The first errors in the build log that PyOpenCL's message holds, or else the log's last lines."""
-    summary, *lines = filter(None, (" ".join(line.split()) for line in message.splitlines()))
-    log = [line for line in lines if not line.startswith(_AROUND_THE_LOG)]
-    errors = [line for line in log if re.search(r"\b(error|fatal) ?:", line, re.IGNORECASE)]
-    return "; ".join(line[:500] for line in errors[:3] or log[-3:] or [summary.partition(" - ")[0]])
-
-
-def helped(
-    build: Callable[[str], Program], texts: Sequence[str], device: Position, flags: Sequence[str]
+def build_side_by_side(
+    build: Callable[[str], Program],
+    texts: Sequence[str],
+    flags: Sequence[str],
+    device: Position,
+    identity: Sequence[str],
 ) -> list[Program]:
-    """`build` each text. If the first is not cached, other processes meanwhile put the rest into the cache."""
-    with ThreadPoolExecutor(1) as own, ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
-        first = own.submit(build, texts[0])
-        if wait([first], _CACHED_SECONDS).not_done and not getattr(sys, "frozen", False):
-            for text in texts[1:]:
+    """`build` each text. While this process builds the first new one, others put the rest into the driver's cache.
+
+    A text is new until a marker records its build for the device's `identity` and the driver's cache folder.
+    """
+    markers = {text: Marker("built", *identity, os.environ.get("CUDA_CACHE_PATH"), *flags, text) for text in texts}
+    new = [text for text in texts if not markers[text].is_set()]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
+        if not getattr(sys, "frozen", False):  # there, `sys.executable` is the application and not Python
+            for text in new[1:]:
                 helpers.submit(build_elsewhere, text, device, flags)  # a helper's failure only costs time
-    return [first.result(), *map(build, texts[1:])]
+        first = {text: build(text) for text in new[:1]}
+    built = [first[text] if text in first else build(text) for text in texts]
+    for text in new:
+        markers[text].set()
+    return built
 
 
 def build_elsewhere(text: str, device: Position, flags: Sequence[str]) -> None:

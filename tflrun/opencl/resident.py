@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from tflrun.compiler.layout import CARRIED, RESULTS
 from tflrun.compiler.plan import Plan
-from tflrun.opencl.device import Buffer
 from tflrun.opencl.dispatch import Dispatch
+from tflrun.opencl.driver import Buffer
 from tflrun.opencl.tensor import Block, Pool, Tensor, copy_into
 
 

@@ -3,14 +3,11 @@
 It is an int8 layer with a scale for each channel, generated as a model's would be.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import platformdirs
 
 from tflrun.compiler import arena
 from tflrun.core import fixed_point
@@ -21,6 +18,7 @@ from tflrun.kernels.expr import View, apply, constant
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Capabilities, Target
 from tflrun.kernels.window.geometry import Window
+from tflrun.opencl.markers import Marker
 from tflrun.ops.quantized import rescaled
 
 # Builds a source, runs the kernel of a name on a buffer and some words in so many work-groups, and returns the buffer.
@@ -63,7 +61,7 @@ def planned(caps: Capabilities) -> tuple[KernelSpec, View, View]:
 def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None:
     """What is wrong with the driver's result, or None.
 
-    A pass leaves an empty file, named by a hash of `identity` and the kernel's source. A failure is not recorded.
+    A pass leaves a marker for `identity` and the kernel's source. A failure is not recorded.
     """
     spec, given, output = planned(caps)
     places, size = {}, 0
@@ -71,11 +69,9 @@ def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None
         places[storage] = entry.Place(0, size)
         size += arena.align(storage.nbytes, _ALIGNMENT)
     text, (name,) = entry.separate([spec], places, Target(caps))
-    key = hashlib.sha256(repr((*identity, text)).encode()).hexdigest()[:32]
-    record = platformdirs.user_cache_path("tflrun") / "self-test" / key
-    with suppress(OSError):
-        if record.is_file():
-            return None
+    passed = Marker("self-test", *identity, text)
+    if passed.is_set():
+        return None
 
     image = np.zeros(size, np.int8)
     for storage, (_, offset) in places.items():
@@ -84,7 +80,5 @@ def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None
     image = run(text, name, image, entry.words(spec, places), spec.tiles)
     if wrong := np.count_nonzero(image[places[output.storage].offset :][: output.size] != _on_numpy()):
         return f"its driver miscompiles kernels: {wrong} of a test convolution's {output.size} results are wrong"
-    with suppress(OSError):  # the test then runs in every process
-        record.parent.mkdir(parents=True, exist_ok=True)
-        record.touch()
+    passed.set()
     return None

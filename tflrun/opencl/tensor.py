@@ -11,8 +11,10 @@ import numpy as np
 
 from tflrun.core.ir import Shape
 from tflrun.errors import InputError
-from tflrun.opencl import device as driver
-from tflrun.opencl.device import Buffer, Device, Queue
+from tflrun.opencl import driver
+from tflrun.opencl.arrays import array_type
+from tflrun.opencl.device import Device
+from tflrun.opencl.driver import Buffer, Queue
 
 _PADDING = 128  # the most padding between tensors that are copied as one
 
@@ -134,7 +136,7 @@ class Tensor:
     def device_array(self, device: Device, shape: Shape) -> Any:
         """A copy as a `pyopencl.array.Array`."""
         with driver.driver_errors("copying an output"):
-            array = driver.array_type()(self.block.queue if self.block else device.queue(), shape, self.dtype)
+            array = array_type()(self.block.queue if self.block else device.queue(), shape, self.dtype)
             copy_into(array.queue, array.base_data, [(0, self)])
             array.queue.finish()
         return array

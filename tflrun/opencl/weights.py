@@ -13,8 +13,9 @@ from tflrun.compiler.layout import ALIGNMENT, CONSTANTS
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import Storage
-from tflrun.opencl import device as driver
-from tflrun.opencl.device import Buffer, Device, Queue
+from tflrun.opencl import driver
+from tflrun.opencl.device import Device
+from tflrun.opencl.driver import Buffer, Queue
 
 _SHARED_BYTES = 1024  # smaller constants often depend on a shape, so each plan has its own
 _PIECE_BYTES = 16 << 20  # the most that an upload holds in host memory

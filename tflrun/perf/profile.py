@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.opencl.executor import DeviceExecutor
 
 _ROUNDS = 21

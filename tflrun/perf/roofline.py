@@ -12,7 +12,7 @@ from tflrun.core.samples import median_latency
 from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.opencl.device import Device
 
 _STEPS = 4096

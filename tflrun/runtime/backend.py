@@ -18,8 +18,7 @@ from tflrun.core import limits
 from tflrun.core.ir import Graph, Shape
 from tflrun.errors import DeviceError, HostMemoryError, InputError
 from tflrun.kernels.target import Target
-from tflrun.opencl import device as driver
-from tflrun.opencl import tuning_cache
+from tflrun.opencl import discovery, driver, tuning_cache
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.opencl.tensor import Tensor
@@ -64,9 +63,9 @@ def choose_device(wanted: str | Device | None, strict: bool = False) -> Device |
         return None
     driver.refuse_after_fork()
     try:
-        return driver.find(name)
+        return discovery.find(name)
     except DeviceError as error:
-        if name.lower() != "auto" or (strict and driver.devices()):
+        if name.lower() != "auto" or (strict and discovery.devices()):
             raise
         _announce_numpy(str(error))
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from tflrun.compiler.passes.functionalize import with_variables
 from tflrun.core.ir import Graph, ModelFile
 from tflrun.errors import DeviceError, Error, InputError, StateError
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.runtime.backend import Backend
 from tflrun.runtime.session import Session
 from tflrun.runtime.variables import Variables

@@ -10,7 +10,7 @@ import numpy as np
 from tflrun.core import limits
 from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import ArgumentTypeError, InputError, StateError
-from tflrun.opencl import device as driver
+from tflrun.opencl.arrays import is_array
 from tflrun.opencl.tensor import Tensor
 from tflrun.ops.strings import as_strings
 from tflrun.runtime.session import Session
@@ -104,7 +104,7 @@ def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
 
 
 def as_array(value: Any) -> Any:
-    if isinstance(value, np.ndarray) or driver.is_array(value):
+    if isinstance(value, np.ndarray) or is_array(value):
         return value
     try:
         return (

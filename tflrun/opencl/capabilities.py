@@ -1,0 +1,97 @@
+"""What a device can do: the claims that its properties suggest, each tested before it is relied on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyopencl as cl
+
+from tflrun.errors import DeviceError
+from tflrun.kernels.codegen.entry import header
+from tflrun.kernels.expr import source
+from tflrun.kernels.target import Capabilities
+from tflrun.opencl import driver, pocl, programs, selftest
+
+if TYPE_CHECKING:
+    from tflrun.opencl.device import Device
+
+
+def probe(device: "Device") -> Capabilities | str:
+    """The first claim that passes its tests, or why the device is unusable."""
+    problem = "it has no compiler"
+    for caps in _claims(device.handle, device.only_portable) if device.handle.compiler_available else ():
+        try:
+            program = device.compile(header(caps) + source("probes/capabilities"), caps)
+            wrong = _miscomputes(device, program, caps)
+            if wrong is None:
+                return replace(caps, host_memory=caps.persistent and _has_zero_copy(device, program))
+            problem = wrong
+        except cl.Error as error:
+            problem = f"it cannot build and run a kernel: {driver.build_errors(str(error))}"
+    return problem
+
+
+def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
+    """What the device may be able to do, the most first."""
+    cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    group_size = min(device.max_work_group_size, device.max_work_item_sizes[0], 256)
+    small = Capabilities()  # the GPU that a CPU stands in for
+    portable = Capabilities(
+        compute_units=small.compute_units if cpu else device.max_compute_units,
+        group_size=1 << group_size.bit_length() - 1,
+        local_bytes=min(device.local_mem_size, small.local_bytes if cpu else 48 << 10),
+        max_allocation=device.max_mem_alloc_size,
+        argument_bytes=device.max_parameter_size,
+        doubles="cl_khr_fp64" in device.extensions,
+        exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+    )
+    if cpu and not only_portable:
+        vectors = replace(
+            portable,
+            cpu=True,
+            compute_units=device.max_compute_units,
+            group_size=1,
+            groups_per_unit=1,
+            local_bytes=device.local_mem_size,
+            vector_width=min(max(device.native_vector_width_float, 4), 16),
+        )
+        if device.platform.name == pocl.PLATFORM:  # each work-group runs to its end on a thread, in coherent memory
+            yield replace(vectors, persistent=True)
+        yield vectors
+        return
+    if "cl_nv_device_attribute_query" in device.extensions and group_size == 256 and not only_portable:
+        if device.compute_capability_major_nv >= 8:
+            yield replace(portable, ptx=True, mma=True, persistent=True)
+        if device.compute_capability_major_nv >= 7:
+            yield replace(portable, ptx=True, persistent=True)
+    yield portable
+
+
+def _miscomputes(device: "Device", probes: cl.Program, caps: Capabilities) -> str | None:
+    queue = device.queue()
+
+    def run(program: cl.Program, name: str, data: np.ndarray, words: Sequence[int], groups: int) -> np.ndarray:
+        buffer = device.upload(data)
+        driver.launcher(queue, driver.kernel(program, name, [buffer, *words]), groups, caps.group_size)()
+        driver.copy(queue, data, buffer)
+        return data
+
+    if (run(probes, "probe", np.zeros(caps.group_size, np.uint32), (), 1) != 42).any():
+        return "a test kernel gave a wrong result"
+    identity = *device.identity, *programs.options(caps)
+    return selftest.problem(identity, caps, lambda text, *rest: run(device.compile(text, caps), *rest))
+
+
+def _has_zero_copy(device: "Device", probes: cl.Program) -> bool:
+    """Whether a kernel and the host see each other's writes to a buffer that stays mapped."""
+    queue, seen = device.queue(), []
+    try:
+        buffer, host = device.zero_copy_buffer(queue, 4)
+    except (DeviceError, cl.Error):
+        return False
+    for number in (10, 20, 30):
+        host[0] = number
+        driver.enqueue(queue, driver.kernel(probes, "count_up", [buffer]), (1,), (1,)).wait()
+        seen.append(host[0])
+    return seen == [11, 21, 31]
