@@ -24,7 +24,7 @@ LAYERS = [
     "compiler",
     "opencl",
     "runtime perf",
-    "interpreter functional",
+    "interpreter functional compiled_model",
     "verify model experimental",
     "tasks lite",
     "predictor",

@@ -17,7 +17,7 @@ from tflrun.errors import (
 from tflrun.version import __version__
 
 if TYPE_CHECKING:
-    from tflrun import experimental, functional, lite
+    from tflrun import compiled_model, experimental, functional, lite
     from tflrun.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
     from tflrun.model import Model, load
     from tflrun.ops.custom import register_operator
@@ -41,6 +41,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "check",
+    "compiled_model",
     "experimental",
     "functional",
     "lite",
@@ -60,7 +61,7 @@ _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "loa
 
 def __getattr__(name: str) -> Any:
     """The heavy modules load on first use, so that the command line starts quickly."""
-    if name in ("experimental", "functional", "interpreter", "labels", "lite"):
+    if name in ("compiled_model", "experimental", "functional", "interpreter", "labels", "lite"):
         return import_module(f"tflrun.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tflrun.{_HOMES[name]}"), name)

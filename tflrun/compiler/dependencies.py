@@ -13,12 +13,16 @@ from tflrun.kernels.expr import Storage
 
 
 def _writers(steps: Sequence[Step]) -> list[list[int]]:
-    """For each step, the earlier ones that write what it reads."""
+    """For each step, the earlier ones that write what it reads, or that use what it overwrites."""
+    used: dict[Storage, list[int]] = defaultdict(list)
     written: dict[Storage, list[int]] = defaultdict(list)
     found = []
     for index, step in enumerate(steps):
         found.append([writer for storage in sources(step) for writer in written[storage]])
+        found[-1] += used[step.output.storage] if step.overwrites else []
         written[step.output.storage].append(index)
+        for storage in (*sources(step), step.output.storage):
+            used[storage].append(index)
     return found
 
 

@@ -65,6 +65,8 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
         return select.candidates(value, output, target)[0].cost(target)
 
     for index, step in enumerate(steps):
+        if step.overwrites:  # what reads the old value must not move past this step
+            movable = {s: i for s, i in movable.items() if step.output.storage not in sources(remaining[i])}
         cost, tried = time(step.value, step.output), set[Storage]()
         while not step.plain and (
             options := [s for s in sources(step) if s in movable and readers[s] == {index} and s not in tried]
@@ -107,7 +109,7 @@ def _drop_copies(steps: list[Step], fixed: set[Storage]) -> list[Step]:
     for index in range(len(steps)):
         copy = current[index]
         old = copy.value
-        if copy.plain or not isinstance(old, View) or not old.whole:
+        if copy.plain or copy.overwrites or not isinstance(old, View) or not old.whole:
             continue
         if old.storage in fixed or old.storage.data is not None:
             continue

@@ -15,8 +15,8 @@ from tflrun.kernels.expr import Storage
 from tflrun.kernels.target import Target
 
 # The numbers of a plan's buffers. Resident outputs go to RESULTS, and the next run finds them in CARRIED.
-# The buffers with constants have the numbers from CONSTANTS on.
-ARENA, INPUTS, OUTPUTS, RESULTS, CARRIED, CONSTANTS = range(6)
+# EXTERNAL is the caller's, who gives the offsets in it. The buffers with constants have the numbers from CONSTANTS on.
+ARENA, INPUTS, OUTPUTS, RESULTS, CARRIED, EXTERNAL, CONSTANTS = range(7)
 ALIGNMENT = 128  # of the widest vector
 _CONTENTS = ("intermediate tensors", "inputs", "outputs", "tensors that stay on the device")
 _ARENA_SLACK = 1.15  # how far the arena may exceed its least size so that branches can run side by side
@@ -56,6 +56,7 @@ def lay_out(
     for before, after in lowered.carried.items():
         places[inputs[before].storage] = Place(CARRIED, places[outputs[after].storage].offset)
         sizes[CARRIED] = sizes[RESULTS]
+    places |= {x.storage: Place(EXTERNAL, 0) for i, x in (inputs | outputs).items() if i in lowered.external}
 
     users: dict[Storage, list[int]] = defaultdict(list)
     for index, (step, spec) in enumerate(zip(lowered.steps, specs)):

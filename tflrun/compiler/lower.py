@@ -8,7 +8,7 @@ import numpy as np
 
 from tflrun.core.ir import Graph, Operator
 from tflrun.kernels.elementwise.narrow import narrow_constant
-from tflrun.kernels.expr import Storage, Value, View, constant
+from tflrun.kernels.expr import Displaced, Storage, Value, View, constant
 from tflrun.ops import REGISTRY
 from tflrun.ops.reference import blaming
 
@@ -20,6 +20,7 @@ class Step:
     operators: tuple[Operator, ...] = ()  # those whose work it does
     plain: bool = False
     estimate: float = 0  # of its microseconds, set by fusion
+    overwrites: bool = False  # whether it changes an input in place, so that it must follow all earlier users of that
 
     def describe(self) -> list[str]:
         return [f"{op.name} #{f'{op.home}.' if op.home else ''}{op.index}" for op in self.operators] or ["copy"]
@@ -27,7 +28,7 @@ class Step:
 
 @dataclass
 class Lowered:
-    """Steps in an order in which they can run. Each element of a storage is written once.
+    """Steps in an order in which they can run. Each element of a storage is written once, unless a step `overwrites`.
 
     Inputs and outputs go by their tensors' indices.
     """
@@ -38,10 +39,13 @@ class Lowered:
     carried: Mapping[int, int] = field(default_factory=dict)  # for a resident input, the output that it is next time
     steps: list[Step] = field(default_factory=list)
     error_flags: dict[Storage, str] = field(default_factory=dict)  # each with the error to raise if it is set
+    # The inputs and outputs in a caller's device memory, each with the first of them that has the same memory.
+    external: Mapping[int, int] = field(default_factory=dict)
+    updates: dict[Storage, tuple[View, Displaced]] = field(default_factory=dict)  # results that are a base and a patch
 
     def host_io(self, views: Mapping[int, View]) -> dict[int, View]:
         """Those of the inputs or outputs that the host writes or reads."""
-        return {index: view for index, view in views.items() if index not in self.resident}
+        return {i: view for i, view in views.items() if i not in self.resident and i not in self.external}
 
     @property
     def boundary(self) -> set[Storage]:
@@ -74,6 +78,12 @@ class _Lowering:
             self._emit(part, whole.slice(axis, start, length))
         return whole
 
+    def update(self, result: Value, base: Value, patch: Displaced) -> View:
+        output = self.store(result)
+        if isinstance(base, View) and base.whole and not self.plain:
+            self.lowered.updates[output.storage] = base, patch
+        return output
+
     def error_flag(self, reason: str) -> View:
         flag = Storage(4, is_error_flag=True)
         self.lowered.error_flags[flag] = f"{self.op}: {reason}"
@@ -81,14 +91,21 @@ class _Lowering:
 
 
 def lower(
-    graph: Graph, simple: Collection[str] = (), resident: Collection[int] = (), carried: Mapping[int, int] = {}
+    graph: Graph,
+    simple: Collection[str] = (),
+    resident: Collection[int] = (),
+    carried: Mapping[int, int] = {},
+    external: Mapping[int, int] = {},
 ) -> Lowered:
-    """Operators named in `simple` get plain steps. `resident` and `carried` are `Lowered`'s."""
+    """Operators named in `simple` get plain steps. `resident`, `carried` and `external` are `Lowered`'s."""
 
     def fresh(indices: Sequence[int]) -> dict[int, View]:
         return {i: View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices}
 
-    lowered = Lowered(fresh(graph.inputs), fresh(graph.outputs), frozenset(resident), carried)
+    lowered = Lowered(fresh(graph.inputs), fresh(graph.outputs), frozenset(resident), carried, external=external)
+    for index, given in lowered.inputs.items():
+        if (first := external.get(index, index)) != index:
+            lowered.inputs[index] = View.of(lowered.inputs[first].storage, given.shape, given.dtype)
     views = dict(lowered.inputs)
 
     def view(index: int) -> View:

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 from tflrun.compiler import dependencies, host_io
 from tflrun.compiler.fuse import fuse
+from tflrun.compiler.in_place import in_place
 from tflrun.compiler.layout import Layout, lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
 from tflrun.compiler.options import Options
@@ -66,9 +67,15 @@ class Plan:
 
 
 def plan_graph(
-    graph: Graph, target: Target, options: Options, resident: Collection[int] = (), carried: Mapping[int, int] = {}
+    graph: Graph,
+    target: Target,
+    options: Options,
+    resident: Collection[int] = (),
+    carried: Mapping[int, int] = {},
+    external: Mapping[int, int] = {},
 ) -> Plan:
-    lowered = fuse(lower(optimize(graph, options.simple), options.simple, resident, carried), target)
+    lowered = lower(optimize(graph, options.simple), options.simple, resident, carried, external)
+    lowered = fuse(in_place(lowered), target)
     count, caps = len(lowered.steps), target.caps
     short = caps.cpu or sum(step.estimate for step in lowered.steps) < _SHORT_STEP_US * count
     persistent = caps.persistent and short and count > 1 and not options.all_simple

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 from tflrun.kernels.codegen.emitter import Emitter
-from tflrun.kernels.expr import MAX_ELEMENTS, Code, Load, Map, Produced, Value, View
+from tflrun.kernels.expr import MAX_ELEMENTS, Code, Displaced, Load, Map, Produced, Value, View
 from tflrun.kernels.target import Target
 
 _RESERVED_BYTES = 16  # of local memory, for the launch around a body
@@ -78,6 +78,8 @@ class Kernel:
         return self.around(Produced(self.main.shape, self.main.dtype, ()))
 
     def around(self, replacement: Value) -> Value:
+        if isinstance(self.main, Displaced):
+            return replace(self.main, inputs=(replacement, self.main.inputs[1]))
         return self.value.substitute(lambda node: replacement if node is self.main else None)
 
     @property

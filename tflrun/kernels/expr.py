@@ -317,6 +317,14 @@ class Map(Value):
         return replace(self, shape=tuple(shape))
 
 
+@dataclass(frozen=True, eq=False)
+class Displaced(Map):
+    """The top of a step that stores x0 at a position from data: x1 elements beyond where its output view says."""
+
+    expression: str = "(x0)"
+    alignment: int = 1  # divides x1
+
+
 def apply(
     expression: str,
     dtype: DTypeLike,

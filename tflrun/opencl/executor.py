@@ -1,13 +1,16 @@
 """Runs a plan on an OpenCL device. Everything is allocated, built and bound once; `run` only enqueues and waits."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from tflrun.compiler.layout import ARENA, CONSTANTS, INPUTS, OUTPUTS
+from tflrun.compiler.layout import ARENA, CONSTANTS, EXTERNAL, INPUTS, OUTPUTS
 from tflrun.compiler.plan import Plan
 from tflrun.errors import OperatorError
+from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import View
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.dispatch import Dispatch
@@ -53,6 +56,14 @@ class DeviceExecutor:
     def device_bytes(self) -> int:
         """Without the weights, which belong to the model."""
         return sum(self.plan.layout.sizes[: OUTPUTS + 1]) + self._resident.pool.nbytes
+
+    def attached(self, buffer: Buffer, offsets: Mapping[int, int]) -> Self:
+        """An executor that finds the external tensors at these offsets of `buffer`, and shares all else with this."""
+        other, views = copy.copy(self), self.plan.lowered.inputs | self.plan.lowered.outputs
+        other.places = self.places | {views[i].storage: Place(EXTERNAL, offset) for i, offset in offsets.items()}
+        other._fixed = self._fixed | {EXTERNAL: buffer}
+        other.build()
+        return other
 
     def build(self) -> None:
         """Build and bind the kernels now, which is otherwise done by the first `run`."""

@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 
 from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import Invalid, require
-from tflrun.kernels.expr import Value, View
+from tflrun.kernels.expr import Displaced, Value, View
 
 FLOAT = ("float32",)
 BYTES = ("uint8", "int8")
@@ -30,6 +30,9 @@ class Lowering(Protocol):
         """Compute `value` into memory. Fusion may undo that."""
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View: ...
+
+    def update(self, result: Value, base: Value, patch: Displaced) -> View:
+        """Store `result`, which is `base` with `patch` written into it. A plan may instead write that in place."""
 
     def error_flag(self, reason: str) -> View:
         """A flag that a kernel can raise with `fail`, for `invoke` to report."""

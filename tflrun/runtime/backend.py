@@ -103,21 +103,36 @@ class Backend:
         """The shape of a sample, from a whole batch's. It has a leading axis of 1 if the sample `like` does."""
         return shape if self.options.batch == 1 else (1,) * (like[:1] == (1,)) + shape[1:]
 
-    def plan(self, graph: Graph, resident: Collection[int] = (), carried: Mapping[int, int] = {}) -> Plan:
+    def plan(
+        self,
+        graph: Graph,
+        resident: Collection[int] = (),
+        carried: Mapping[int, int] = {},
+        external: Mapping[int, int] = {},
+    ) -> Plan:
         assert self.device is not None
         target = Target(self.device.caps, self.options.batch, self.options.fast, tuning_cache.stored(self.device))
-        return plan_graph(graph, target, self.options, resident, carried)
+        return plan_graph(graph, target, self.options, resident, carried, external)
 
     def executor(
         self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], on_device: bool
     ) -> Executor:
-        limits.enforce("memory_bytes", _peak(graph) * self.options.batch, "the model's tensors need {} bytes at once")
+        self._enforce_limit(graph)
         if self.device is None or not on_device:
             return NumPyExecutor(graph, self.options.batch, carried)
         with _host_memory():
             executor = DeviceExecutor(self.plan(graph, resident, carried), self.weights)
         executor.build()
         return executor
+
+    def external_executor(self, graph: Graph, external: Mapping[int, int]) -> DeviceExecutor:
+        """One that can run once it is `attached` to the memory of the `external` tensors."""
+        self._enforce_limit(graph)
+        with _host_memory():
+            return DeviceExecutor(self.plan(graph, external=external), self.weights)
+
+    def _enforce_limit(self, graph: Graph) -> None:
+        limits.enforce("memory_bytes", _peak(graph) * self.options.batch, "the model's tensors need {} bytes at once")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tflrun.kernels import strides as layout
-from tflrun.kernels.expr import Code, Load, Map, Produced, Value, View, epilogue_inputs
+from tflrun.kernels.expr import Code, Displaced, Load, Map, Produced, Value, View, epilogue_inputs
 from tflrun.kernels.target import Target
 
 _C_TYPES = {
@@ -63,9 +63,13 @@ class Emitter:
             f"o->v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
         ]
         self._write(f"void $fetch({_POSITION}, $Operands* o)", fetches)
-        lines, result = self._chain(value, width, {produced: "result"} | {n: f"o->v{i}" for i, n in enumerate(others)})
+        known = {produced: "result"} | {node: f"o->v{i}" for i, node in enumerate(others)}
+        lines, result = self._chain(value, width, known)
         piece = min(width, output.widest)
         address = layout.address(output.axes, columns)
+        if isinstance(value, Displaced):
+            piece = layout.common_width(piece, value.alignment)
+            address += f" + {_lanes(known[value.inputs[1]], width, 0)}"
         for start in range(0, width, piece):
             words = word_type(output.dtype, piece)
             place = f"{self._pointer(output)} + {address.replace('col', f'(col + {start})')}"

@@ -8,8 +8,9 @@ import numpy as np
 
 from tflrun.core.ir import Operator, Shape
 from tflrun.errors import require
-from tflrun.kernels.expr import MAX_ELEMENTS, Value, apply, constant
+from tflrun.kernels.expr import MAX_ELEMENTS, Displaced, Value, apply, constant
 from tflrun.kernels.index.gather import placed, windows
+from tflrun.kernels.strides import row_major
 from tflrun.ops.index.gather import check_indices
 from tflrun.ops.registry import Lowering, define, same_types
 from tflrun.ops.shape.movement import ANY_TYPE, check_scalar, vector
@@ -45,7 +46,13 @@ def _lower_update(op: Operator, ctx: Lowering, x: Value, update: Value, starts: 
     if ONE_ROW in op.options:
         checked = f"x0 < 0 || x0 >= {x.shape[0]} ? fail(flag) : x0"
         dynamic = {0: ctx.store(apply(checked, np.int32, starts.slice(0, 0, 1), flag=ctx.error_flag(_NO_ROW)))}
-    return placed(x, update, dynamic, [1] * starts.size)
+    result = placed(x, update, dynamic, [1] * starts.size)
+    if not dynamic or not update.size:
+        return result
+    strides = [row_major(x.shape)[axis] for axis in dynamic]
+    offset = apply(" + ".join(f"x{i} * {stride}" for i, stride in enumerate(strides)), np.int32, *dynamic.values())
+    inputs = (update, offset.reshape(()).broadcast(update.shape))
+    return ctx.update(result, x, Displaced(update.shape, x.dtype, inputs, alignment=math.gcd(*strides)))
 
 
 define("DYNAMIC_UPDATE_SLICE", ANY_TYPE, _infer_update, _update, _lower_update, inputs=(3, 3))

@@ -1,0 +1,176 @@
+"""Binding tensor buffers to a graph, which gives a call that can be repeated at little cost."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from tflrun.compiled_model.tensor_buffer import TensorBuffer, move_to
+from tflrun.compiler.passes.prune import prune
+from tflrun.compiler.passes.specialize import Specialized, specialize
+from tflrun.core.ir import Graph, Operand
+from tflrun.errors import StateError
+from tflrun.opencl.executor import DeviceExecutor
+from tflrun.opencl.heap import Heap
+from tflrun.opencl.tensor import Tensor
+from tflrun.runtime.session import Session
+
+Buffers = list[tuple[int, TensorBuffer]]  # each with its tensor's index
+_HOST_BYTES = 1 << 20  # larger buffers live on the device
+_SCALAR_BYTES = 4096  # smaller ones cost nothing to carry across the bus, even if they are state
+_CACHED = 16
+_T = TypeVar("_T")
+
+
+def cached(cache: dict[Hashable, _T], key: Hashable, make: Callable[[], _T]) -> _T:
+    """From a cache that keeps the entries that were made last."""
+    if key not in cache:
+        cache[key] = make()
+        if len(cache) > _CACHED:
+            del cache[next(iter(cache))]
+    return cache[key]
+
+
+@dataclass
+class DirectCall:
+    """One plan that works in the heap's buffers. The others are copied to and from its host I/O, or to stand-ins."""
+
+    executor: DeviceExecutor
+    before: list[tuple[np.ndarray, TensorBuffer]]
+    after: list[tuple[np.ndarray, TensorBuffer]]
+    fetched: list[tuple[TensorBuffer, TensorBuffer]]  # a stand-in in the heap, and the input that it stands for
+    returned: list[tuple[TensorBuffer, TensorBuffer]]
+
+    def __call__(self) -> None:
+        for own, buffer in self.before:
+            own[:] = buffer.read(own.size, own.dtype) if buffer._host is None else buffer._host[: own.size]
+        for stand_in, buffer in self.fetched:
+            stand_in._assign(buffer._tensor(buffer.shape, buffer.dtype))
+        self.executor.run(self.executor.inputs)
+        for own, buffer in self.after:
+            if buffer._host is None:
+                buffer.write(own)
+            else:
+                buffer._host[: own.size] = own
+        for stand_in, buffer in self.returned:
+            buffer._assign(stand_in._tensor(buffer.shape, buffer.dtype))
+
+
+@dataclass
+class SessionCall:
+    """Any graph, with a copy for each buffer: on NumPy, with variables, or with decisions that the host makes."""
+
+    session: Session
+    inputs: Buffers
+    outputs: Buffers
+
+    def __call__(self) -> None:
+        session = self.session
+        session.allocate()
+        for index, buffer in self.inputs:
+            own = session.inputs[index]
+            given = buffer._tensor(own.shape[1:], own.dtype)
+            foreign = given.block and own.block and given.block.device.context != own.block.device.context
+            own.assign(Tensor.of(given.read()) if foreign else given)
+        session.invoke()
+        for index, buffer in self.outputs:
+            buffer._assign(session.outputs[index])
+
+
+class Binder:
+    """For one graph with its inputs' present shapes. Each way in which buffers are shared gets a plan of its own."""
+
+    def __init__(self, session: Session, heap: Heap | None) -> None:
+        self._session, self._heap = session, heap
+        self._executors: dict[Hashable, DeviceExecutor] = {}
+        self.attached: dict[Hashable, DeviceExecutor] = {}
+
+    @cached_property
+    def _specialized(self) -> Specialized:
+        staged, kinds = self._session.prepare()
+        return specialize(staged.graph, {i: x[0] for i, x in kinds.items()}, {}, {i: x[1] for i, x in kinds.items()})
+
+    @cached_property
+    def _results(self) -> dict[int, int]:
+        """For each output of the file's graph, its index in the specialised one."""
+        return dict(zip(self._session.graph.outputs, self._session.prepare()[0].graph.outputs))
+
+    @property
+    def _static(self) -> bool:
+        return not self._specialized.pending and not self._specialized.blocking
+
+    def output(self, index: int) -> Operand:
+        """With its shape, or the file's if that depends on data."""
+        return self._specialized.graph.operands[self._results[index]] if self._static else self._session.operand(index)
+
+    def bind(self, inputs: Buffers, outputs: Buffers) -> Callable[[], None]:
+        session, functional = self._session, self._session.functional
+        for index, buffer in inputs:
+            _check(buffer, session.operand(index))
+        for index, buffer in outputs:
+            _check(buffer, self.output(index), self._static)
+        if len({buffer for _, buffer in outputs}) < len(outputs):
+            raise StateError("one TensorBuffer cannot take two outputs")
+        given, graph = dict(inputs), self._specialized.graph
+        changed = [(self._results[i], buffer) for i, buffer in outputs if given.get(self._results[i]) is not buffer]
+        results = dict(changed)
+        computed = results and len(results) == len(changed) and results.keys() <= graph.producers().keys()
+        if self._heap is None or not self._static or functional.reads or functional.writes or not computed:
+            return SessionCall(session, inputs, outputs)
+        graph = prune(replace(graph, outputs=tuple(results)))
+        read = {x.index for op in graph.operators for x in op.inputs}
+        graph = replace(graph, inputs=tuple(index for index in dict.fromkeys(graph.inputs) if index in read))
+        return self._direct(graph, {index: given[index] for index in graph.inputs} | results, self._heap)
+
+    def _direct(self, graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap) -> DirectCall:
+        external = _external(graph, buffers)
+        key = graph.outputs, *external.items()
+        executor = cached(self._executors, key, lambda: self._session.backend.external_executor(graph, external))
+        used = dict.fromkeys(buffers[index] for index in external)
+        homes = {x: TensorBuffer(x.shape, x.dtype) if _elsewhere(x, heap) else x for x in used}
+        move_to(heap, [home for home in homes.values() if home._allocation is None])
+        offsets = {i: place.offset for i in external if (place := homes[buffers[i]]._allocation)}
+        where = executor, heap.block, *offsets.values()
+        executor = cached(self.attached, where, lambda: executor.attached(heap.block.buffer, offsets))
+
+        def host_io(tensors: Mapping[int, Tensor]) -> list[tuple[np.ndarray, TensorBuffer]]:
+            return [(x.read().reshape(-1).view(np.uint8), buffers[index]) for index, x in tensors.items()]
+
+        def stand_ins(indices: tuple[int, ...]) -> list[tuple[TensorBuffer, TensorBuffer]]:
+            return [(homes[x], x) for i in indices if i in external and homes[x := buffers[i]] is not x]
+
+        copies = host_io(executor.inputs), host_io(executor.outputs), stand_ins(graph.inputs), stand_ins(graph.outputs)
+        return DirectCall(executor, *copies)
+
+
+def _elsewhere(buffer: TensorBuffer, heap: Heap) -> bool:
+    """Whether it has a home that it cannot leave."""
+    return buffer._borrowed or (buffer._allocation is not None and buffer._allocation.heap is not heap)
+
+
+def _external(graph: Graph, buffers: Mapping[int, TensorBuffer]) -> dict[int, int]:
+    """The tensors that stay on the device, as `Lowered.external` has them: large ones, and those that may be state."""
+    kinds = {index: (graph.operands[index].shape, graph.operands[index].dtype) for index in buffers}
+    recurring = {kinds[index] for index in graph.inputs} & {kinds[index] for index in graph.outputs}
+    first: dict[TensorBuffer, int] = {}
+    return {
+        index: first.setdefault(buffer, index)
+        for index, buffer in buffers.items()
+        if buffer.nbytes > (_SCALAR_BYTES if kinds[index] in recurring else _HOST_BYTES)
+        and not _oversized(buffer, graph.operands[index])
+    }
+
+
+def _oversized(buffer: TensorBuffer, x: Operand) -> bool:
+    """Such a buffer is copied, since tensors that share a storage must all be of its size."""
+    return buffer.nbytes > x.size * x.dtype.itemsize
+
+
+def _check(buffer: TensorBuffer, x: Operand, sized: bool = True) -> None:
+    if not isinstance(buffer, TensorBuffer):
+        raise StateError(f"'{x.name}' needs a TensorBuffer, not {type(buffer).__name__}")
+    buffer._check(0)
+    if buffer.dtype != x.dtype or (sized and buffer.nbytes < x.size * x.dtype.itemsize):
+        raise StateError(f"'{x.name}' is {x.describe()}, but its buffer is {buffer.dtype}{list(buffer.shape)}")
