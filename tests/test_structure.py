@@ -11,6 +11,7 @@ import pytest
 from cases import CASES
 from tflrun import loader
 from tflrun.core.ir import type_name
+from tflrun.kernels import select
 from tflrun.ops import REGISTRY
 from tflrun.verify import litert_bugs
 from tools import operator_table
@@ -56,6 +57,12 @@ def test_no_folder_is_crowded():
     for top in ("tflrun", "tests", "tools"):
         sources = Counter(path.parent for path in (ROOT / top).rglob("*") if path.suffix in (".py", ".cl"))
         assert max(sources.values()) <= 24, sources.most_common(1)
+
+
+def test_every_kernel_is_in_the_list_that_select_offers():
+    sources = (path.read_text() for path in (ROOT / "tflrun/kernels").rglob("*.py"))
+    defined = {name for text in sources for name in re.findall(r"class (\w+)\(Kernel\)", text)}
+    assert defined - {kind.__name__ for kind in select.KERNELS} == {"Evaluate"}
 
 
 def test_every_declared_operator_and_type_has_a_case():

@@ -1,20 +1,43 @@
 """Choosing the kernel for a value."""
 
 import hashlib
-from importlib import import_module
-from pkgutil import walk_packages
 
-from tflrun import kernels
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
 from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, epilogue_inputs
+from tflrun.kernels.gemm.dot import DotProducts
+from tflrun.kernels.gemm.tiled import TiledConv
+from tflrun.kernels.gemm.vector import VectorConv
+from tflrun.kernels.index.nms import Suppress
+from tflrun.kernels.index.soft_nms import Decay
+from tflrun.kernels.index.sort import RankSort
+from tflrun.kernels.reduce.fold import Reduce
+from tflrun.kernels.reduce.scan import Scan
+from tflrun.kernels.reduce.softmax import RowSoftmax
+from tflrun.kernels.rnn.sequence import Sequential
+from tflrun.kernels.spatial.bilinear import BilinearBytes, BilinearColumns, BilinearLines
+from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
 from tflrun.kernels.target import Target
 
-for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
-    import_module(_module.name)
-
-KERNELS = tuple(sorted(set(Kernel.__subclasses__()) - {Evaluate}, key=lambda kind: kind.__name__))
+# Every kernel but `Evaluate`, which has no main operation. Between equal estimates, the earlier one wins.
+KERNELS: tuple[type[Kernel], ...] = (
+    BilinearBytes,
+    BilinearColumns,
+    BilinearLines,
+    Decay,
+    DotProducts,
+    RankSort,
+    Reduce,
+    RemapColumns,
+    RemapLines,
+    RowSoftmax,
+    Scan,
+    Sequential,
+    Suppress,
+    TiledConv,
+    VectorConv,
+)
 _STORED_NAMES: dict[type, str] = {Widened: "Map", Dequantized: "Map"}
 MAX_CANDIDATES = 32  # the most that tuning looks at
 
