@@ -10,10 +10,10 @@ from tflrun import Interpreter, loader
 from tflrun.compiler.options import Options
 from tflrun.compiler.passes.specialize import specialize
 from tflrun.compiler.plan import plan_graph
-from tflrun.core.samples import caller
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.expr import Value
 from tflrun.kernels.target import Capabilities, Target
+from tflrun.perf.timing import caller
 from tflrun.verify.compare import OPERATOR_TOLERANCE, compare
 
 RESOLVERS = ("BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO")

@@ -18,10 +18,11 @@ import numpy as np
 import pyopencl.array as cla
 
 from tflrun import Error, Interpreter, UnsupportedError
-from tflrun.core.samples import caller, median_latency, random_inputs
 from tflrun.opencl import discovery
 from tflrun.perf import profile, roofline
+from tflrun.perf.timing import caller, median_latency
 from tflrun.verify import litert_process
+from tflrun.verify.random_inputs import random_inputs
 
 RUNS = 200
 BATCH = 64

@@ -16,9 +16,9 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
-from tflrun.core.samples import median_latency
 from tflrun.functional import BatchToSpace, Resize, SpaceToBatch, Split
 from tflrun.opencl import discovery
+from tflrun.perf.timing import median_latency
 from tools.builder import Builder, Tensor, const
 
 SHAPES = ((8, 256, 256, 64), (8, 1024, 1024, 3), (8, 512, 512, 21))

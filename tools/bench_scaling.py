@@ -6,8 +6,8 @@ import numpy as np
 
 from tflrun import Interpreter
 from tflrun.compiler.plan import plan_graph
-from tflrun.core.samples import caller
 from tflrun.kernels.target import Capabilities, Target
+from tflrun.perf.timing import caller
 from tools.builder import Builder, Tensor, const
 
 CAPS = Capabilities(compute_units=132, local_bytes=48 << 10, persistent=True)

@@ -29,8 +29,9 @@ import tflrun
 from cases import CASES
 from support import CPU, HOPPER
 from tflrun.compiler.plan import plan_graph
-from tflrun.core.samples import caller, random_inputs
 from tflrun.kernels.target import Target
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 from tools import bundles
 from tools.builder import pack
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import pyopencl as cl
 
 from tflrun import Interpreter
-from tflrun.core.samples import caller, random_inputs
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 
 MODELS = Path(__file__).parent.parent / "models"
 _READINGS = 10

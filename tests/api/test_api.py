@@ -14,7 +14,8 @@ from cases import CASES
 from cases.base import Recipe
 from support import allocated, assert_matches, oracle, ours
 from tflrun import Interpreter
-from tflrun.core.samples import caller, random_inputs
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 from tools.builder import Tensor, const, pack
 
 COLOURS = Path(__file__).parents[2] / "models/colours.tflite"

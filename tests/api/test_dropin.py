@@ -8,7 +8,8 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from tflrun import interpreter as ours
-from tflrun.core.samples import caller, random_inputs
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 from tools.builder import Tensor, const
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

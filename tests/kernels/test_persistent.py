@@ -12,9 +12,10 @@ from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
 from tflrun.compiler.fuse import sources
 from tflrun.compiler.layout import ARENA
-from tflrun.core.samples import caller, random_inputs
 from tflrun.errors import OperatorError
 from tflrun.opencl import discovery, programs
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 from tools.builder import const
 
 

@@ -16,12 +16,12 @@ from cases import CASES
 from cases.base import Recipe
 from commands import ROOT
 from support import allocated, assert_matches, oracle, ours
-from tflrun.core.samples import caller
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import capabilities, discovery, driver, pocl, programs, selftest, tuning_cache
 from tflrun.opencl.device import Device
+from tflrun.perf.timing import caller
 from tools.builder import Tensor
 
 

@@ -12,8 +12,8 @@ from cases.base import Recipe
 from cases.narrow import dequantized
 from commands import run
 from support import allocated, assert_matches, oracle, ours, portable_gpu
-from tflrun.core.samples import caller
 from tflrun.opencl import weights
+from tflrun.perf.timing import caller
 from tools.builder import Tensor
 
 SIDE = 256

@@ -10,8 +10,8 @@ import tflrun
 from cases.base import Recipe
 from commands import run
 from support import allocated, ours
-from tflrun.core.samples import caller
 from tflrun.ops import REGISTRY
+from tflrun.perf.timing import caller
 from tflrun.runtime.stages import host_operators
 from tools.builder import Tensor, const, pack
 

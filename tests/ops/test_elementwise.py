@@ -9,7 +9,7 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from support import allocated, assert_matches, graph_of, litert_interpreter, ours
-from tflrun.core.samples import caller
+from tflrun.perf.timing import caller
 from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const
 

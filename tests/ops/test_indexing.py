@@ -13,10 +13,10 @@ from cases.slices import body, gather
 from cases.unpooling import VALID, options, unpool
 from support import allocated, assert_matches, oracle, ours, plan_of
 from tflrun import loader
-from tflrun.core.samples import caller
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.index.sort import RankSort
 from tflrun.ops import REGISTRY
+from tflrun.perf.timing import caller
 from tools.builder import Tensor, const
 
 F = "float32"

@@ -15,11 +15,11 @@ from cases.weights import activations, blockwise, layer, product, sparse, weight
 from commands import as_json, in_scratch_folder  # noqa: F401
 from kernels.test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
-from tflrun.core.samples import caller
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Capabilities
 from tflrun.ops import REGISTRY
+from tflrun.perf.timing import caller
 from tflrun.verify import litert_bugs
 from tools.builder import Tensor, const, pack
 

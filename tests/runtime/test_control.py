@@ -17,9 +17,9 @@ from cases.base import Recipe
 from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, set_item, start_with
 from support import allocated, assert_matches, litert_interpreter, oracle, ours, portable_gpu
 from tflrun import loader
-from tflrun.core.samples import caller
 from tflrun.opencl.dispatch import Dispatch
 from tflrun.opencl.executor import DeviceExecutor
+from tflrun.perf.timing import caller
 from tflrun.runtime import stages
 from tools.builder import Tensor, const, pack
 

@@ -21,8 +21,9 @@ from cases import CASES
 from cases.base import Recipe
 from commands import run
 from support import allocated, assert_matches, oracle
-from tflrun.core.samples import caller, random_inputs
 from tflrun.opencl import pocl, tuning_cache
+from tflrun.perf.timing import caller
+from tflrun.verify.random_inputs import random_inputs
 
 DEMO = Path(__file__).parents[2] / "models/colours.tflite"
 PRELUDE = f"""

@@ -19,8 +19,8 @@ _FEEDS = 4
 def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any) -> None:
     """Time the model from host arrays in to host arrays out."""
     from tflrun.cli.feed import Request
-    from tflrun.core.samples import caller, median_latency
     from tflrun.perf import profile
+    from tflrun.perf.timing import caller, median_latency
 
     if compare and options["signature"] is not None:
         raise InputError("--compare times only the main graph: leave out --signature")

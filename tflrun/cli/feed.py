@@ -11,7 +11,6 @@ import numpy as np
 from tflrun.cli.common import note
 from tflrun.compiler.passes.support import check_support
 from tflrun.core.limits import enforce
-from tflrun.core.samples import random_arrays
 from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.kernels.expr import MAX_ELEMENTS
 from tflrun.metadata.tensor_spec import find
@@ -20,6 +19,7 @@ from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers
+from tflrun.verify.random_inputs import random_arrays
 
 
 class Request:

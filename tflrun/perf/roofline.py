@@ -8,12 +8,12 @@ import numpy as np
 from tflrun.compiler.layout import INPUTS, OUTPUTS
 from tflrun.compiler.lower import Step
 from tflrun.compiler.plan import Plan
-from tflrun.core.samples import median_latency
 from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
 from tflrun.opencl import driver
 from tflrun.opencl.device import Device
+from tflrun.perf.timing import median_latency
 
 _STEPS = 4096
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.core.ir import Graph, ModelFile
-from tflrun.core.samples import random_arrays
 from tflrun.errors import InputError, ModelError
 from tflrun.interpreter import Interpreter
 from tflrun.opencl.device import Device
@@ -23,6 +22,7 @@ from tflrun.runtime.session import Session
 from tflrun.verify import litert_process
 from tflrun.verify.compare import Comparison, relative_error
 from tflrun.verify.diagnose import Difference, Invocation, Spread, Tensors, fused_tensors, judge, traced
+from tflrun.verify.random_inputs import random_arrays
 
 _ONLY_IN_XNNPACK = "Convolution2DTransposeBias"
 _RESOLVERS = _REFERENCE, _OPTIMISED, _DEFAULT = "BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO"

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflrun.core.ir import BFLOAT16, STRING
-from tflrun.core.samples import caller, median_latency
 from tflrun.errors import InputError, ModelError
+from tflrun.perf.timing import caller, median_latency
 
 PEER_MODES = ("xnnpack-1", "xnnpack-4", "xnnpack-16", "gpu-fp16", "gpu-fp32")
 

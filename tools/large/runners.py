@@ -10,8 +10,9 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from tflrun import Interpreter
-from tflrun.core.samples import caller, median_latency, random_inputs
+from tflrun.perf.timing import caller, median_latency
 from tflrun.verify import litert_process
+from tflrun.verify.random_inputs import random_inputs
 from tools.large.worker import Reply
 
 SECONDS = 0.25  # for the runs of one timing, within these counts
