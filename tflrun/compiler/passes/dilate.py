@@ -13,7 +13,7 @@ import numpy as np
 from tflrun.compiler.passes.padding import CONVOLUTIONS, reading
 from tflrun.core.ir import Graph, Operand, Operator, Shape
 from tflrun.ops.linear.conv import conv_window
-from tflrun.ops.linear.weighted import is_hybrid
+from tflrun.ops.linear.operands import is_hybrid
 from tflrun.ops.spatial.parameters import block_and_margins
 from tflrun.ops.windows import margins_of
 

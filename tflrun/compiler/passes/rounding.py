@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tflrun.core.ir import Graph
-from tflrun.ops.linear.weighted import is_hybrid
+from tflrun.ops.linear.operands import is_hybrid
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 

@@ -8,7 +8,7 @@ from tflrun.kernels.elementwise.narrow import floats
 from tflrun.kernels.expr import Value, apply, constant
 from tflrun.ops import quantized as q
 from tflrun.ops.index.gather import check_indices, gather_nd, lower_gather_nd
-from tflrun.ops.linear.weighted import block_size, check_blocks, scales_of, stored_scales
+from tflrun.ops.linear.operands import block_size, check_blocks, scales_of, stored_scales
 from tflrun.ops.registry import MOVABLE, Lowering, declared_type, define
 
 

@@ -12,8 +12,8 @@ from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.window.depthwise import Depthwise, RoundedDepthwise
 from tflrun.kernels.window.geometry import Window
 from tflrun.ops.linear import weighted
+from tflrun.ops.linear.operands import TYPES, check_channels, refuses_types
 from tflrun.ops.linear.product import Product, arranged
-from tflrun.ops.linear.weighted import check_channels
 from tflrun.ops.registry import Lowering, declared_types, define
 from tflrun.ops.windows import check_reach, taps, window_of
 
@@ -81,10 +81,10 @@ def _lower_depthwise(op: Operator, ctx: Lowering, x: Value, weights: Value, bias
 _SHARED: dict[str, Any] = {
     "inputs": (2, 3),
     "result_type": declared_types,
-    "refuses": weighted.refuses_types,
+    "refuses": refuses_types,
 }
-define("CONV_2D", weighted.TYPES, _infer_conv, _conv, _lower_conv, weights=(1,), **_SHARED)
-define("DEPTHWISE_CONV_2D", weighted.TYPES, _infer_depthwise, _depthwise, _lower_depthwise, **_SHARED)
+define("CONV_2D", TYPES, _infer_conv, _conv, _lower_conv, weights=(1,), **_SHARED)
+define("DEPTHWISE_CONV_2D", TYPES, _infer_depthwise, _depthwise, _lower_depthwise, **_SHARED)
 
 
 def _infer_dense(op: Operator) -> Shape | list[Shape]:
@@ -141,4 +141,4 @@ def _lower_dense(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Va
     return [weighted.lowered(op, ctx, product, bias), *others]
 
 
-define("FULLY_CONNECTED", weighted.TYPES, _infer_dense, _dense, _lower_dense, weights=(1,), **_SHARED)
+define("FULLY_CONNECTED", TYPES, _infer_dense, _dense, _lower_dense, weights=(1,), **_SHARED)

@@ -15,6 +15,7 @@ from tflrun.kernels.window.geometry import Window
 from tflrun.kernels.window.pad import pad
 from tflrun.ops.linear import weighted
 from tflrun.ops.linear.conv import convolve
+from tflrun.ops.linear.operands import check_channels, refuses_types
 from tflrun.ops.linear.product import Product, arranged, bordered
 from tflrun.ops.linear.transpose_conv import Spread, convolution_order
 from tflrun.ops.registry import FLOAT, Lowering, define, integers
@@ -60,12 +61,12 @@ def _check_operands(op: Operator, inputs_at: int, outputs_at: int) -> None:
     x, weights = op.inputs[:2]
     fits = x.rank == weights.rank == 5 and weights.size and x.shape[4] == weights.shape[inputs_at] and all(x.shape[1:])
     require(fits, f"the weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    weighted.check_channels(op, weights.shape[outputs_at])
+    check_channels(op, weights.shape[outputs_at])
 
 
 def _refuses(op: Operator) -> str | None:
     weights = op.inputs[1].dtype
-    return weighted.refuses_types(op) if weights == np.float32 else f"float32 input with {weights.name} weights"
+    return refuses_types(op) if weights == np.float32 else f"float32 input with {weights.name} weights"
 
 
 def _infer(op: Operator) -> Shape:

@@ -1,15 +1,27 @@
-"""How LiteRT quantises float activations for int8 weights: each sample to its own range, at run time.
+"""Hybrid (dynamic-range) layers: each sample of the float input is quantised to its own range for the int8 weights.
 
 One rounding that differs here moves a result by a whole step, so every float operation is in LiteRT's order.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from tflrun.core import fixed_point
-from tflrun.kernels.expr import Value, apply
+from tflrun.core.ir import Operator
+from tflrun.kernels.elementwise.narrow import Dequantized
+from tflrun.kernels.expr import Value, apply, constant, data_of
+from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.ops.linear.operands import (
+    MATRIX_PRODUCTS,
+    block_size,
+    per_column,
+    scales_of,
+    stored_scales,
+)
+from tflrun.ops.linear.product import Product
 from tflrun.ops.reduce.axes import reduce_axis
 from tflrun.ops.registry import Lowering
 
@@ -80,3 +92,49 @@ class Ranges:
         stored = f"(int)(fabs({whole}) < INFINITY ? CLAMP({whole} + {zero}, {least}, 127) : {least})"
         expression, dtype = (f"{stored} - (int){zero}", np.int16) if centred else (stored, np.int8)
         return apply(expression, dtype, x, self._spread(x), cost=12)
+
+
+def _asymmetric(op: Operator) -> bool:
+    x, weights = op.inputs[:2]
+    if op.name in MATRIX_PRODUCTS:
+        return bool(block_size(weights) or op.options.get("asymmetric_quantize_inputs"))
+    return bool(op.name != "CONV_2D" or np.ptp(scales_of(weights)) or x.shape[3] != weights.shape[3])
+
+
+def channel_first(op: Operator) -> bool:
+    """Whether the sums meet the two scales one after the other, and not their product."""
+    return op.name == "CONV_2D" and _asymmetric(op)
+
+
+def accumulate(
+    op: Operator, multiply: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    leading = x.shape[:-1] if op.name in MATRIX_PRODUCTS else x.shape[:1]
+    whole, steps = quantize(x.reshape(np.prod(leading), -1), _asymmetric(op))
+    steps, scales = steps.reshape(leading + (1,) * (x.ndim - len(leading))), scales_of(op.inputs[1])
+    weights = weights.view(np.int8).astype(np.float64)
+    if block := block_size(op.inputs[1]):
+        weights, scales = weights * scales.repeat(block).reshape(weights.shape), np.ones(1, np.float32)
+    sums = multiply(whole.reshape(x.shape).astype(np.float64), weights).astype(np.float32)
+    return sums * scales * steps if channel_first(op) else sums * (scales * steps)
+
+
+def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> Value:
+    ranges, scales = Ranges.of(ctx, product.x, samples, _asymmetric(op)), scales_of(op.inputs[1])
+    weights, data = product.weights, data_of(product.weights)
+    if weights.dtype == np.uint8:
+        weights = apply("as_char(x0)", np.int8, weights) if data is None else constant(data.view(np.int8))
+    if block := block_size(op.inputs[1]):
+        blocks = weights.reshape((len(scales), block))
+        weights = Dequantized.of(blocks, stored_scales(op.inputs[1]).reshape(-1, 1), np.zeros(1)).reshape(weights.shape)
+        x = ctx.store(apply("x0", np.float32, ranges.quantized(product.x, centred=True)))
+        sums, scales = replace(product, x=x, weights=weights).sums(ctx), np.ones(1, np.float32)
+    elif ranges.asymmetric and product.kind is Convolution:
+        product = replace(product, weights=weights).padded()
+        sums = replace(product, x=ctx.store(ranges.quantized(product.x))).sums(ctx)
+        sums = apply("x0 - x1 * x2", np.int32, sums, ranges.zero_points(sums), product.totals(ctx))
+    else:
+        x = ctx.store(ranges.quantized(product.x, centred=ranges.asymmetric))
+        sums = replace(product, x=x, weights=weights).sums(ctx)
+    expression = "(float)x0 * x1 * x2" if channel_first(op) else "(float)x0 * (x1 * x2)"
+    return apply(expression, np.float32, sums, constant(per_column(scales, sums)), ranges.scales(sums))

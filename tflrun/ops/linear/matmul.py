@@ -11,6 +11,7 @@ from tflrun.kernels.expr import Value, constant
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.window.geometry import Window
 from tflrun.ops.linear import weighted
+from tflrun.ops.linear.operands import check_channels, refuses_types
 from tflrun.ops.linear.product import Product, arranged
 from tflrun.ops.registry import FLOAT, Lowering, declared_type, define
 
@@ -27,7 +28,7 @@ def _infer(op: Operator) -> Shape:
     rows, depth = a.shape[-2:][:: -1 if op.options.get("adj_x") else 1]
     other_depth, columns = b.shape[-2:][:: -1 if op.options.get("adj_y") else 1]
     require(depth == other_depth, problem)
-    weighted.check_channels(op, columns)
+    check_channels(op, columns)
     try:
         return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
     except ValueError:
@@ -65,6 +66,6 @@ define(
     inputs=(2, 2),
     weights=(1,),
     result_type=declared_type,
-    refuses=weighted.refuses_types,
+    refuses=refuses_types,
     remark="As in LiteRT, an integer input by a matrix with a scale for each channel gives zeros.",
 )

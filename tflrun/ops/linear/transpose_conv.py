@@ -16,8 +16,8 @@ from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.window.geometry import Window
 from tflrun.ops.linear import weighted
 from tflrun.ops.linear.conv import conv_window
+from tflrun.ops.linear.operands import TYPES, check_channels, refuses_types, zero_points
 from tflrun.ops.linear.product import Product, arranged, bordered
-from tflrun.ops.linear.weighted import check_channels, refuses_types
 from tflrun.ops.quantized import UNBOUNDED
 from tflrun.ops.registry import FLOAT, Lowering, define, integers
 from tflrun.ops.windows import overlap
@@ -133,7 +133,7 @@ def _reference(op: Operator, *arrays: np.ndarray) -> np.ndarray:
 
 def _lower(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
     spread = _spread(op)
-    phases, (height, width) = spread.phases(weights, weighted.zero_points(op)[1]), spread.blocks
+    phases, (height, width) = spread.phases(weights, zero_points(op)[1]), spread.blocks
     down, across, outputs, tall, wide, inputs = phases.shape
     window = Window((x.shape[1], x.shape[2]), (height, width), (tall, wide), before=(tall - 1, wide - 1))
     product = Product(Convolution, window, x, arranged(ctx, phases, (down * across * outputs, tall * wide * inputs)))
@@ -157,7 +157,7 @@ def _define(
 
 _define(
     "TRANSPOSE_CONV",
-    weighted.TYPES,
+    TYPES,
     _from_builtin,
     (2, 1, 3),
     inputs=(3, 4),

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tflrun.core.ir import Operator
+from tflrun.ops.linear.hybrid import channel_first
+from tflrun.ops.linear.operands import block_size, is_hybrid, scales_of
 from tflrun.ops.linear.transpose_conv import convolution_order
-from tflrun.ops.linear.weighted import block_size, channel_first, is_hybrid, scales_of
 from tflrun.ops.recurrent.operators import arranged, layers_of
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
