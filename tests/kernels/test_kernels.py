@@ -222,3 +222,12 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     plans = planned(selection(), CPU) + planned(reaching(), HOPPER)
     reached = {kind for plan in plans for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
     assert every_kind() - reached == {"Area", "DynamicShuffle", "Custom"}  # of no builtin operator; tested on their own
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "float64" in name or name.startswith(("CAST", "MULTINOM"))])
+def test_each_step_that_computes_with_doubles_declares_it(name):
+    plan = plan_of(CASES[name].content)
+    for step, spec in zip(plan.steps, plan.specs):
+        declared = any(node.needs_doubles for node in step.value.nodes())
+        # MULTINOMIAL's block sums lie between steps that declare it.
+        assert declared == ("as_double(" in spec.source or "(double)" in spec.source) or "as_double(a)" in spec.source

@@ -1,6 +1,5 @@
 """Kernel objects: ways to compute a value into memory, tile by tile."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
@@ -10,7 +9,6 @@ from tflrun.kernels.expr import MAX_ELEMENTS, Code, Displaced, Load, Map, Produc
 from tflrun.kernels.target import Target
 
 _RESERVED_BYTES = 16  # of local memory, for the launch around a body
-_DOUBLES = re.compile(r"\bas_double\(|\(double\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +28,6 @@ class KernelSpec:
             return f"it needs {self.local_bytes} bytes of local memory, and the device has {target.caps.local_bytes}"
         if (size := 4 * 8 + 8 * len(self.pointers) + 4 * len(self.words)) > target.caps.argument_bytes:
             return f"it needs {size} bytes of arguments, and the device takes {target.caps.argument_bytes}"
-        if not target.caps.doubles and _DOUBLES.search(self.source):
-            return "it computes with float64, and the device has no doubles (cl_khr_fp64)"
         return None
 
 
@@ -94,6 +90,8 @@ class Kernel:
         """Why the target cannot run this kernel, or None."""
         if (largest := max(node.size for node in self.value.nodes())) > MAX_ELEMENTS:
             return f"a tensor has {largest} elements, and at most {MAX_ELEMENTS} are supported"
+        if not target.caps.doubles and any(node.needs_doubles for node in self.value.nodes()):
+            return "it computes with float64, and the device has no doubles (cl_khr_fp64)"
         return None
 
     def configure(self, target: Target) -> KernelSpec:

@@ -87,6 +87,11 @@ class Value:
         return False
 
     @property
+    def needs_doubles(self) -> bool:
+        """Whether its own code computes in float64. Moving float64 elements does not."""
+        return False
+
+    @property
     def widest(self) -> int:
         """The widest vector that `code` can give; wider reads are put together from several calls."""
         return layout.common_width(self.columns)
@@ -299,8 +304,13 @@ class Map(Value):
     pointers: Mapping[str, View] = field(default_factory=dict)  # lookup tables and fault flags
     cost: float = 2
     on_vectors: bool = False  # the expression takes whole vectors, and its result is converted to `dtype`
+    doubles: bool = False  # the expression computes in float64
 
     any_columns = True
+
+    @property
+    def needs_doubles(self) -> bool:
+        return self.doubles
 
     @property
     def sets_error_flag(self) -> bool:
@@ -331,6 +341,7 @@ def apply(
     *inputs: Value,
     cost: float = 2,
     on_vectors: bool = False,
+    doubles: bool = False,
     **names: np.generic | View,
 ) -> Map:
     """An elementwise expression over inputs that broadcast against each other. `names` are scalars or tables."""
@@ -344,6 +355,7 @@ def apply(
         {name: item for name, item in names.items() if isinstance(item, View)},
         cost,
         on_vectors,
+        doubles,
     )
 
 

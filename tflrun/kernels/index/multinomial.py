@@ -31,6 +31,10 @@ class Draw(Value):
         return cls(shares.shape, dtype, (weights, shares, blocks), block)
 
     @property
+    def needs_doubles(self) -> bool:
+        return True
+
+    @property
     def widest(self) -> int:
         return 1
 

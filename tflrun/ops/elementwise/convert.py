@@ -37,7 +37,8 @@ def calculate(expression: str, dtype: DTypeLike, *inputs: Value, **details: Any)
     expression = re.sub(r"\bx(\d)\b", lambda x: number(x[0], inputs[int(x[1])].dtype), expression)
     if held := _HELD.get(np.dtype(dtype).name):
         expression = held[1].format(expression)
-    return apply(expression, dtype, *inputs, **details)
+    doubles = np.dtype(np.float64) in (np.dtype(dtype), *(x.dtype for x in inputs))
+    return apply(expression, dtype, *inputs, doubles=doubles, **details)
 
 
 def _pair(op: Operator) -> str:

@@ -89,9 +89,8 @@ def _lower_bucketize(op: Operator, ctx: Lowering, x: Value) -> Value:
     body, count = source("elementwise/bucket").replace("NUMBER", number("x0", x.dtype)), len(_boundaries(op))
     if count == 0:
         return constant(0, np.int32).broadcast(x.shape)
-    return apply(
-        body, np.int32, x, cost=8 * count.bit_length(), boundaries=constant(_boundaries(op)), count=np.int32(count)
-    )
+    cost, doubles, boundaries = 8 * count.bit_length(), x.dtype == np.float64, constant(_boundaries(op))
+    return apply(body, np.int32, x, cost=cost, doubles=doubles, boundaries=boundaries, count=np.int32(count))
 
 
 define(
