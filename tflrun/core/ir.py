@@ -128,6 +128,7 @@ class Operator:
     graphs: tuple["Graph", ...] = ()  # those that its options name, in their order
     intermediates: tuple[Operand, ...] = ()  # carry the quantisation of values inside the operator
     home: int = 0  # the index of the graph in which the file has it
+    bit_exact: bool = False  # its float results must round as LiteRT's do, because a later layer quantises them
 
     @property
     def inputs(self) -> tuple[Operand, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from tflrun.compiler.passes.dilate import dilate
 from tflrun.compiler.passes.padding import merge_padding
 from tflrun.compiler.passes.prune import prune, verify
-from tflrun.compiler.passes.rounding import round_products
+from tflrun.compiler.passes.rounding import mark_bit_exact
 from tflrun.core.ir import Graph
 
-PASSES = (dilate, merge_padding, round_products)
+PASSES = (dilate, merge_padding, mark_bit_exact)
 
 
 def optimize(graph: Graph, untouched: Collection[str] = ()) -> Graph:

@@ -73,7 +73,7 @@ def _depthwise(op: Operator, *arrays: np.ndarray) -> np.ndarray:
 
 def _lower_depthwise(op: Operator, ctx: Lowering, x: Value, weights: Value, bias: Value | None = None) -> Value:
     window, channels = conv_window(op), weights.columns
-    kind = RoundedDepthwise if op.options.get("round_products") else Depthwise
+    kind = RoundedDepthwise if op.bit_exact else Depthwise
     repeated = x.reshape((*x.shape, 1)).broadcast((*x.shape, channels // x.columns)).reshape((*x.shape[:3], channels))
     return weighted.lowered(op, ctx, Product(kind, window, repeated, weights.reshape((window.taps, channels))), bias)
 
