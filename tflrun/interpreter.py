@@ -151,6 +151,11 @@ class Interpreter:
         """The `pyopencl.Context` to which device arrays must belong, or None on NumPy."""
         return self._session.device and self._session.device.context
 
+    @cached_property
+    def open_model(self) -> OpenModel:
+        """The runtime behind it, for the rest of tflrun. It is no part of the stable interface."""
+        return self._open_model
+
     def allocate_tensors(self) -> None:
         """Infer shapes, plan, build kernels and allocate memory, unless these input shapes were seen before."""
         with self._open_model.lock:

@@ -37,7 +37,7 @@ class Model:
 
     def __init__(self, interpreter: Interpreter, signature: str | None = None) -> None:
         self.interpreter, self.signature = interpreter, signature
-        stored = self._stored = interpreter._model
+        stored = self._stored = interpreter.open_model.model
         self.signatures = list(stored.signatures)
         if signature is not None and signature not in stored.signatures:
             raise InputError(f"the model has no signature {signature!r}; it has {self.signatures or 'none'}")
@@ -50,8 +50,8 @@ class Model:
             self._runner = interpreter.get_signature_runner(signature)
             self.graph = stored.graphs[stored.signatures[signature].graph]
             inputs, outputs = self._runner.get_input_details(), self._runner.get_output_details()
-        self._session = interpreter._open_model.session(self.graph.index)
-        self._batch_size = self._session.backend.options.batch
+        self.session = interpreter.open_model.session(self.graph.index)
+        self._batch_size = self.session.backend.options.batch
         self.inputs = self._specs(inputs, self.graph.inputs, self.metadata.get("inputs", []))
         self.outputs = self._specs(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
@@ -124,7 +124,7 @@ class Model:
 
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         interpreter = self.interpreter
-        with interpreter._open_model.lock:
+        with interpreter.open_model.lock:
             if self._runner is not None:
                 results = self._runner(**{spec.name: array for spec, array in zip(self.inputs, arrays)})
                 return [results[spec.name] for spec in self.outputs]
@@ -138,8 +138,8 @@ class Model:
     def resize(self, arrays: Sequence[np.ndarray]) -> None:
         """Fit the main graph's inputs to the arrays. With `batch_size`, that takes the shape of one sample."""
         for spec, array in zip(self.inputs, arrays):
-            shape = self._session.backend.inner(array.shape, self.graph.operands[spec.index].shape)
-            if shape != self._session.shapes[spec.index]:
+            shape = self.session.backend.inner(array.shape, self.graph.operands[spec.index].shape)
+            if shape != self.session.shapes[spec.index]:
                 self.interpreter.resize_tensor_input(spec.index, shape)
 
     def reset(self) -> None:

@@ -50,7 +50,10 @@ def peers(path, feeds, on_gpu):
 
 def measure(path, device, ceilings):
     interpreter = allocated(path, device)
-    feeds, executor = [random_inputs(interpreter, seed) for seed in range(4)], interpreter._session.first.executor
+    feeds, executor = (
+        [random_inputs(interpreter, seed) for seed in range(4)],
+        interpreter.open_model.session(0).first.executor,
+    )
     row = {
         "model": path.stem,
         "latency_us": median_latency(caller(interpreter), feeds, RUNS),

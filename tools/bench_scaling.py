@@ -51,7 +51,7 @@ def seconds(shape, count):
     content = builder.finish(shape(builder, builder.input(Tensor("float32", (4, 16))), count))
     start = time.process_time()
     interpreter = Interpreter(model_content=content, device="numpy")
-    session, loaded = interpreter._session, time.process_time()
+    session, loaded = interpreter.open_model.session(0), time.process_time()
     session.allocate()
     if session.first.rest is not None:  # only a run finds its other stages
         caller(interpreter)([np.ones((4, 16), np.float32)])

@@ -143,8 +143,8 @@ def attempt(seed, device="numpy"):
             feed = random_inputs(interpreter, seed)
             own = [(x.shape, x.dtype) for x in feed] == [(x.shape, x.dtype) for x in case.feed]
             caller(interpreter)(case.feed if own else feed)
-            for stage in interpreter._session.stages if device == "numpy" else ():
-                target, settings = Target((HOPPER, CPU)[seed % 2]), interpreter._session.backend.options
+            for stage in interpreter.open_model.session(0).stages if device == "numpy" else ():
+                target, settings = Target((HOPPER, CPU)[seed % 2]), interpreter.open_model.session(0).backend.options
                 plan_graph(stage.runnable, target, settings, stage.resident, stage.carried)
     except tflrun.Error as error:
         if isinstance(error, tflrun.DeviceError):

@@ -41,7 +41,7 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
         "compile_s": compile_s,
     }
     if compare:
-        peers = _peers(interpreter._model.content, feeds, runs, request.session.device)
+        peers = _peers(interpreter.open_model.model.content, feeds, runs, request.session.device)
         figures |= {"litert": peers, "litert_us": min(peers.values()), "speedup": min(peers.values()) / latency}
     if as_json:
         return print_json(figures)

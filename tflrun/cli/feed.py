@@ -36,7 +36,7 @@ class Request:
         **keywords: Any,
     ) -> None:
         self.model, self._seed = load(path, **keywords), seed
-        self.session = self.model._session
+        self.session = self.model.session
         self.files = [self._addressed(argument) for argument in inputs]
         batched = (keywords.get("batch_size") or 1) > 1  # files hold one sample
         single = load(path, self.model.signature, device="numpy") if batched else self.model
@@ -82,7 +82,7 @@ class Request:
         return random_arrays(
             [{"dtype": x.dtype, "shape": x.shape} for x in self.model.inputs],
             self._seed + iteration,
-            self.model._stored.words,
+            self.model.interpreter.open_model.model.words,
         )
 
     def run_once(self) -> list[np.ndarray]:

@@ -68,7 +68,7 @@ def command(model: Path, as_json: bool, step: int | None, full: bool, **options:
     if session.device is None:
         facts["launches"] = 0
     elif plans:
-        facts["memory"] |= _weights(interpreter._open_model, session, plans)
+        facts["memory"] |= _weights(interpreter.open_model, session, plans)
     if as_json:
         print_json(facts)
     else:

@@ -67,10 +67,10 @@ def check(
     path, content = (None, model) if isinstance(model, bytes | bytearray | memoryview) else (model, None)
     device = choose_device(device, strict=True) or "numpy"
     interpreter = Interpreter(path, content, device=device, kernels=kernels, precision=precision)
-    stored, runs = interpreter._model, []
+    stored, runs = interpreter.open_model.model, []
     entries = {s.graph: key for key, s in stored.signatures.items()}
     for index in dict.fromkeys([0, *entries]):
-        session = interpreter._open_model.session(index)
+        session = interpreter.open_model.session(index)
         for number in range(invocations := _INVOCATIONS if session.functional.writes else 1):
             label = [entries.get(index, "main")] * (len({0, *entries}) > 1) + [f"invocation {number + 1}"] * (
                 invocations > 1
@@ -92,7 +92,7 @@ def check(
         outputs = run.invocation.outputs
         if missing := outputs.keys() - theirs.keys():
             raise ModelError(f"LiteRT gives no value for the output tensor {min(missing)}")
-        verdict = judge(run.invocation, interpreter._open_model.backend, theirs, lambda: spreads()[number])  # noqa: B023
+        verdict = judge(run.invocation, interpreter.open_model.backend, theirs, lambda: spreads()[number])  # noqa: B023
         spread = (
             spreads()[number] if verdict.drift or not verdict.passed or _has_dynamic_range(run.invocation.graph) else {}
         )
