@@ -1,11 +1,13 @@
 """`--device` (or TFLRUN_DEVICE) picks the OpenCL device for the whole suite."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tflrun.errors import DeviceError
+from tflrun.kernels.codegen import entry
 from tflrun.opencl import discovery
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +37,16 @@ def device(request):
 @pytest.fixture(params=["numpy", "opencl"])
 def backend(request):
     return "numpy" if request.param == "numpy" else request.getfixturevalue("device")
+
+
+@pytest.fixture
+def tensor_cores(device, monkeypatch):
+    """The device if it has tensor cores, else an imitation of them."""
+    if device.caps.mma:
+        return device
+    header, emulation = entry.header, (ROOT / "tests/kernels/mma_emulation.cl").read_text()
+    monkeypatch.setattr(entry, "header", lambda *arguments: header(*arguments) + emulation)
+    return device.assuming(replace(device.portable.caps, mma=True))
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from tflrun.compiler.plan import plan_graph
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.expr import Value
 from tflrun.kernels.target import Capabilities, Target
+from tflrun.ops import REGISTRY
 from tflrun.perf.timing import caller
 from tflrun.verify.compare import OPERATOR_TOLERANCE, compare
 
@@ -134,3 +135,11 @@ def kinds_in(kernel, target):
 
 def operators_by_step(plan):
     return [[op.name for op in step.operators] for step in plan.steps]
+
+
+def tamper(monkeypatch, name, change):
+    """Pass the results of an operator's NumPy reference through `change`."""
+    definition = REGISTRY[name]
+    monkeypatch.setitem(
+        REGISTRY, name, replace(definition, reference=lambda *inputs: change(definition.reference(*inputs)))
+    )

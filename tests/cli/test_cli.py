@@ -17,14 +17,13 @@ from PIL import Image
 from cases import CASES
 from cases.base import Recipe
 from commands import COLOURS, DEMO, ROOT, as_json, echo, in_scratch_folder, process, python, run  # noqa: F401
-from support import allocated, oracle
+from support import allocated, oracle, tamper
 from tflrun import __version__, load
 from tflrun.kernels import select
 from tflrun.opencl import tuning_cache
 from tflrun.ops import REGISTRY
 from tools import fetch_models, make_models
 from tools.builder import Builder, Tensor
-from verify.test_check import tamper
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 

@@ -1,11 +1,10 @@
 """Variants and tilings that the rules would not pick, on ragged sizes and in memory that holds junk."""
 
 from dataclasses import replace
-from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 import pytest
+from forcing import force, run_poisoned
 
 from cases import CASES
 from cases.base import Recipe, reaching, selection
@@ -22,16 +21,12 @@ from support import (
     portable_gpu,
 )
 from tflrun import Error, check
-from tflrun.compiler import arena, host_io
+from tflrun.compiler import host_io
 from tflrun.compiler import plan as schedule
-from tflrun.compiler.layout import ALIGNMENT, ARENA
-from tflrun.kernels import select
-from tflrun.kernels.codegen import entry
 from tflrun.opencl import driver
 from tflrun.opencl.executor import DeviceExecutor
 from tools.builder import Tensor, const
 
-GUARD = 1024
 STAGED = "size-from-data-float32"
 FORCED = [
     "CONV_2D-ragged-uint8",
@@ -44,49 +39,6 @@ FORCED = [
     "RESIZE_BILINEAR-centres-float32",
     "SPACE_TO_BATCH_ND-int16",
 ]
-
-
-@pytest.fixture
-def tensor_cores(device, monkeypatch):
-    """The device if it has them, else an imitation."""
-    if device.caps.mma:
-        return device
-    header, emulation = entry.header, (Path(__file__).parent / "mma_emulation.cl").read_text()
-    monkeypatch.setattr(entry, "header", lambda *arguments: header(*arguments) + emulation)
-    return device.assuming(replace(portable_gpu(device).caps, mma=True))
-
-
-def force(monkeypatch, rank):
-    def pick(value, output, target):
-        kernels = select.candidates(value, output, target, 60)
-        return kernels[rank % len(kernels)]
-
-    monkeypatch.setattr(select, "best", pick)
-
-
-def run_poisoned(case, device, **options):
-    """With junk in the arena of every stage, and a guard of junk behind each tensor in it that must stay as it is."""
-    align, junk, executors, create = arena.align, 0xFF, [], DeviceExecutor.__init__
-
-    def poisoned(executor, *arguments):
-        create(executor, *arguments)
-        driver.copy(executor.queue, executor.arena.buffer, np.full(executor.arena.buffer.size, junk, np.uint8))
-        executors.append(executor)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arena, "plan", lambda blocks: [*accumulate((b.size + GUARD for b in blocks), initial=GUARD)][:-1])
-        patch.setattr(arena, "extent", lambda blocks, offsets: sum(b.size + GUARD for b in blocks) + GUARD)
-        patch.setattr(DeviceExecutor, "__init__", poisoned)
-        results = ours(case.content, case.feed, device, **options)
-    for executor in executors:
-        memory, lowered = np.empty(executor.arena.buffer.size, np.uint8), executor.plan.lowered
-        driver.copy(executor.queue, memory, executor.arena.buffer)
-        for storage, (buffer, offset) in executor.plan.layout.places.items():
-            if buffer == ARENA:
-                size = align(storage.nbytes, ALIGNMENT) if storage in lowered.boundary else storage.nbytes
-                memory[offset : offset + size] = junk
-        assert (memory == junk).all(), "a guard was overwritten"
-    return results
 
 
 def with_outputs_in_the_arena(monkeypatch):

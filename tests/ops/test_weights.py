@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
+from forcing import force, run_poisoned
 
 import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.weights import activations, blockwise, layer, product, sparse, weights_of
 from commands import as_json, in_scratch_folder  # noqa: F401
-from kernels.test_kernels import force, run_poisoned, tensor_cores  # noqa: F401
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, oracle, ours, plan_of, portable_gpu
 from tflrun.errors import OperatorError, UnsupportedError
 from tflrun.kernels.gemm.convolution import Convolution
@@ -51,7 +51,7 @@ def test_integer_sums_take_the_fast_kernels(name):
 @pytest.mark.parametrize(
     "name", ["BATCH_MATMUL-large-int8", "BATCH_MATMUL-attention-int16", "CONV_2D-weights-as-inputs-uint8"]
 )
-def test_tensor_cores_sum_computed_weights_exactly(name, tensor_cores, monkeypatch):  # noqa: F811
+def test_tensor_cores_sum_computed_weights_exactly(name, tensor_cores, monkeypatch):
     force(monkeypatch, 1)
     assert_matches(run_poisoned(CASES[name], tensor_cores), CASES[name].expected)
 

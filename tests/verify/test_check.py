@@ -12,24 +12,16 @@ from cases.base import Recipe
 from cases.detection import MODES, detect
 from cases.weights import weights_of
 from commands import as_json, run
-from support import ours
+from support import ours, tamper
 from tflrun import Interpreter
 from tflrun.compiler import fuse
 from tflrun.kernels.expr import View, apply
 from tflrun.opencl import discovery
 from tflrun.opencl.device import Device
-from tflrun.ops import REGISTRY
 from tflrun.verify import check, litert_process
 from tflrun.verify.compare import compare, scales
 from tflrun.verify.diagnose import judge
 from tools.builder import Tensor, const
-
-
-def tamper(monkeypatch, name, change):
-    definition = REGISTRY[name]
-    monkeypatch.setitem(
-        REGISTRY, name, replace(definition, reference=lambda *inputs: change(definition.reference(*inputs)))
-    )
 
 
 def test_the_first_wrong_operator_is_named(monkeypatch):
