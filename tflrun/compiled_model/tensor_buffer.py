@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tflrun.core import limits
 from tflrun.core.ir import Shape, type_name
 from tflrun.errors import InputError, StateError
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.opencl.heap import Allocation, Heap
 from tflrun.opencl.tensor import Tensor, copy_into
 

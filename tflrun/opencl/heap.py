@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tflrun.compiler.arena import align
 from tflrun.compiler.layout import ALIGNMENT
 from tflrun.errors import DeviceError
-from tflrun.opencl import device as driver
+from tflrun.opencl import driver
 from tflrun.opencl.device import Device
 from tflrun.opencl.tensor import Block
 

@@ -28,7 +28,7 @@ import click
 import numpy as np
 
 from tflrun import Error, loader
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
 from tools.large import report
 from tools.large.architectures import product
 from tools.large.pytorch import time_pytorch
@@ -138,7 +138,7 @@ def main(
     chart: Path | None,
 ) -> None:
     try:
-        found = driver.find(device)
+        found = discovery.find(device)
     except Error as error:
         raise click.ClickException(str(error)) from None
     on_gpu, began, scratch = found.kind == "gpu", time.perf_counter(), TemporaryDirectory()

@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 from tflrun import Error, Interpreter
-from tflrun.opencl import device as driver
+from tflrun.opencl import discovery
 from tools.large.worker import Reply, Worker
 
 COLUMNS = {
@@ -62,7 +62,7 @@ def main(
     folder: Path, device: str, precision: str, models: str, jobs: int, timeout: float, output: Path | None
 ) -> None:
     try:
-        found = driver.find(device)
+        found = discovery.find(device)
     except Error as error:
         raise click.ClickException(str(error)) from None
     named = [path for path in sorted(folder.iterdir()) if path.name.startswith(tuple(models.split(",")))]

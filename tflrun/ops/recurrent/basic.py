@@ -91,6 +91,6 @@ def lower(
         update = f"convert_short_sat(shift_round({_gated('x0', 'squash[(ushort)x1]')}, 4) + {_gated('x2', 'x3')})"
         emit = f"convert_uchar_sat(shift_round({_gated('x0', 'squash[(ushort)add_sat(x1, x1)]')}, 8) + {_ZERO})"
     admitted, candidate, forget, output = (gates.slice(1, i * cells, cells) for i in range(4))
-    cell = ctx.store(apply(update, cell.dtype, admitted, candidate, forget, cell, cost=40, on_vectors=False, **tables))
-    hidden = ctx.store(apply(emit, x.dtype, output, cell, cost=30, on_vectors=False, **tables))
+    cell = ctx.store(apply(update, cell.dtype, admitted, candidate, forget, cell, cost=40, **tables))
+    hidden = ctx.store(apply(emit, x.dtype, output, cell, cost=30, **tables))
     return _with_states([hidden, cell, both, gates])
