@@ -65,15 +65,23 @@ def is_quantized(path: Path) -> bool:
 def measure(
     cases: Sequence[Case], start: Callable[[list[Case]], Worker], jobs: int, log: Callable[[str], None]
 ) -> Iterator[tuple[Case, Reply]]:
-    """Prepare `jobs` workers at once, wait for all, and only then time one case after another."""
+    """`jobs` workers build at once, then make their first runs at once, and then are timed one after another.
+
+    The first runs wait for all to have built, so that PyTorch has the GPU to itself while it tunes cuDNN.
+    """
     of_pytorch = [case for case in cases if case.runner == "pytorch"]
     groups = [of_pytorch] * bool(of_pytorch) + [[case] for case in cases if case.runner != "pytorch"]
     for first in range(0, len(groups), jobs):
         workers = {start(group): group for group in groups[first : first + jobs]}
-        prepared = [worker.reply() for worker in workers]
-        log(f"prepared {first + len(workers)} of {len(groups)} processes")
-        for (worker, group), failed in zip(workers.items(), prepared):
-            yield from ((case, failed or worker.step()) for case in group)
+        failures = {worker: worker.reply() for worker in workers}
+        log(f"built {first + len(workers)} of {len(groups)}")
+        for worker in workers:
+            worker.resume()
+        failures = {worker: failures[worker] or worker.reply() for worker in workers}
+        for worker, group in workers.items():
+            for case in group:
+                worker.resume()
+                yield case, failures[worker] or worker.reply()
             worker.close()
 
 

@@ -105,5 +105,6 @@ def time_pytorch(cases: Sequence[Case], device: str) -> Iterator[Reply]:
         except Exception as error:
             steps.append(failure(error))
     yield {}
+    yield {}  # the first runs are behind it
     for step in steps:
         yield {"device_us": microseconds(step)} if callable(step) else step

@@ -1,4 +1,4 @@
-"""Timing tflrun and LiteRT in workers. Each yields once when it is prepared, and then the figures of each case."""
+"""Timing tflrun and LiteRT in workers, which yield after building, after a first run, and then for each case."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -48,19 +48,20 @@ def time_tflrun(case: Case, device: str, host_to_host: bool) -> Iterator[Reply]:
     interpreter.allocate_tensors()
     details, call = interpreter.get_input_details(), caller(interpreter)
     feed = [np.stack([x] * case.batch).reshape(d["shape"]) for x, d in zip(sample(case.path), details, strict=True)]
-    yield {}
-    figures: Reply = {}
-    if host_to_host:
-        call(feed)
-        figures["host_us"] = microseconds(lambda: call(feed))
     queue = cl.CommandQueue(interpreter.context)
-    figures["outputs"] = call([cla.to_device(queue, x) for x in feed])
-    yield figures | {"device_us": microseconds(interpreter.invoke)}
+    on_device = [cla.to_device(queue, x) for x in feed]
+    yield {}
+    call(feed)
+    outputs = call(on_device)
+    yield {}
+    figures = {"device_us": microseconds(interpreter.invoke), "outputs": outputs}
+    yield figures | ({"host_us": microseconds(lambda: call(feed))} if host_to_host else {})
 
 
 def time_litert(case: Case) -> Iterator[Reply]:
     feed = sample(case.path)
     call = litert_process.peer_caller(str(case.path), feed, case.mode)
+    yield {}
     outputs = call(feed)
     yield {}
     yield {"host_us": microseconds(lambda: call(feed)), "outputs": outputs}

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,7 +28,7 @@ def _serve(pipe: Connection, generator: Callable[..., Iterator[Reply]], argument
 
 
 class Worker:
-    """The generator runs up to its first `yield` at once, and to each further one only when `step` asks for it."""
+    """The generator runs up to its first `yield` at once, and to each further one only after `resume`."""
 
     def __init__(self, generator: Callable[..., Iterator[Reply]], *arguments: Any, timeout: float) -> None:
         context = multiprocessing.get_context("spawn")
@@ -42,19 +43,16 @@ class Worker:
         try:
             if self._pipe.poll(max(self._deadline - time.monotonic(), 0)):
                 return self._pipe.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self._process.join()
             return {"failure": f"the process ended with status {self._process.exitcode}"}
         self.close()
         return {"failure": f"no result within {self._timeout:g} s"}
 
-    def step(self) -> Reply:
-        try:
+    def resume(self) -> None:
+        with suppress(OSError):  # `reply` reports that the process has ended
             self._pipe.send(None)
-        except OSError:
-            return {"failure": "the process had ended"}
         self._deadline = time.monotonic() + self._timeout
-        return self.reply()
 
     def close(self) -> None:
         self._process.kill()
