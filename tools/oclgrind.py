@@ -45,7 +45,7 @@ ONE_GROUP = replace(NARROW, compute_units=1, groups_per_unit=1, persistent=True)
 VARIANTS = {  # the device to plan for, the kernels, and the place of the one to take among the candidates
     "GPU": (GPU, None, 0),
     "GPU, simple": (NARROW, "simple", 0),
-    "GPU, one launch": (ONE_GROUP, None, 0),
+    "GPU, persistent kernel": (ONE_GROUP, None, 0),
     "small GPU, second choices": (replace(SMALL, doubles=True, argument_bytes=1024), None, 1),
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),

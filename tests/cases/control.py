@@ -114,7 +114,7 @@ LISTS = {
 
 @variants("WHILE-list", ("float32",), LISTS)
 def filling(r, dtype, iterations, length=None, start=0, shape=(2, 4), skip=1):
-    """A recurrence with a list of its states. `last` is written in each turn and never read."""
+    """A recurrence with a list of its states. `last` is written in each iteration and never read."""
     state, rows = Tensor(dtype, shape), Tensor(dtype, (length or iterations, *shape))
 
     def body(i, h, last, states, xs):
@@ -136,7 +136,7 @@ def _(r, dtype):
 
 @case("WHILE-settling", ("int32",))
 def _(r, dtype):
-    """The first turn widens x, on whose length the step of the counter depends."""
+    """The first iteration widens x, on whose length the step of the counter depends."""
 
     def body(i, x):
         step = r.op("RESHAPE", [r.op("SHAPE", [x], COUNTER, out_type="int32"), const([])])

@@ -73,7 +73,7 @@ def _(r, dtype):
 
 @case("HASHTABLE-in-a-loop", TEXT)
 def _(r, dtype):
-    """Each turn reverses the words, and adds their numbers to a total."""
+    """Each iteration reverses the words, and adds their numbers to a total."""
     once(r, (const(WORDS, dtype), const(range(len(WORDS)), "int64")))
 
     def body(i, x, total):

@@ -121,7 +121,7 @@ def test_state_beside_host_memory_on_opencl(name, gpu):
     assert_matches(ours(CASES[name].content, CASES[name].feed, gpu), CASES[name].expected)
 
 
-def test_an_empty_input_and_a_fault_in_host_memory_on_opencl(gpu):
+def test_an_empty_input_and_an_error_flag_in_host_memory_on_opencl(gpu):
     r = Recipe(0)
     nothing = r.op("SUM", [r.x("float32", (3, 0)), const([1])])
     content = r.finish([nothing, r.op("DIV", [r.x("int32", (2,)), r.x("int32", (2,), [3, 4])])])

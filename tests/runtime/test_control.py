@@ -51,7 +51,7 @@ def test_a_loop_with_constant_bounds_is_one_plan_on_opencl(device):
     )
 
 
-def test_only_a_loop_s_decisions_reach_the_host_on_opencl(device, transfers, monkeypatch):
+def test_only_a_loop_s_predicates_reach_the_host_on_opencl(device, transfers, monkeypatch):
     content, feed = doubling_until(20)
     interpreter = allocated(content, device)
     caller(interpreter)(feed), caller(interpreter)(feed)
@@ -109,7 +109,7 @@ def test_items_of_several_rows_lengthen_a_list(backend):
 
 
 @pytest.mark.parametrize("portable", [False, True])
-def test_an_interrupted_loop_leaves_no_fault_behind_on_opencl(portable, device, monkeypatch):
+def test_an_interrupted_loop_leaves_no_error_flag_behind_on_opencl(portable, device, monkeypatch):
     def body(i, total, xs, step):
         return [following(r, i), r.op("ADD", [total, r.op("GATHER", [xs, r.op("MUL", [i, step])])]), xs, step]
 
@@ -128,8 +128,8 @@ def test_an_interrupted_loop_leaves_no_fault_behind_on_opencl(portable, device, 
     assert_matches(call(r.feed), oracle(content, r.feed))
 
 
-def test_a_counting_loop_reports_its_first_fault(backend):
-    """The sum's division would fail one turn after the GATHER, and the counter's later still."""
+def test_a_counting_loop_reports_its_first_error(backend):
+    """The sum's division would fail one iteration after the GATHER, and the counter's later still."""
 
     def body(i, total, xs):
         share = r.op("DIV", [total, r.op("SUB", [i, const(541)])])
@@ -313,7 +313,7 @@ def test_the_cache_of_plans_is_bounded():
     assert len(interpreter._session._staged._stages) <= 3 * stages.CACHED_PLANS
 
 
-def test_kept_plans_stay_within_the_largest_allocation_on_opencl(device):
+def test_cached_plans_stay_within_the_largest_allocation_on_opencl(device):
     r = Recipe(0)
     content = r.finish(r.op("NEG", [r.x("float32", (1000,))]))
     interpreter = allocated(content, device.assuming(replace(device.caps, max_allocation=30_000)))

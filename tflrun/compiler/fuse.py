@@ -1,4 +1,4 @@
-"""Fewer steps for the same result. Every intermediate rounding stays, so fused integers equal unfused ones."""
+"""Kernel fusion. Every intermediate rounding stays, so fused integers equal unfused ones."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -52,7 +52,7 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
     """The one rule: a step moves into the only step that reads it if one kernel for both is estimated to be faster.
 
     That puts activations, residual adds and requantisation into a convolution's store, a depthwise convolution
-    into the load of the next one, and a producer into its part of a concatenation.
+    into the load of the next one, and a producer into its slice of a concatenation.
     """
     readers: dict[Storage, set[int]] = defaultdict(set)
     for index, step in enumerate(steps):
@@ -87,7 +87,7 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
 
 
 def _feasible(value: Value, target: Target) -> bool:
-    """Heavy work needs the kernel to itself. What checks its data must stay where all its elements are computed."""
+    """Whether one kernel can compute `value`. An anchor, or a node with an error flag, must feed the epilogue."""
     nodes = list(value.nodes())
     anchors = {node for node in nodes if node.is_anchor}
     below = (inner for top in epilogue_inputs(value) for child in top.inputs for inner in child.nodes())

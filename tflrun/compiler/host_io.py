@@ -1,4 +1,4 @@
-"""Steps that carry inputs and outputs across the bus, for a GPU kernel that works on host memory directly.
+"""Zero-copy host I/O on a GPU: steps that copy inputs and outputs across the bus from inside the kernel.
 
 Host memory is slow to reach and is not cached, so each byte crosses once, in wide vectors.
 """

@@ -36,7 +36,7 @@ class Layout(NamedTuple):
 def lay_out(
     lowered: Lowered, specs: Sequence[KernelSpec], starts: Sequence[float], times: Sequence[float], target: Target
 ) -> Layout:
-    """`specs`, and the estimates of when each `starts` and of its `times`, go with the steps."""
+    """The memory of a plan. `specs`, and the estimated `starts` and `times`, have an entry for each step."""
 
     def size(storage: Storage) -> int:
         return arena.align(storage.nbytes * (1 if storage.is_error_flag else target.batch), ALIGNMENT)

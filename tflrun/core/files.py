@@ -58,7 +58,7 @@ def read_array(file: IO[bytes], size: int) -> np.ndarray:
 
 
 def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
-    """Not by `np.savez`, whose own parameters would clash with tensors named "file" or "allow_pickle"."""
+    """Write an .npz file. `np.savez`'s own parameters would clash with tensors named "file" or "allow_pickle"."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             inside = name.replace("\\", "_").replace("..", "__").replace("\0", "_").lstrip("/")
@@ -68,7 +68,7 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def to_json(data: object, indent: int | None = None) -> str:
-    """In ASCII. JSON has no NaN or infinity, so they become null."""
+    """JSON in ASCII. It has no NaN or infinity, so they become null."""
     try:
         return json.dumps(data, indent=indent, allow_nan=False, default=np.ndarray.tolist)
     except ValueError:

@@ -1,4 +1,4 @@
-"""LiteRT's fixed-point arithmetic in NumPy. `kernels/quant.cl` is its twin on the device."""
+"""LiteRT's fixed-point arithmetic in NumPy. `kernels/codegen/fixed_point.cl` is its twin on the device."""
 
 import math
 

@@ -186,6 +186,6 @@ class ModelFile:
 
     @property
     def words(self) -> list[bytes]:
-        """The strings among its constants."""
+        """The strings among the model's constants."""
         strings = (x for graph in self.graphs for x in graph.operands.values() if x.is_constant and x.dtype == STRING)
         return [word for x in strings for word in x.value.flat]

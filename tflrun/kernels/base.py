@@ -8,7 +8,7 @@ from tflrun.kernels.codegen.emitter import Emitter
 from tflrun.kernels.expr import MAX_ELEMENTS, Code, Displaced, Load, Map, Produced, Value, View
 from tflrun.kernels.target import Target
 
-_RESERVED_BYTES = 16  # of local memory, for the launch around a body
+_RESERVED_BYTES = 16  # of local memory, for the entry point around a body
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class KernelSpec:
     local_bytes: int
 
     def excess(self, target: Target) -> str | None:
-        """Which of the device's limits it exceeds, or None."""
+        """Which of the device's limits the kernel exceeds, or None."""
         if self.local_bytes + _RESERVED_BYTES > target.caps.local_bytes:
             return f"it needs {self.local_bytes} bytes of local memory, and the device has {target.caps.local_bytes}"
         if (size := 4 * 8 + 8 * len(self.pointers) + 4 * len(self.words)) > target.caps.argument_bytes:
@@ -46,7 +46,7 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Stores `value` in `output`. The body computes `main`; the maps between the two are its epilogue."""
+    """Stores `value` in `output`. The body computes the main operation, and the maps above that are its epilogue."""
 
     value: Value
     output: View
@@ -80,7 +80,7 @@ class Kernel:
 
     @property
     def direct(self) -> bool:
-        """Whether the core goes from dense memory to dense memory unchanged, so that plain pointers will do."""
+        """Whether `main` goes from dense memory to dense memory unchanged, so that plain pointers will do."""
         top, x = self.value, self.main.inputs[0]
         while isinstance(top, Map) and top.expression == "x0" and top.dtype == self.main.dtype:
             top = top.inputs[0]

@@ -1,4 +1,4 @@
-"""A rough model of time, by which tilings and fusions are chosen without measuring."""
+"""A rough cost model, by which tilings and fusions are chosen without measuring."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ _TILE_CYCLES = 900  # running through any body's code once
 def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLike) -> np.ndarray:
     """Microseconds for `tiles` that each keep a compute unit `busy` for some cycles and are `waiting` for more.
 
-    The tiles on a compute unit take turns while busy, but those that are resident together wait together.
+    The busy cycles of the tiles on a compute unit add up, while the latencies of co-resident tiles overlap.
     """
     total = np.asarray(tiles) * target.batch
     per_unit, waves = np.ceil(total / target.caps.compute_units), np.ceil(total / target.slots)
@@ -27,7 +27,7 @@ def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLi
 
 
 def streaming_time(target: Target, tiles: int, work: float) -> float:
-    """For small tiles of `work` instructions each. Many get a launch of their own, where a tile costs no extra."""
+    """Microseconds for small tiles of `work` instructions. Many get a launch of their own, with no cost per tile."""
     per_unit = tiles * target.batch / target.caps.compute_units
     if per_unit > 8:
         return 4 * STEP_US + per_unit * 3 * work / GPU_CYCLES_PER_US
@@ -41,5 +41,5 @@ def cpu_time(target: Target, tiles: int, cycles: float) -> float:
 
 
 def cpu_cycles(value: Value, width: int) -> float:
-    """For one vector: most of the work on its lanes happens side by side."""
+    """Cycles for one vector, most of whose work runs in parallel over its lanes."""
     return value.work(width) / max(width / 3, 1.5)

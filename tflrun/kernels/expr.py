@@ -73,22 +73,22 @@ class Value:
 
     @property
     def data(self) -> np.ndarray | None:
-        """Its elements, if they are stored in a constant."""
+        """The value's elements, if they are stored in a constant."""
         return None
 
     @property
     def is_anchor(self) -> bool:
-        """Whether it needs a kernel of its own, which elementwise work may follow but not precede."""
+        """Whether this is a fusion anchor: it must be a kernel's main operation, and only an epilogue may follow it."""
         return False
 
     @property
     def sets_error_flag(self) -> bool:
-        """Whether computing it can raise a fault flag."""
+        """Whether this value's own code can set an error flag."""
         return False
 
     @property
     def needs_doubles(self) -> bool:
-        """Whether its own code computes in float64. Moving float64 elements does not."""
+        """Whether this value's own code computes in float64. Moving float64 elements does not."""
         return False
 
     @property
@@ -115,7 +115,7 @@ class Value:
         return {}
 
     def nodes(self) -> Iterator["Value"]:
-        """Itself and all below it; a value that is used twice comes twice."""
+        """This value and all below it; a value that is used twice comes twice."""
         yield self
         for child in self.inputs:
             yield from child.nodes()
@@ -245,7 +245,7 @@ class View(Strided):
 
     @property
     def whole(self) -> bool:
-        """Whether it is all of its storage, in order."""
+        """Whether the view covers all of its storage, in order."""
         return self.dense and self.size == self.source_size
 
     @property
@@ -301,7 +301,7 @@ class Map(Value):
 
     expression: str
     scalars: Mapping[str, np.generic] = field(default_factory=dict)
-    pointers: Mapping[str, View] = field(default_factory=dict)  # lookup tables and fault flags
+    pointers: Mapping[str, View] = field(default_factory=dict)  # lookup tables and error flags
     cost: float = 2
     on_vectors: bool = False  # the expression takes whole vectors, and its result is converted to `dtype`
     doubles: bool = False  # the expression computes in float64
@@ -381,14 +381,14 @@ class Position(Value):
 
 @dataclass(frozen=True, eq=False)
 class Produced(Value):
-    """Stands for what a kernel's body hands to its store."""
+    """The placeholder in an epilogue for the result of the kernel's main operation."""
 
     def own_work(self, width: int) -> float:
         return 0
 
 
 def epilogue_inputs(value: Value) -> list[Value]:
-    """The values under the elementwise top of a tree, each once. A kernel may produce one of these."""
+    """The values under the elementwise top of a tree, each once. One of them may be a kernel's main operation."""
     if not isinstance(value, Map):
         return [value]
     return list(dict.fromkeys(found for child in value.inputs for found in epilogue_inputs(child)))

@@ -68,7 +68,7 @@ def best(value: Value, output: View, target: Target) -> Kernel:
 
 
 def plain(value: Value, output: View, target: Target) -> Kernel:
-    """The simplest kernel, for telling a kernel's fault from a model's."""
+    """The simplest kernel, for telling a kernel's bug from a model's."""
     if _elementwise(value):
         return Evaluate.plain(value, output)
     main = next(node for node in epilogue_inputs(value) if node.is_anchor)
@@ -76,7 +76,7 @@ def plain(value: Value, output: View, target: Target) -> Kernel:
 
 
 def fingerprint(value: Value, output: View, target: Target) -> str:
-    """Equal for work that would be tuned alike. Tuning files hold these, so it must not change for the same step."""
+    """A step's key in tuning files, equal for steps that tune alike. It must not change between versions."""
     plain = value.substitute(lambda node: View.empty(node.shape, node.dtype) if is_narrow(node) else None)
     nodes = [
         (_STORED_NAMES.get(type(n), type(n).__name__), n.shape, n.dtype.name, getattr(n, "window", None))

@@ -33,7 +33,7 @@ def _quantization(table: Any) -> Quantization | None:
 
 
 def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Operand:
-    """Its scales and zero points are tensors of their own."""
+    """A tensor's blockwise quantisation, whose scales and zero points are tensors of their own."""
     details = table.Details()
     require(details is not None, f"tensor {operand.index} lacks the details of its quantisation")
     scales, zeros, block = (schema.int_field(details, position) for position in range(3))
@@ -78,7 +78,7 @@ class Reader:
         self.dense_bytes = 0
 
     def copied(self, item: _Copied, size: int = 1) -> _Copied:
-        """Tables may share their parts, so without this a small file could ask for any amount of work."""
+        """Count the bytes copied out of the file. Tables may overlap, so a small file could ask for endless work."""
         self.allowance -= size * len(item)
         require(self.allowance >= 0, "its tables refer to the same bytes over and over")
         return item

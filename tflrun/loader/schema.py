@@ -37,7 +37,7 @@ def text(raw: bytes | None) -> str:
 
 
 def ints(vector: Any) -> tuple[int, ...]:
-    """The accessors give 0 for a vector that is absent."""
+    """A vector of integers. The accessors give 0 for one that is absent."""
     return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
 
 
@@ -97,7 +97,7 @@ def operator_name(code: Any) -> str:
 
 
 def sparsity(table: Any) -> dict[str, Any]:
-    """In the form of LiteRT's `sparsity_parameters`."""
+    """A tensor's sparsity in the form of LiteRT's `sparsity_parameters`."""
 
     def indices(kind: int, union: Any) -> np.ndarray:
         require(kind in _INDEX_VECTORS and union is not None, "a sparse tensor lacks its indices")

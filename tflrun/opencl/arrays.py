@@ -19,7 +19,7 @@ def alignment(array: Any) -> int:
 
 
 def is_array(candidate: object) -> bool:
-    """Whether it is a `pyopencl.array.Array`."""
+    """Whether `candidate` is a `pyopencl.array.Array`."""
     return "pyopencl.array" in sys.modules and isinstance(candidate, array_type())
 
 

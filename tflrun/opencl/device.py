@@ -51,7 +51,7 @@ class Device:
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Changes with the card or its driver."""
+        """What names this card and its driver's version."""
         return self.platform, self.handle.platform.version, self.name, self.driver
 
     @property
@@ -122,7 +122,7 @@ class Device:
         return cl.CommandQueue(self.context, self.handle, properties)
 
     def buffer(self, size: int) -> Buffer:
-        """PoCL allocates other than host memory only at the first launch, and aborts if it cannot."""
+        """Device memory. On a CPU it is host memory: PoCL allocates any other at the first launch, or aborts there."""
         flags = cl.mem_flags.ALLOC_HOST_PTR if self.kind == "cpu" else cl.mem_flags.READ_WRITE
         return cl.Buffer(self.context, flags, max(size, 1))
 

@@ -48,7 +48,7 @@ class BoundKernel:
 def separate(
     device: Device, programs: Sequence[Sequence[KernelSpec]], places: Places, target: Target
 ) -> list[BoundKernel]:
-    """A kernel for each launch, from an OpenCL program for each list of them."""
+    """A kernel for each spec, from an OpenCL program for each list of them."""
     sources = [entry.separate(specs, places, target) for specs in programs]
     size = target.caps.group_size
     return [

@@ -54,7 +54,7 @@ class DeviceExecutor:
 
     @property
     def device_bytes(self) -> int:
-        """Without the weights, which belong to the model."""
+        """The plan's device memory without the weights, which belong to the model."""
         return sum(self.plan.layout.sizes[: OUTPUTS + 1]) + self._resident.pool.nbytes
 
     def attached(self, buffer: Buffer, offsets: Mapping[int, int]) -> Self:
@@ -71,7 +71,7 @@ class DeviceExecutor:
             self._on_host_memory if self.plan.zero_copy else self._on_device_memory  # noqa: B018
 
     def buffers(self, zero_copy: bool) -> dict[int, Buffer]:
-        """Those of the last run, by their numbers."""
+        """The buffers of the last run, by their numbers."""
         io = self._mapped if zero_copy else {number: block.buffer for number, block in self._blocks.items()}
         return self._fixed | io | self._resident.buffers
 

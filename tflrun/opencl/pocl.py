@@ -17,7 +17,7 @@ def _folder() -> Path:
 
 
 def ensure_cache() -> None:
-    """If its own is read-only or full, give PoCL a temporary one. It looks only once, when the drivers are loaded."""
+    """Give PoCL a temporary cache if its own is read-only or full. It looks only once, when the drivers are loaded."""
     place = next(path for path in (_folder(), *_folder().parents) if os.path.lexists(path))
     if not (os.path.isdir(place) and os.access(place, os.W_OK) and shutil.disk_usage(place).free > _CACHE_BYTES):
         with suppress(OSError):

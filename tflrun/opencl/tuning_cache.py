@@ -23,7 +23,7 @@ def path(device: Device) -> Path:
 
 
 def stored(device: Device) -> dict[str, str]:
-    """A file that is missing or damaged counts as empty. A choice only ever selects among valid kernels."""
+    """The device's choices; none if the file is missing or damaged. A choice only selects among valid kernels."""
     try:
         choices = json.loads(path(device).read_bytes())
     except (OSError, ValueError, RecursionError):

@@ -39,7 +39,7 @@ class WeightStore:
 
     @property
     def nbytes(self) -> int:
-        """Of the shared constants that are on the device now."""
+        """The device memory that the shared constants take now."""
         return sum(segment.buffer.size for segment in set(self._homes.values()))
 
     def needed_bytes(self, storages: Iterable[Storage]) -> int:
@@ -74,7 +74,7 @@ class WeightStore:
         return data.ctypes.data, data.nbytes, None if data.flags.c_contiguous else (data.shape, data.strides)
 
     def _upload(self, queue: Queue, storages: dict[Hashable, Storage]) -> list[Segment]:
-        """Into as few buffers as the device's largest allocation allows."""
+        """Upload constants into as few buffers as the device's largest allocation allows."""
         largest, groups, sizes = self.device.caps.max_allocation, list[dict[Hashable, int]](), list[int]()
         for key, storage in storages.items():
             if (size := align(storage.nbytes, ALIGNMENT)) > largest:
@@ -93,7 +93,7 @@ class WeightStore:
 
 
 def _write(queue: Queue, buffer: Buffer, offset: int, data: np.ndarray) -> None:
-    """In row-major order, whatever the array's own."""
+    """Upload an array piece by piece and in row-major order, whatever its own."""
     if data.nbytes > _PIECE_BYTES and not data.flags.c_contiguous:
         for piece in np.array_split(data, min(len(data), -(-data.nbytes // _PIECE_BYTES))):
             _write(queue, buffer, offset, piece[0] if len(piece) == 1 else piece)

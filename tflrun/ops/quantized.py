@@ -122,7 +122,7 @@ def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.nda
 
 
 def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
-    """`quant.rescale` as a value. Vectors of multipliers run along the last axis."""
+    """`fixed_point.rescale` as a value. Vectors of multipliers run along the last axis."""
     e = np.where(m == 0, -1, e)  # so that a pruned channel does not cost its layer the faster function
     shrinks = bool((e < 0).all())
     function, shift, work = ("SHRINK", -e - 1, 6) if shrinks else ("rescale", e, 9)

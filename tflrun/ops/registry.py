@@ -35,7 +35,7 @@ class Lowering(Protocol):
         """Store `result`, which is `base` with `patch` written into it. A plan may instead write that in place."""
 
     def error_flag(self, reason: str) -> View:
-        """A flag that a kernel can raise with `fail`, for `invoke` to report."""
+        """An error flag that a kernel can set with `fail`, for `invoke` to raise with `reason`."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Definition:
     dtypes: Sequence[str]  # of the input at `main`; empty if any will do
     infer: Callable[[Operator], Shape | list[Shape]]
     reference: Callable[..., Any]  # (op, *arrays), with None for an input that is left out
-    lower: Callable[..., Value | Sequence[Value]] | None  # (op, lowering, *values); None if it always folds
+    lower: Callable[..., Value | Sequence[Value]] | None  # (op, lowering, *values); None if always constant-folded
     inputs: tuple[int, int] = (1, 1)  # how many are required, and how many are allowed
     main: int = 0
     host_inputs: Positions | Callable[[Operator], Positions] = ()  # the inputs whose values decide shapes
@@ -112,7 +112,7 @@ def integers(operand: Operand, what: str) -> Any:
 
 @contextmanager
 def flexible_options(op: Operator) -> Iterator[dict[str, Any]]:
-    """The options of a custom operator that keeps them as a FlexBuffers map. What fails in the block is their fault."""
+    """The options of a custom operator that keeps them as a FlexBuffers map. An error in the block blames them."""
     try:
         yield flexbuffers.Loads(op.custom_options)
     except KeyError as error:

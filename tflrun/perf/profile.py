@@ -1,4 +1,4 @@
-"""Measuring a plan on its device, and the least time that its work could take."""
+"""Timing a plan and each of its steps on the device."""
 
 from dataclasses import dataclass
 from statistics import median
@@ -33,7 +33,7 @@ def device_microseconds(executor: DeviceExecutor) -> float:
 
 
 def spans(executor: DeviceExecutor) -> list[Span]:
-    """The median span of each step: inside the one launch if the device has a clock for that, else launched alone."""
+    """The median span of each step: inside the persistent kernel if the device has a clock, else launched alone."""
     plan = executor.plan
     with driver.driver_errors("profiling the model"):
         rounds = _traced(executor) if plan.persistent and plan.target.caps.ptx else _launched(executor)

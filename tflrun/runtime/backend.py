@@ -35,7 +35,7 @@ class Executor(Protocol):
 
     @property
     def outputs(self) -> Mapping[int, Tensor]:
-        """Likewise. Each run overwrites them."""
+        """Its own tensors for the outputs that the host reads. Each run overwrites them."""
 
     @property
     def plan(self) -> Plan | None: ...

@@ -28,7 +28,7 @@ _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of 
 class Stage:
     """What can run before the host has to look at a result: `runnable`, on `executor`.
 
-    Then the host reads the `pending` tensors and drives the `blocking` operators, and `rest` is specialised in turn.
+    Then the host reads the `pending` tensors and drives the `blocking` operators, and `rest` is specialised next.
     """
 
     graph: Graph  # everything whose shape is known by now
@@ -142,7 +142,7 @@ class StagedGraph:
         needed = _subgraph(graph, wanted).operators
         small = all(x.size <= SHAPE_ELEMENTS for op in needed for x in op.inputs + op.outputs)
         on_device = bool(needed) and (bool(found.blocking) or not small)
-        # What the host works out serves only its decisions: the device computes again whatever is data as well.
+        # What the host works out serves only shapes and predicates: the device computes again whatever is data as well.
         done = set(needed if on_device else (op for op in needed if any(x.index in wanted for x in op.outputs)))
         table = {x.index: x for op in (*found.blocking, *found.waiting) for x in op.inputs + op.outputs}
         rest = replace(graph, operands={**declared.operands, **table, **graph.operands})

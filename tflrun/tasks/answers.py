@@ -1,4 +1,4 @@
-"""What a model's outputs mean: each decoder is offered them in turn, and the first that knows them gives the answer."""
+"""What a model's outputs mean: the first decoder that recognises them gives the answer."""
 
 from collections.abc import Sequence
 from functools import cache

@@ -219,7 +219,7 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
 
 
 def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
-    """By default those of all operators, so that none is fused with the next."""
+    """The results of a graph: by default of all its operators, so that none is fused with the next."""
     staged = StagedGraph(replace(graph, outputs=tuple(wanted or graph.producers())), backend)
     results = staged.run({index: Tensor.of(given[index][None]) for index in graph.inputs})
     return {index: result.read()[0, ...] for index, result in zip(staged.graph.outputs, results)}

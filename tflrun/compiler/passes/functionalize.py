@@ -1,4 +1,4 @@
-"""Making a graph free of side effects: states become further inputs and outputs, and each tensor has one value."""
+"""Functionalisation: states become further inputs and outputs of a graph, so that it has no side effects."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ def is_resource(key: Key) -> bool:
 
 
 def start_of(variable: Operand) -> np.ndarray:
-    """Only int8 starts at its zero point, as in LiteRT."""
+    """A variable's initial value: 0, or for int8 its zero point, as in LiteRT."""
     value = np.array(variable.zero_point if variable.dtype == np.int8 else 0).astype(variable.dtype)
     return np.broadcast_to(value, variable.shape)
 
@@ -69,7 +69,7 @@ def with_variables(graph: Graph) -> Graph:
 
 
 def functionalize(graph: Graph) -> Functionalized:
-    """An input that is a variable is no input of the result, but a state like the others."""
+    """The graph without side effects. An input that is a variable becomes a state like the others."""
     inputs = tuple(index for index in graph.inputs if not graph.operands[index].is_variable)
     return _Functionalizer(replace(graph, inputs=inputs), {}, {}).run()
 

@@ -1,7 +1,7 @@
 """Lists in a loop's body, such as the outputs of a Keras GRU.
 
 TensorFlow's converter sets item i by joining the rows before i, the item, and the rows from i + 1. Those slices have
-other shapes in each turn, and would need a plan for each. One update of a row needs the same plan in all turns.
+other shapes in each iteration, and would need a plan for each. An update of one row needs the same plan in all.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def update_rows(graph: Graph) -> Graph:
 
 
 def _made_by(x: Operand, name: str, count: int, producers: Producers) -> Operator | None:
-    """Its producer, if that is such an operator with so many inputs, along the first axis and with no activation."""
+    """The tensor's producer, if it has that name and input count, works along axis 0 and has no activation."""
     op = producers.get(x.index)
     if op is None or op.name != name or not len(op.operands) == len(op.inputs) == count or op.options.get("axis"):
         return None
@@ -44,7 +44,7 @@ def _leading(vector: Operand, others: int, producers: Producers) -> Operand | No
 
 
 def _is_one_row(item: Operand, producers: Producers) -> bool:
-    """Whatever shapes the inputs are given."""
+    """Whether the tensor has exactly one row, whatever shapes the graph's inputs are given."""
     while converted := _made_by(item, "QUANTIZE", 1, producers) or _made_by(item, "DEQUANTIZE", 1, producers):
         item = converted.inputs[0]
     if expanded := _made_by(item, "EXPAND_DIMS", 2, producers):

@@ -1,4 +1,4 @@
-"""Dataflow: checking it, and dropping what no output needs."""
+"""Dead-code elimination, and the check of a graph's dataflow."""
 
 from dataclasses import replace
 

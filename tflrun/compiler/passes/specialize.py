@@ -1,4 +1,4 @@
-"""Fixing a linked graph for given input shapes: infer every shape, fold what is constant, and inline calls."""
+"""Specialising a functionalised graph for given input shapes: shape inference, constant folding and inlining."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tflrun.ops.control import BRANCHES, CALL, TRIM, chosen
 _SMALL = 4096  # elements of a result that is always folded
 _FOLDED_BYTES = 256 << 20  # what folding may make, on top of `_FOLDED_GROWTH` times the constants that it starts from
 _FOLDED_GROWTH = 16
-_UNROLLED_OPERATORS = 2_000  # a loop that needs more of these, turns or bytes of constants stays a loop
+_UNROLLED_OPERATORS = 2_000  # a loop that needs more operators, iterations or bytes of constants stays a loop
 _UNROLLED_BYTES = 64 << 20
 _UNROLLED_ITERATIONS = 512
 _UNROLLING_WORK = 30_000  # operators visited, after which no further loop is unrolled
@@ -75,14 +75,14 @@ def _inferred(op: Operator) -> Operator:
 
 
 def _constants(graph: Graph) -> dict[int, Operand]:
-    """An empty tensor that nothing writes counts as one."""
+    """The graph's constants. An empty tensor that nothing writes counts as one."""
     written = {*graph.producers(), *graph.inputs}
     given = (x for x in graph.operands.values() if x.index not in written and (x.is_constant or not x.size))
     return {x.index: x.holding(np.empty(x.shape, x.dtype)) if not x.is_constant else x for x in given}
 
 
 def _dequantizes_constant(op: Operator) -> bool:
-    """Such a result is a constant too, but stays narrow: layers unpack their weights as they load them."""
+    """Whether `op` dequantises a constant. Its result stays narrow: layers unpack their weights as they load them."""
     widens = op.name == "CAST" and (op.inputs[0].dtype, op.output.dtype) == (np.float16, np.float32)
     return (widens or op.name == "DEQUANTIZE") and op.inputs[0].is_constant
 
@@ -124,10 +124,10 @@ class _Specializer:
         if op.name == TRIM:
             self.trim(op)
         elif op.graphs and op.name == CALL:
-            self.join(op, self.inline(op.graphs[0], op.inputs))
+            self.forward(op, self.inline(op.graphs[0], op.inputs))
         elif op.graphs and op.name in BRANCHES:
             if not self.waits(op, (0,)):
-                self.join(op, self.inline(op.graphs[chosen(op)], op.inputs[1:]))
+                self.forward(op, self.inline(op.graphs[chosen(op)], op.inputs[1:]))
         elif op.graphs and op.name == "WHILE":
             if not self.unrolled(op):
                 self.blocking.append(op)
@@ -159,7 +159,7 @@ class _Specializer:
             self.operators.append(op)
 
     def affords(self, op: Operator) -> bool:
-        """Whether there is room to fold it. If not, it runs on the device like any other."""
+        """Whether there is room to constant-fold `op`. If not, it runs on the device like any other."""
         size = _bytes(op.outputs)
         if REGISTRY[op.name].lower is None:
             limits.enforce("memory_bytes", size, f"{op} needs {{}} bytes")
@@ -197,11 +197,11 @@ class _Specializer:
         )
         return [table[index] for index in graph.outputs]
 
-    def join(self, op: Operator, results: Sequence[Operand]) -> None:
+    def forward(self, op: Operator, results: Sequence[Operand]) -> None:
         self.visit(replace(op, operands=(x,), outputs=(y,), graphs=()) for x, y in zip(results, op.outputs))
 
     def unrolled(self, op: Operator) -> bool:
-        """Inline every turn of a loop whose decisions all follow from constants, if that stays small."""
+        """Inline every iteration of a loop whose predicates all follow from constants, if that stays small."""
         (predicate, *tensors), positions = op.inputs, op.options["loop_carried"]
         lists: list[list] = [self.operators, self.pending, self.blocking, self.waiting]
         marks, inlined, known = [*map(len, lists)], self.inlined_bytes, len(self.operands)
@@ -211,7 +211,7 @@ class _Specializer:
                 break
             require(now.size == 1 and now.dtype == np.bool_, f"its condition must be one bool, not {now.describe()}")
             if not now.value.item():
-                self.join(op, [tensors[i] for i in positions])
+                self.forward(op, [tensors[i] for i in positions])
                 return True
             small = len(self.operators) + len(self.waiting) - marks[0] - marks[3] < _UNROLLED_OPERATORS
             if not small or self.visited > _UNROLLING_WORK or self.inlined_bytes - inlined > _UNROLLED_BYTES:

@@ -1,4 +1,4 @@
-// One work-item attends for one query, with an online softmax: the sums so far shrink whenever the maximum rises.
+// One work-item attends for one query, with an online softmax: the accumulators are rescaled when the maximum rises.
 const int first_key = DIV(row, QUERIES * GROUP) * KEYS;
 const int seen = CAUSAL ? MOD(row, QUERIES) + KEYS - QUERIES + 1 : KEYS;
 float top = -FLT_MAX, sum = 0;

@@ -1,4 +1,4 @@
-"""Wraps configured bodies in OpenCL programs: a kernel for each, or one kernel that runs them all."""
+"""The entry points around configured bodies: a kernel for each, or a persistent kernel that runs them all."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ def buffers(specs: Sequence[KernelSpec], places: Places) -> list[int]:
 
 
 def separate(specs: Sequence[KernelSpec], places: Places, target: Target) -> tuple[str, list[str]]:
-    """A program, and the name of each launch's kernel in it. Its arguments are `buffers`, then `words`.
+    """A program, and the name of each spec's kernel in it. Its arguments are `buffers`, then `words`.
 
     It takes a work-group for each tile of each sample.
     """
@@ -123,7 +123,7 @@ def persistent(
     target: Target,
     tracing: bool = False,
 ) -> PersistentProgram:
-    """One launch of the steps in `steps`. `waits` has for each step those that it needs."""
+    """A persistent kernel for `steps`. `waits` has for each step those that it needs."""
     specs = specs[steps.start : steps.stop]
     waits = [[other - steps.start for other in waits[step] if other in steps] for step in steps]
     texts: dict[str, int] = {}

@@ -1,4 +1,4 @@
-// LiteRT's fixed-point arithmetic. quant.py is its twin on the host.
+// LiteRT's fixed-point arithmetic. core/fixed_point.py is its twin on the host.
 
 INLINE int high_mul(int a, int b) { return (int)(((long)a * b + (1 << 30)) >> 31); }
 

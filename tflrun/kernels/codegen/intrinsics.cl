@@ -1,4 +1,4 @@
-// Everything that goes beyond OpenCL C 1.2, each part behind its capability.
+// Everything that goes beyond OpenCL C 1.2, each feature behind its capability.
 
 // Four of the eight bytes of `a` and `b`, each named by a hexadecimal digit of `which`.
 INLINE uint pick_bytes(uint a, uint b, uint which) {
@@ -45,7 +45,7 @@ INLINE float dot_float(uint a, uint b, float sum) {
 }
 
 // A warp multiplies 16 rows by 8 columns over 8 words of local memory, both operands with the words along a row.
-// Lane l gets the sums of rows l / 4 and l / 4 + 8 in columns 2 * (l % 4) and the next. Each lane reads two
+// Lane l accumulates rows l / 4 and l / 4 + 8 in columns 2 * (l % 4) and the next. Each lane reads two
 // neighbouring words: that permutes the reduction in the same way for both operands.
 #if HAS_MMA && HAS_PTX
 typedef uint4 RowFragment;

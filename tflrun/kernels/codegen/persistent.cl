@@ -1,4 +1,4 @@
-// One launch for a whole graph. Work-groups draw tiles by ticket, in an order in which they could run one by one.
+// The persistent kernel: one launch for many steps. Work-groups draw tiles by ticket, in topological order.
 // A tile waits only for steps with lower tickets, and whoever holds a ticket is already running, so some tile can
 // always finish, however few groups are resident.
 //
@@ -20,7 +20,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
         const global uint* const record = records + entry.x;
         const uint counter = record[1];
         TRACE(trace + 3 * ticket);
-        switch (record[0]) { BODIES }  // each ends in SYNC_ALL: with a shared one here, PoCL stores out of bounds
+        switch (record[0]) { BODIES }  // each ends in SYNC_ALL: with a single one here, PoCL stores out of bounds
         if (LID == WG - 1) drawn[slot ^ 1] = atomic_inc(counters);
         if (LID == 0) count_release(counters + counter);
         TRACE(trace + 3 * ticket + 2);

@@ -51,11 +51,11 @@ typedef float precise;
 #define SYNC()
 #else
 #define LID ((int)get_local_id(0))
-#define OVERLAPPED _Pragma("unroll 4")  // a GPU overlaps loads only within a turn of a loop
+#define OVERLAPPED _Pragma("unroll 4")  // a GPU overlaps loads only within one iteration of a loop
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
 
-// Raises a flag that the host turns into an error, and gives 0.
+// Sets an error flag, for which the host raises an exception, and gives 0.
 INLINE int fail(global int* flag) {
     *flag = 1;
     return 0;

@@ -1,4 +1,4 @@
-// What a body needs from the launch around it: local memory, and a way to wait until its inputs are written.
+// What a body needs from the entry point around it: local memory, and a way to wait until its inputs are written.
 
 #define SCRATCH(vectors) local uint4 scratch[vectors] __attribute__((aligned(128)))
 

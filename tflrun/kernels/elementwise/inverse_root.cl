@@ -1,4 +1,4 @@
-// The twin of quant.inverse_root, with e in the high half of a long and m in the low half.
+// The twin of fixed_point.inverse_root, with e in the high half of a long and m in the low half.
 if (x0 < 2) return INT_MAX;
 const int pairs = (clz(x0) - 3) >> 1, e = pairs - 11;
 const int halved = shift_round((pairs < 0 ? x0 >> 2 : x0 << 2 * pairs) >> 1, 1);

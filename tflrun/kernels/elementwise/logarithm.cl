@@ -1,4 +1,4 @@
-// The twin of quant.logarithm.
+// The twin of fixed_point.logarithm.
 const int root_half = 1518500250, centre = 1805811301;
 const int zeros = clz(x0) - 1, lower_zeros = clz(high_mul(x0, root_half)) - 1;
 const int r = convert_int_sat(min(2l * high_mul(x0 << zeros, root_half), (long)x0 << lower_zeros));

@@ -76,7 +76,7 @@ def floats(x: Value) -> Value:
 
 
 def is_narrow(x: Value) -> bool:
-    """Whether it is a constant that is widened as it is read."""
+    """Whether `x` is a constant that is widened as it is read."""
     return isinstance(x, Unpacked | Widened | Dequantized) and x.is_constant
 
 

@@ -1,1 +1,1 @@
-"""Convolution as a matrix product of patches and weights. It also serves fully connected layers."""
+"""Convolution as an implicit GEMM of patches and weights. It also serves fully connected layers."""

@@ -46,7 +46,7 @@ class Convolution(Filtered):
 
     @property
     def depth(self) -> int:
-        """The length of each sum."""
+        """K: the length of the reduction."""
         return self.inputs[1].columns
 
     @property
@@ -79,7 +79,7 @@ class Convolution(Filtered):
         return self.dtype == np.int32 and all(value.dtype.itemsize == 1 for value in self.inputs[:2])
 
     def biased(self, bias: Value) -> Value:
-        """What a kernel's sums are worth once `bias` is added."""
+        """The value of a kernel's accumulators once `bias` is added."""
         return apply("x0 + x1", self.dtype, Produced(self.shape, self.dtype, ()), bias, on_vectors=True)
 
     def defines(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
-// A tile is BM pixels by BN output channels of one group. The sums run in chunks of BK words, each word one float
-// or four bytes. Patches and weights of a chunk go to local memory; the work-group then splits into SPLIT parts
-// along the sum, and each part into DOWN by ACROSS workers: warps on tensor cores, else work-items. The parts meet
-// in local memory again, from where the tile is stored in whole vectors.
+// A tile is BM pixels by BN output channels of one group. The reduction runs in chunks of BK words, each word one float
+// or four bytes. Patches and weights of a chunk go to local memory; the work-group is divided SPLIT ways along the
+// reduction (split-K), and each slice into DOWN by ACROSS workers: warps on tensor cores, else work-items. The
+// slices' accumulators are added in local memory, from where the tile is stored in whole vectors.
 #define PER_WORD (4 / (int)sizeof(X))
 #define X_PER_ROW (BK * PER_WORD / XV)
 #define W_ROUNDS CEIL_DIV(BN * BK / 4, WG)

@@ -1,4 +1,4 @@
-"""Convolution on a GPU: an implicit matrix product through local memory, on tensor cores or plain arithmetic."""
+"""Convolution on a GPU: an implicit GEMM through local memory, on tensor cores or plain arithmetic."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -9,7 +9,7 @@ import numpy as np
 from tflrun.kernels import cost
 from tflrun.kernels.target import Capabilities, Target
 
-_RESERVED_BYTES = 64  # local memory that a launch needs for itself
+_RESERVED_BYTES = 64  # local memory that the entry point needs for itself
 _MAX_WEIGHT_ROUNDS = 8  # vectors of weights that a work-item holds in registers
 
 
@@ -19,7 +19,7 @@ class Problem(NamedTuple):
     rows: int
     outputs: int
     groups: int
-    words: int  # of each sum
+    words: int  # K, the length of the reduction
     mma: bool
     load_bytes: int  # of one vector of input
     load_work: float
@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
         return self.down * self.tm * (16 if mma else 1), self.across * self.tn * (8 if mma else 1)
 
     def pitches(self, mma: bool) -> tuple[Any, Any]:
-        """Words from row to row of the operands and of the sums, such that neighbouring rows hit other banks."""
+        """Words from row to row of the operands and the accumulators, such that neighbouring rows hit other banks."""
         unit = 8 if mma else 4
         return (self.bk // unit | 1) * unit, (-(-self.block(mma)[1] // unit) | 1) * unit
 

@@ -1,5 +1,5 @@
-// MR rows of patches by one panel of NV vectors of weights, with all sums in registers. Integers take the same way:
-// RUN of their products fit a float exactly. Inlined, it would have to share the registers with the epilogue.
+// MR rows of patches by one panel of NV vectors of weights, accumulated in registers. Integers take the same way: RUN
+// of their products fit a float exactly. Inlined, this would have to share the registers with the epilogue.
 __attribute__((noinline)) void $multiply(const $Args* args, const local float* patches, const int first_weight,
                                          CAT(T, LANES) totals[MR][NV]) {
 #pragma OPENCL FP_CONTRACT ON

@@ -15,7 +15,7 @@ from tflrun.kernels.target import Target
 class Gather(Value):
     """From x [*lengths, columns] and indices [rows, len(lengths)] to [rows, columns].
 
-    An index out of range reads nothing and raises `flag`.
+    An index out of range reads nothing and sets the error `flag`.
     """
 
     flag: View | None  # None for indices that are known to be in range

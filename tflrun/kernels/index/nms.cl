@@ -1,5 +1,5 @@
-// Greedy suppression, with one candidate for each work-item at a time. A candidate first faces the earlier picks; then
-// the first one still standing becomes the next pick and the others face that. A key whose upper half is 0 is none.
+// Greedy suppression, with one candidate for each work-item at a time. Each is tested against the earlier picks; then
+// the first survivor becomes the next pick and the others are tested against it. A key whose upper half is 0 is empty.
 local int* const firsts = (local int*)scratch;  // for each pick, the candidate that became it
 local float4* const picks = (local float4*)scratch + CEIL_DIV(WANTED, 4);
 for (int p = LID; p < WANTED; p += WG) firsts[p] = INT_MAX;

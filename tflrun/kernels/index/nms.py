@@ -16,7 +16,7 @@ from tflrun.kernels.target import Target
 class Suppressed(Value):
     """[sets, wanted]: the keys of the boxes that survive, best first, then keys with score and index 0.
 
-    The inputs are keys [sets, length], each row falling, and the four corners of each one's box.
+    The inputs are keys [sets, length], each row descending, and the four corners of each one's box.
     """
 
     threshold: float

@@ -1,6 +1,6 @@
-// Each turn picks the best candidate and lowers the scores of those that overlap it, its own included. Candidates wake,
+// Each iteration picks the best candidate and decays the scores of those that overlap it, itself too. Candidates load,
 // WG at a time, only when they could be the best. Each belongs to one work-item, which keeps its priority (x) and its
-// score (y) in `states`; NaN is out. The two differ only for scores below 0, which rise but keep their turn.
+// score (y) in `states`; NaN is out. The two differ only for scores below 0, which rise but keep their rank.
 global float2* const states = (global float2*)state_memory;
 global float4* const picks = (global float4*)pick_memory;
 const float limit = thresholds(0, 0), least = thresholds(0, 1), sigma = thresholds(0, 2);

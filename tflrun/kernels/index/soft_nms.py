@@ -18,7 +18,7 @@ class Decayed(Value):
 
     @classmethod
     def of(cls, keys: Value, boxes: Value, thresholds: Value, wanted: int) -> Self:
-        """`keys` fall, and `boxes` go with them. `thresholds`: the overlap limit, least score and sigma."""
+        """`keys` descend, and `boxes` go with them. `thresholds`: the overlap limit, least score and sigma."""
         return cls((wanted,), keys.dtype, (keys, boxes, thresholds))
 
     @property

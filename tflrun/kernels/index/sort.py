@@ -32,7 +32,7 @@ def key_index(key: Value, dtype: np.dtype | type = np.int32) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class Merged(Value):
-    """Rows of distinct keys in which each `ways` falling runs of `run` keys have become one run."""
+    """One merge pass over rows of distinct keys: each `ways` descending runs of `run` keys become one run."""
 
     run: int
     ways: int
@@ -43,7 +43,7 @@ class Merged(Value):
 
 
 def sort(x: Value, store: Callable[[Value], View]) -> View:
-    """Each row of distinct keys in falling order."""
+    """Each row of distinct keys in descending order."""
     run, ordered = 1, store(x)
     while run < x.columns:
         ways = min(ceil_div(x.columns, run), 64 if run == 1 else 32)
@@ -66,7 +66,7 @@ def largest(x: Value, count: int, store: Callable[[Value], View]) -> Value:
         return along_rows(order, largest(apply("(int)(x0 >> 32)", np.int32, along_rows(x, order)), count, store))
     if length <= max(_SHORT, 16 * count):
         return key_index(sort(keys(x, 1), store).slice(1, 0, count))
-    # They all lie in the `count` blocks with the largest maxima.
+    # The largest elements all lie in the `count` blocks with the largest maxima.
     size = math.isqrt(length // count)
     filled = pad(x, [(0, 0), (0, -length % size)], np.nan if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
     blocks = keys(filled, 1).reshape((rows, filled.columns // size, size))

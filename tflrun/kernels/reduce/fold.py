@@ -18,7 +18,7 @@ _SHORT = 32  # a work-item may combine this many elements inside another kernel
 
 @dataclass(frozen=True, eq=False)
 class Fold(Value):
-    """[outer, length, inner] to [outer, inner]. `combine` is an associative vector expression of `a` and `b`."""
+    """Reduces [outer, length, inner] to [outer, inner] by `combine`, an associative expression of `a` and `b`."""
 
     combine: str
     initial: np.generic
@@ -36,7 +36,7 @@ class Fold(Value):
         return self.length > _SHORT
 
     def load(self, width: int) -> Load:
-        """Rows run along the reduction if that is the last axis."""
+        """The read of the input, whose rows run along the reduction if that is the last axis."""
         return Load(self.inputs[0], width, max(self.length, 1) if self.columns == 1 else self.columns)
 
     def code(self, width: int, columns: int, target: Target) -> Code:

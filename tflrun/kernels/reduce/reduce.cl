@@ -1,4 +1,4 @@
-// LANES work-items share each vector of results: each combines every LANES-th element, then they meet in a tree.
+// LANES work-items share each vector of results: each combines every LANES-th element, then a tree reduction follows.
 // Neighbouring work-items read neighbouring memory: along the reduction if it is the last axis, else across it.
 #define SPAN (WG / LANES)
 #define STEP (INNER == 1 ? 1 : SPAN)

@@ -1,4 +1,4 @@
-"""Running sums."""
+"""Prefix sums."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

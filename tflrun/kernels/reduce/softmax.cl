@@ -21,7 +21,7 @@ ROLLED for (int round = 0; round < ROUNDS; round++) {
     float top = -FLT_MAX, sum = 0;
     EACH_COLUMN top = fmax(top, x(row, col));
     ACROSS_LANES(LANES, float, top, fmax(a, b))
-    float compensation = 0;  // by rounding, and added back with the next term
+    float compensation = 0;  // Kahan summation: what rounding lost is added to the next term
     EACH_COLUMN {
         const float term = exp((x(row, col) - top) * beta) + compensation, before = sum;
         sum += term;

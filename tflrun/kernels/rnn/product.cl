@@ -44,8 +44,8 @@ INLINE CAT(float, LANES) $add_products(float x, CAT(float, LANES) w, CAT(float, 
 }
 #endif
 #else
-// A work-item has a row at a time, and its neighbours read the neighbouring chunks. Weights are loaded a turn ahead:
-// within a turn, NVIDIA's compiler would keep only two loads in flight.
+// A work-item has a row at a time, and its neighbours read the neighbouring chunks. Weights are prefetched by one
+// iteration: within an iteration, NVIDIA's compiler would keep only two loads in flight.
 #define MULTIPLY(matrix, rows, depth, zero, results)                                                                \
     {                                                                                                               \
         enum { CHUNKS = CEIL_DIV(depth, CHUNK), AHEAD = MIN(CHUNKS, 16) };                                          \

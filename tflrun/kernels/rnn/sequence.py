@@ -86,7 +86,7 @@ def _chunks(matrix: Value) -> int:
 
 
 def _packed(matrix: Value, target: Target) -> Load:
-    """[panel of rows, depth, lane] for a CPU, and [chunk of the depth, row, 4 words] for a GPU."""
+    """A weight matrix as [panel of rows, depth, lane] for a CPU, and [chunk of the depth, row, 4 words] for a GPU."""
     lanes, chunk, chunks = _lanes(target), 16 // matrix.dtype.itemsize, _chunks(matrix)
     border = ((0, -matrix.shape[0] % lanes), (0, -matrix.columns % chunk))
     shape = (ceil_div(matrix.shape[0], lanes), lanes, chunks, chunk)
@@ -125,7 +125,7 @@ class Sequential(Kernel):
         return float(cost.gpu_time(target, sizes.sequences, 3 * sizes.steps * work, cost.TRIP_CYCLES))
 
     def _layout(self, target: Target) -> dict[str, int]:
-        """Where each array of a sequence starts, in units of 16 bytes. Sums across the group use what precedes."""
+        """Where each array of a sequence starts, in units of 16 bytes. Group reductions use the space before them."""
         sizes, lanes = self.main.sizes, _lanes(target)
         lengths = {
             "GATES": 4 * lanes * ceil_div(sizes.gates * sizes.cells, lanes),
@@ -166,7 +166,7 @@ class Sequential(Kernel):
             scalars |= {f"n{first + i}": number.type(x) for i, x in enumerate(np.ravel(values))}
         defines["NUMBERS"] = ", ".join(scalars)
 
-        spilled = 16 * layout["AT_END"] + 128 > target.caps.local_bytes  # the launch needs a little too
+        spilled = 16 * layout["AT_END"] + 128 > target.caps.local_bytes  # the entry point needs a little too
         defines |= {"SPILLED": spilled, "ROOM": "global" if spilled else "local"}
         pointers = {"spill": View.empty((main.sizes.sequences, 4 * layout["AT_END"]), np.uint32)} if spilled else {}
 

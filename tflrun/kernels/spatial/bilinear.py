@@ -150,7 +150,7 @@ class BilinearLines(Kernel):
 
     @staticmethod
     def _pixel_bytes(main: Bilinear) -> int:
-        """Of local memory."""
+        """The local memory that one pixel of the span takes."""
         return main.columns * (8 if _separable(main) else 24)
 
     @property

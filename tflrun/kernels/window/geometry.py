@@ -39,7 +39,7 @@ class Window:
         return self.taps == 1 and self.input == self.output and self.stride == (1, 1) and self.before == (0, 0)
 
     def defines(self) -> dict[str, int]:
-        """The constants that the macros of `window.cl` use."""
+        """The constants that the macros of `geometry.cl` use."""
         pairs = {"IN": self.input, "OUT": self.output, "SIZE": self.size, "STRIDE": self.stride}
         pairs |= {"DILATION": self.dilation, "BEFORE": self.before}
         defines = {f"{name}_{axis}": pair[i] for name, pair in pairs.items() for i, axis in enumerate("YX")}

@@ -1,6 +1,6 @@
 """NON_MAX_SUPPRESSION_V4 and V5. Equal scores go to the earlier box.
 
-A pick faces itself like any other box, so one without area is picked again and again, as in LiteRT.
+A pick is tested against itself like any other box, so one without area is picked again and again, as in LiteRT.
 """
 
 from typing import Any
@@ -47,7 +47,7 @@ def _reference(
     require(not sigma < 0, _BAD_SIGMA)
     boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     left = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > least)]
-    ranks, scores = scores[left], scores[left]  # a score below 0 rises when it decays, but keeps its turn
+    ranks, scores = scores[left], scores[left]  # a score below 0 rises when it decays, but keeps its rank
     indices, finals = np.zeros(op.output.size, np.int32), np.zeros(op.output.size, np.float32)
     count, most = 0, min(len(left), len(indices))
     while count < most and len(left):

@@ -16,7 +16,7 @@ _ZERO_DIVISOR = "division by zero"
 
 
 def _guarded(ctx: Lowering, expression: str, a: Value, b: Value, **scalars: Any) -> Value:
-    """A division that raises a fault for a divisor of 0."""
+    """A division that sets an error flag for a divisor of 0."""
     if (divisor := data_of(b)) is not None and divisor.all():
         return apply(expression, a.dtype, a, b, cost=20, **scalars)
     return apply(

@@ -82,7 +82,7 @@ _binary(
 
 
 def _one_exponent(op: Operator) -> bool:
-    """Then LiteRT multiplies if it is all but a whole number above 0, and each product stops at the largest float."""
+    """Whether POW has one exponent. LiteRT multiplies for a whole one above 0, saturating at the largest float."""
     base, exponent = op.inputs
     return exponent.size == 1 and exponent.shape != base.shape
 

@@ -140,7 +140,7 @@ def _infer_unique(op: Operator) -> list[Shape]:
 
 
 def _unique(op: Operator, x: np.ndarray) -> list[Any]:
-    """In the order in which they first appear."""
+    """The distinct elements in the order in which they first appear."""
     _, firsts, kinds = np.unique(x, return_index=True, return_inverse=True)
     places = np.sort(firsts)
     return [_with_room(x[places], op), places.searchsorted(firsts[kinds]), len(places)]

@@ -116,7 +116,7 @@ class Numbering(NamedTuple):
     """How StableHLO relates a tensor, indices into it, and a second tensor that holds a window for each index."""
 
     batch: Shape  # of the indices, without the axis along each one
-    along: int  # that axis
+    along: int  # the axis along each index
     indexed: Shape  # the tensor's axis for each entry of an index
     kept: Shape  # those of its axes that a window has
     inner: Shape  # the axes of the second tensor that run within a window

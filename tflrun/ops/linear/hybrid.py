@@ -56,14 +56,14 @@ def _scale_and_zero(extremes: Value) -> Value:
 
 @dataclass(frozen=True)
 class Ranges:
-    """The same on the device. Its values serve any tensor that has the samples one after the other."""
+    """The samples' quantisation ranges on the device. They serve any tensor with the samples one after the other."""
 
     stored: Value  # [samples, 1]: the largest magnitude, or if asymmetric the scale and the zero point
     asymmetric: bool
 
     @classmethod
     def of(cls, ctx: Lowering, x: Value, samples: int, asymmetric: bool) -> Self:
-        """Floats that are not negative order as their bits do."""
+        """The ranges of `x`. The reductions compare bits, since floats that are not negative order as their bits do."""
         x = x.reshape((samples, x.size // samples, 1))
         if not asymmetric:
             largest = reduce_axis(ctx, apply("isnan(x0) ? 0 : as_int(fabs(x0))", np.int32, x), "max(a, b)", 0)
@@ -102,7 +102,7 @@ def _asymmetric(op: Operator) -> bool:
 
 
 def channel_first(op: Operator) -> bool:
-    """Whether the sums meet the two scales one after the other, and not their product."""
+    """Whether the accumulators are multiplied by the two scales one after the other, and not by their product."""
     return op.name == "CONV_2D" and _asymmetric(op)
 
 

@@ -28,7 +28,7 @@ def block_size(weights: Operand) -> int:
 
 
 def stored_scales(weights: Operand) -> np.ndarray:
-    """In the file's type, which for blocks is usually float16."""
+    """The weights' scales in the file's type, which for blocks is usually float16."""
     assert weights.quantization is not None
     return weights.quantization.scales
 
@@ -80,7 +80,7 @@ def check_channels(op: Operator, channels: int) -> None:
 
 
 def zero_points(op: Operator) -> tuple[int, int]:
-    """LiteRT's convolutions take the zero point of int8 weights to be 0, whatever the file says."""
+    """Those of the input and the weights. LiteRT's convolutions take that of int8 weights to be 0."""
     x, weights = op.inputs[:2]
     if x.dtype.kind == "f" or op.output.dtype == np.int32:
         return 0, 0
@@ -88,7 +88,7 @@ def zero_points(op: Operator) -> tuple[int, int]:
 
 
 def scale_ratios(op: Operator) -> np.ndarray:
-    """BATCH_MATMUL reads the scale of the whole tensor, which is 0 if it has one for each channel."""
+    """The requantisation factors. BATCH_MATMUL reads the per-tensor scale, which is 0 for per-channel weights."""
     x, weights = op.inputs[:2]
     scales = np.array([weights.scale]) if op.name == "BATCH_MATMUL" else scales_of(weights)
     return x.scale * scales.astype(np.float64) / op.output.scale

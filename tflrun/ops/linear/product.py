@@ -32,7 +32,7 @@ def arranged(ctx: Lowering, x: Value, shape: Shape) -> Value:
 
 
 def _planes(x: Value, zero: int) -> list[tuple[Value, int, int]]:
-    """The bytes of an integer, each with its part of the zero point and its place in bits."""
+    """The bytes of an integer, each with its share of the zero point and its place in bits."""
     if x.dtype.itemsize == 1:
         return [(x, zero, 0)]
     if (data := data_of(x)) is not None:
@@ -80,7 +80,7 @@ class Product:
         return self.kind(shape, np.dtype(dtype), inputs, self.window, self.input_zero, self.weight_zero)
 
     def sums(self, ctx: Lowering, bias: Value | None = None) -> Value:
-        """In float32, or in int32 for bytes."""
+        """The accumulators: float32, or int32 for bytes."""
         if self.x.dtype.kind == "f":
             return self._filtered(np.float32, bias)
         if self.kind is not Convolution or not self.input_zero or self.weights.data is not None:
@@ -90,7 +90,7 @@ class Product:
         return replace(self.padded(), input_zero=0)._filtered(np.int32, bias)
 
     def wide_sums(self, ctx: Lowering, bias: Value | None = None) -> Value:
-        """Exactly and in int64, for an int16 input: byte by byte, as far as 32 bits hold the parts."""
+        """Exact int64 accumulators for an int16 input, computed byte by byte in partial sums that fit 32 bits."""
         largest = 255 * 255 if self.kind is Convolution else 128 * 32768
         if self.depth * largest > fixed_point.INT32_MAX:
             parts = [(self._filtered(np.int64), 0)]

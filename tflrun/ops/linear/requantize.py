@@ -12,21 +12,21 @@ _INT32 = 2  # in the schema's TensorType
 
 
 def _wide(op: Operator) -> bool:
-    """Whether LiteRT sums in 64 bits."""
+    """Whether LiteRT accumulates in 64 bits."""
     bias = op.optional(2)
     narrow = bias.dtype == np.int32 if bias else op.options.get("quantized_bias_type") == _INT32
     return op.inputs[0].dtype == np.int16 and (op.inputs[1].dtype == np.int16 or not narrow)
 
 
 def _in_doubles(op: Operator) -> bool:
-    """Whether LiteRT scales the sums by a double, and not in fixed point."""
+    """Whether LiteRT scales the accumulators by a double, and not in fixed point."""
     weights = op.inputs[1]
     special = weights.sparsity or weights.dtype == np.int16 or op.options.get("weights_format")
     return op.name == "FULLY_CONNECTED" and not special
 
 
 def _short_multiplier(ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """64-bit sums get a factor of 15 bits, and one rounding shift."""
+    """The 15-bit multiplier and the one rounding shift that 64-bit accumulators get."""
     m, e = fixed_point.multiplier(ratios)
     return np.minimum((m.astype(np.int64) + (1 << 15)) >> 16, 0x7FFF), 15 - e.astype(np.int64)
 

@@ -41,7 +41,7 @@ def evaluate(
     weights: np.ndarray,
     bias: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`multiply` gives the sums with the channels last. It works in doubles, which hold integer sums exactly."""
+    """The layer in NumPy. `multiply` gives the accumulators, channels last, in doubles, which hold integers exactly."""
     if is_hybrid(op):
         sums = hybrid.accumulate(op, multiply, x, weights)
     else:
@@ -56,7 +56,7 @@ def evaluate(
 
 
 def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = None, groups: int = 1) -> Value:
-    """The layer's results. A hybrid layer quantises each of `groups` parts of a sample on its own."""
+    """The layer's results. A hybrid layer quantises each of `groups` slices of a sample on its own."""
     x_zero, weight_zero = zero_points(op)
     product = replace(product, input_zero=x_zero, weight_zero=weight_zero)
     halves = (narrow := op.inputs[1].narrow) and narrow.dtype == np.float16 and product.kind is Convolution

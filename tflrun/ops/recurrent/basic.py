@@ -26,7 +26,7 @@ def _with_states(results: list[Any]) -> list[Any]:
 
 
 def _multiplier(op: Operator) -> tuple[int, int, int]:
-    """As for `quant.rescale`, but with the shift to the right apart: here that rounds ties upwards."""
+    """The gates' multiplier and shifts. Unlike in `fixed_point.rescale`, the right shift rounds ties upwards."""
     m, e = map(int, fixed.multiplier(4096 * op.inputs[3].scale))
     return m, max(e, 0), max(-e, 0)
 

@@ -35,7 +35,7 @@ def multiplier(ratio: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 @np.errstate(all="ignore")
 def numbers(layer: Layer) -> dict[str, Any]:
-    """What follows from the scales, by the names that `kernels/recurrence/fixed.cl` has for it."""
+    """What follows from the scales, by the names that `kernels/rnn/fixed.cl` has for it."""
     op, (hidden, state) = layer.op, layer.states
     require(len(op.intermediates) == 5, f"it has {len(op.intermediates)} intermediate tensors instead of 5")
     inner, emitted = [op.intermediates[i] for i in (3, 1, 2, 0)][: len(layer.gates)], op.intermediates[4]
@@ -87,7 +87,7 @@ def _peepholes(layer: Layer) -> np.ndarray:
 
 
 def _standardized(x: np.ndarray, least_variance: int) -> np.ndarray:
-    """With 10 fractional bits."""
+    """Layer normalisation, with 10 fractional bits."""
     count = x.shape[1]
     mean = np.trunc(x.sum(axis=1, keepdims=True) * 1024 / count).astype(np.int64)
     variance = ((x * x).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean) >> 20

@@ -15,7 +15,7 @@ from tflrun.ops.registry import Lowering
 
 
 def _between(low: float, high: float) -> tuple[Callable[[np.ndarray], np.ndarray], str]:
-    """NaN becomes the lower bound."""
+    """A clamp in which NaN becomes the lower bound."""
     above = f"MAX({low}f, x0)"
     return lambda x: np.fmin(np.fmax(x, low), high), above if high == np.inf else f"MIN({above}, {high}f)"
 
@@ -33,7 +33,7 @@ def _clipped(x: np.ndarray, limit: float) -> np.ndarray:
 
 
 def _standardized(x: np.ndarray) -> np.ndarray:
-    """The sums run from left to right, as LiteRT's do."""
+    """Layer normalisation. Its sums run from left to right, as LiteRT's do."""
     count = x.shape[1]
     centred = x - np.cumsum(x, axis=1)[:, -1:] / count
     return centred * (1 / np.sqrt(np.cumsum(centred * centred, axis=1)[:, -1:] / count + 1e-8))

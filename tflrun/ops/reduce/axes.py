@@ -79,7 +79,7 @@ def _mean_multiplier(op: Operator) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _mean_of_nothing(op: Operator) -> np.ndarray:
-    """It is also LiteRT's quantised sum of nothing: a stored 0, whatever the zero point."""
+    """The mean, and LiteRT's quantised sum, of an empty axis: a stored 0, whatever the zero point."""
     return np.full(op.output.shape, np.nan if op.output.dtype.kind == "f" else 0, op.output.dtype)
 
 

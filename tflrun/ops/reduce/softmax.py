@@ -41,7 +41,7 @@ def _distances(x: np.ndarray) -> np.ndarray:
 
 
 def _distance_values(ctx: Lowering, x: Value) -> Value:
-    """From the largest element of the row, unsigned."""
+    """Each element's distance from the largest of its row, unsigned."""
     return apply(
         "x1 - x0", f"u{x.dtype.itemsize}", x, along_rows(ctx, x, LARGER, fixed_point.limits(x.dtype)[0]), cost=1
     )
@@ -63,7 +63,7 @@ def _exponents(op: Operator) -> np.ndarray:
 
 
 def _exponentials(op: Operator) -> np.ndarray:
-    """Their exponentials in Q0.31, or 0 beyond the reach."""
+    """The exponentials of `_exponents` in Q0.31, or 0 beyond `_reach`."""
     return np.where(np.arange(256) <= _reach(op), fixed_point.exp_negative(_exponents(op)), 0)
 
 
