@@ -363,14 +363,12 @@ def apply(
 class Position(Value):
     """Each element's index along the last axis."""
 
+    widest = 1
+
     @classmethod
     def along(cls, shape: Shape, axis: int) -> Value:
         line = cls(shape[: axis + 1], np.dtype(np.int32), ())
         return line.reshape(line.shape + (1,) * (len(shape) - axis - 1)).broadcast(shape)
-
-    @property
-    def widest(self) -> int:
-        return 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         return Code("return col;")

@@ -16,9 +16,7 @@ class Custom(Value):
     text: str
     scalars: Mapping[str, np.generic]
 
-    @property
-    def widest(self) -> int:
-        return 1
+    widest = 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         lines = [f"const int i = row * {self.columns} + col, y_shape[] = {{{_lengths(self)}}};"]

@@ -22,6 +22,9 @@ class Draw(Value):
 
     block: int
 
+    needs_doubles = True
+    widest = 1
+
     @classmethod
     def of(cls, weights: Value, shares: Value, dtype: np.dtype, store: Callable[[Value], View]) -> Self:
         block = math.isqrt(weights.columns)
@@ -29,14 +32,6 @@ class Draw(Value):
         sums = Fold.of(filled.reshape((filled.size // block, block, 1)), "as_ulong(as_double(a) + as_double(b))", 0)
         blocks = store(sums).reshape((weights.shape[0], filled.columns // block))
         return cls(shares.shape, dtype, (weights, shares, blocks), block)
-
-    @property
-    def needs_doubles(self) -> bool:
-        return True
-
-    @property
-    def widest(self) -> int:
-        return 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         weights, _, blocks = self.inputs

@@ -21,9 +21,7 @@ class Suppressed(Value):
 
     threshold: float
 
-    @property
-    def is_anchor(self) -> bool:
-        return True
+    is_anchor = True
 
 
 @dataclass(frozen=True, eq=False)

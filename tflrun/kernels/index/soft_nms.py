@@ -16,14 +16,12 @@ from tflrun.kernels.target import Target
 class Decayed(Value):
     """[wanted]: the keys of the picks with their last scores, then keys with score and index 0."""
 
+    is_anchor = True
+
     @classmethod
     def of(cls, keys: Value, boxes: Value, thresholds: Value, wanted: int) -> Self:
         """`keys` descend, and `boxes` go with them. `thresholds`: the overlap limit, least score and sigma."""
         return cls((wanted,), keys.dtype, (keys, boxes, thresholds))
-
-    @property
-    def is_anchor(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True, eq=False)

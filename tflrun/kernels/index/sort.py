@@ -37,9 +37,7 @@ class Merged(Value):
     run: int
     ways: int
 
-    @property
-    def is_anchor(self) -> bool:
-        return True
+    is_anchor = True
 
 
 def sort(x: Value, store: Callable[[Value], View]) -> View:
@@ -82,9 +80,7 @@ class Search(Value):
 
     operator: str
 
-    @property
-    def widest(self) -> int:
-        return 1
+    widest = 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         ordered, queries = self.inputs

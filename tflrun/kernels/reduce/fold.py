@@ -64,13 +64,11 @@ class Chain(Value):
 
     combine: str
 
+    widest = 1
+
     @classmethod
     def of(cls, x: Value, combine: str) -> Self:
         return cls((x.shape[0], x.shape[2]), x.dtype, (x,), combine)
-
-    @property
-    def widest(self) -> int:
-        return 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         defines: dict[str, int | str] = {"LENGTH": self.inputs[0].shape[1], "COMBINE": self.combine}

@@ -21,9 +21,7 @@ class FourierPass(Value):
     radix: int
     roots: View
 
-    @property
-    def widest(self) -> int:
-        return 1
+    widest = 1
 
     def code(self, width: int, columns: int, target: Target) -> Code:
         x = self.inputs[0]

@@ -22,9 +22,7 @@ class Scanned(Value):
 
     exclusive: bool
 
-    @property
-    def is_anchor(self) -> bool:
-        return True
+    is_anchor = True
 
 
 def running_sums(x: Value, store: Callable[[Value], View], exclusive: bool = False) -> View:

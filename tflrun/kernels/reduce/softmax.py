@@ -21,9 +21,7 @@ class Softmax(Value):
     beta: float = 1.0
     exponentials: View | None = None
 
-    @property
-    def is_anchor(self) -> bool:
-        return True
+    is_anchor = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,15 +58,13 @@ class Recurrence(Value):
     time_major: bool
     backward: bool
 
+    is_anchor = True
+
     @classmethod
     def of(cls, sizes: Sizes, cell: Cell, time_major: bool, backward: bool) -> Self:
         size = sizes.sequences * (sizes.steps * sizes.outputs + sizes.cells * (sizes.gates > 1))
         dtype, inputs = cell.parts["shares"].dtype, tuple(cell.parts.values())
         return cls((size,), dtype, inputs, tuple(cell.parts), sizes, cell.numbers, cell.options, time_major, backward)
-
-    @property
-    def is_anchor(self) -> bool:
-        return True
 
     @property
     def parts(self) -> dict[str, Value]:

@@ -79,8 +79,9 @@ def lower(
     op: Operator, ctx: Lowering, x: Value, hidden: Value, weights: Value, bias: Value, cell: Value
 ) -> list[Value]:
     both, cells = ctx.concatenate([x, hidden], 1), cell.columns
+    tables: dict[str, Any] = {}
     if x.dtype == np.float32:
-        gates, tables = ctx.store(dense.sums(both, weights, bias)), {}
+        gates = ctx.store(dense.sums(both, weights, bias))
         update, emit = "tanh(x1) / (1 + exp(-x0)) + x3 / (1 + exp(-x2))", "tanh(x1) / (1 + exp(-x0))"
     else:
         sums = dense.sums(both, weights, bias, _ZERO, op.inputs[2].zero_point)
