@@ -37,7 +37,7 @@ def long_lived(builder, x, count):
 
 
 def branches(builder, x, count):
-    """Each IF depends on the one before."""
+    """Each IF depends on the one before and ends a stage, so planning is quadratic."""
     spec, flag = builder.specs[x], Tensor("bool")
     then, otherwise = (builder.subgraph([spec], lambda x, name=name: builder.op(name, [x])) for name in ("NEG", "COS"))
     for _ in range(count // 3):
@@ -61,10 +61,8 @@ def seconds(shape, count):
 
 
 if __name__ == "__main__":
-    print("| Graph | Loading, 1,000 | 10,000 | Planning, 1,000 | 10,000 |\n|---|---|---|---|---|")
+    print("| Graph | Operators | Loading | Planning |\n|---|---|---|---|")
     for shape in (chain, residual, wide, long_lived, branches):
-        (load, plan), (more_load, more_plan) = (seconds(shape, count) for count in (1_000, 10_000))
-        print(
-            f"| {shape.__name__.replace('_', '-')} | {load:.2f} | {more_load:.2f} | {plan:.2f} | {more_plan:.2f} |",
-            flush=True,
-        )
+        for count in (100, 300) if shape is branches else (1_000, 10_000):
+            load, plan = seconds(shape, count)
+            print(f"| {shape.__name__.replace('_', '-')} | {count:,} | {load:.2f} | {plan:.2f} |", flush=True)
