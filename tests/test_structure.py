@@ -27,7 +27,7 @@ LAYERS = [
     "runtime perf",
     "interpreter functional compiled_model",
     "verify model experimental",
-    "tasks lite",
+    "tasks lite language",
     "predictor",
     "bulk",
     "cli",

@@ -19,6 +19,7 @@ from tflrun.version import __version__
 if TYPE_CHECKING:
     from tflrun import compiled_model, experimental, functional, lite
     from tflrun.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+    from tflrun.language.model import LanguageModel
     from tflrun.model import Model, load
     from tflrun.ops.custom import register_operator
     from tflrun.predictor import Predictor
@@ -30,6 +31,7 @@ __all__ = [
     "Error",
     "InputError",
     "Interpreter",
+    "LanguageModel",
     "LimitError",
     "Model",
     "ModelError",
@@ -53,6 +55,7 @@ __all__ = [
 _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"), "interpreter") | {
     "check": "verify.check",
     "register_operator": "ops.custom",
+    "LanguageModel": "language.model",
     "Model": "model",
     "load": "model",
     "Predictor": "predictor",

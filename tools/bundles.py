@@ -6,10 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from litert_lm_builder import LitertLmFileBuilder, Metadata, TfLiteModelType, litertlm_builder
+from litert_lm_builder.runtime.proto.executor_metadata_pb2 import ExecutorMetadata
 from litert_lm_builder.runtime.proto.llm_metadata_pb2 import LlmMetadata
 
 
-def litertlm(models, tokenizer_json=None, sentencepiece=None, **metadata):
+def litertlm(models, tokenizer_json=None, sentencepiece=None, sliding_window=0, **metadata):
     """`models` maps names such as "prefill_decode" to .tflite bytes. The keywords are the fields of LlmMetadata."""
     with TemporaryDirectory() as folder:
 
@@ -21,6 +22,10 @@ def litertlm(models, tokenizer_json=None, sentencepiece=None, **metadata):
         builder.add_system_metadata(Metadata("Authors", "tflrun", litertlm_builder.DType.STRING))
         if metadata:
             builder.add_llm_metadata(saved("metadata.pb", LlmMetadata(**metadata).SerializeToString()))
+        if sliding_window:
+            settings = {"attention_mask_settings": {"sliding_window_size": sliding_window}}
+            executor = ExecutorMetadata(llm_executor_metadata=settings)
+            builder.add_executor_metadata(saved("executor.pb", executor.SerializeToString()))
         if tokenizer_json:
             builder.add_hf_tokenizer(saved("tokenizer.json", tokenizer_json))
         if sentencepiece:

@@ -7,14 +7,13 @@ import signal
 import socket
 import sys
 import threading
-import time
 import warnings
 from typing import Any
 
 import click
 
-from tflrun.cli import batch, bench, check, devices, inspect, ops, profile, run, tune
-from tflrun.cli.common import printable
+from tflrun.cli import batch, bench, check, devices, generate, inspect, ops, profile, run, tune
+from tflrun.cli.common import printable, survived_interrupts
 from tflrun.errors import DeviceError, Error
 from tflrun.version import __version__
 
@@ -28,10 +27,9 @@ def _watch_for_interrupt() -> None:
     signal.set_wakeup_fd(sender.detach())
 
     def watch() -> None:
-        while signal.SIGINT not in receiver.recv(64):
-            pass
-        time.sleep(_GRACE_SECONDS)
-        os._exit(130)
+        while True:
+            if signal.SIGINT in receiver.recv(64) and not survived_interrupts.acquire(timeout=_GRACE_SECONDS):
+                os._exit(130)
 
     threading.Thread(target=watch, daemon=True).start()
 
@@ -68,7 +66,11 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[module.command for module in (run, batch, check, inspect, bench, profile, tune, devices, ops)],
+    commands=[
+        *(module.command for module in (run, batch, check, inspect, bench, profile, tune, devices, ops)),
+        generate.generate,
+        generate.chat,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     subcommand_metavar="MODEL [INPUT]... | COMMAND [ARGS]...",
 )

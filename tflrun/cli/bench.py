@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from tflrun.cli.common import note, plan_options, print_json, say
-from tflrun.errors import InputError, ModelError
+from tflrun.errors import InputError, ModelError, UnsupportedError
 
-_FEEDS = 4
+_FEEDS, _PROMPTS = 4, 3
 
 
 @click.command("bench")
@@ -17,8 +17,12 @@ _FEEDS = 4
 @click.option("--runs", type=click.IntRange(1), default=200, show_default=True)
 @click.option("--compare", is_flag=True, help="Also time LiteRT: XNNPACK at 1, 4 and 16 threads, and its GPU path.")
 def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any) -> None:
-    """Time the model from host arrays in to host arrays out."""
+    """Time the model from host arrays in to host arrays out.
+
+    A language model also gets its rates for a prompt of 512 tokens and 128 further ones.
+    """
     from tflrun.cli.feed import Request
+    from tflrun.language.signatures import is_language_model
     from tflrun.perf import profile
     from tflrun.perf.timing import caller, median_latency
 
@@ -43,6 +47,10 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
     if compare:
         peers = _peers(interpreter.open_model.model.content, feeds, runs, request.session.device)
         figures |= {"litert": peers, "litert_us": min(peers.values()), "speedup": min(peers.values()) / latency}
+    if is_language_model(interpreter.open_model.model) and not (options["signature"] or options["batch_size"]):
+        del executors
+        interpreter.close()
+        figures = figures | _token_rates(model, min(runs, _PROMPTS), options) | figures
     if as_json:
         return print_json(figures)
     say(f"{model.name} on {interpreter.device_name}")
@@ -53,6 +61,18 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
         elif not isinstance(value, str):
             say(f"{key:20} {_rounded(value)}")
     return None
+
+
+def _token_rates(path: Path, runs: int, options: dict[str, Any]) -> dict[str, float]:
+    from tflrun.language.model import LanguageModel
+    from tflrun.language.speed import rates
+
+    try:
+        with LanguageModel(path, **{key: options[key] for key in ("device", "kernels", "precision")}) as model:
+            return rates(model, 512, 128, runs)
+    except UnsupportedError as error:
+        note(f"No rates of tokens: {error}")
+        return {}
 
 
 def _rounded(number: float) -> str:

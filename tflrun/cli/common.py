@@ -1,5 +1,6 @@
 """What the commands share: options, opening a model, and printing."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 _IN_WORDS = "\u00a0\u202f\u3000\u200c\u200d"  # spaces and joiners that Python counts as unprintable
 
+survived_interrupts = threading.Semaphore(0)  # a command that goes on after Ctrl-C releases it
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else on standard output.")
 signature_option = click.option("--signature", help="Take this signature instead of the main graph.")
 batch_option = click.option("--batch-size", type=click.IntRange(1), help="Run this many samples at once.")
@@ -20,7 +22,7 @@ class _Numbers(click.ParamType):
         return [click.FLOAT.convert(part, param, ctx) for part in value.replace(",", " ").split()]
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -29,7 +31,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None
     return decorate
 
 
-device_options = _together(  # the keywords of `Interpreter`
+device_options = together(  # the keywords of `Interpreter`
     click.option(
         "--device",
         help="auto, gpu, cpu, numpy or part of a device's name; gpu:1 is the second GPU. "
@@ -38,12 +40,12 @@ device_options = _together(  # the keywords of `Interpreter`
     click.option("--kernels", help="tuned, portable, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
     click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
 )
-picture_options = _together(  # the keywords of `Feeder`
+picture_options = together(  # the keywords of `Feeder`
     click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
     click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
     click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
 )
-model_options = _together(
+model_options = together(
     click.argument("model", type=click.Path(path_type=Path)),
     click.argument("inputs", nargs=-1, type=click.Path()),
     device_options,
@@ -53,8 +55,8 @@ model_options = _together(
     ),
     json_option,
 )
-plan_options = _together(model_options, signature_option, batch_option)
-answer_options = _together(
+plan_options = together(model_options, signature_option, batch_option)
+answer_options = together(
     signature_option,
     click.option("--labels", type=click.Path(path_type=Path), help="Class names: one on each line, CSV, JSON or YAML."),
     click.option(

@@ -18,7 +18,8 @@ from tflrun.errors import Invalid, ModelError, require
 from tflrun.loader import schema
 
 MODEL, METADATA, SENTENCEPIECE, TOKENIZER_JSON = "model", "metadata", "SentencePiece tokeniser", "JSON tokeniser"
-_SECTION_KINDS = {3: MODEL, 4: SENTENCEPIECE, 5: METADATA, 6: TOKENIZER_JSON, 7: "weights"}  # by AnySectionDataType
+EXECUTOR_METADATA = "executor metadata"
+_SECTION_KINDS = {3: MODEL, 4: SENTENCEPIECE, 5: METADATA, 6: TOKENIZER_JSON, 7: "weights", 9: EXECUTOR_METADATA}
 _MEMBER_KINDS = {"METADATA": METADATA, "TOKENIZER_MODEL": SENTENCEPIECE}
 _MAGIC, _MAJOR_VERSION, _STRING_VALUE = b"LITERTLM", 1, 9
 _PREAMBLE = struct.Struct("<8sI12xQ")  # the magic, the major version and the end of the header, which follows
@@ -36,13 +37,17 @@ class Part:
     content: memoryview
 
 
+def is_litertlm(content: bytes | mmap.mmap | memoryview) -> bool:
+    return content[:8] == _MAGIC
+
+
 def is_bundle(content: bytes | mmap.mmap | memoryview) -> bool:
-    return content[4:8] != b"TFL3" and (content[:8] == _MAGIC or bool(_ZIP.match(content[:68])))
+    return content[4:8] != b"TFL3" and (is_litertlm(content) or bool(_ZIP.match(content[:68])))
 
 
 def parts(content: bytes | mmap.mmap, origin: str) -> list[Part]:
     try:
-        return list(_sections(memoryview(content)) if content[:8] == _MAGIC else _members(content))
+        return list(_sections(memoryview(content)) if is_litertlm(content) else _members(content))
     except Invalid as error:
         raise ModelError(f"{origin} is a bundle that cannot be read: {error}") from None
 

@@ -1,0 +1,123 @@
+"""A signature's graph with all that surrounds a step built in, so that tokens go in and a token comes out."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tflrun.compiler.passes.prune import prune
+from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Shape, Signature
+from tflrun.errors import UnsupportedError
+from tflrun.language.signatures import Entry, Signatures
+from tflrun.language.source import Source
+from tflrun.ops.control import CALL
+
+_MASKED = -0.7  # times the largest float, as in LiteRT-LM: adding a score or another mask cannot overflow
+
+
+class Extension:
+    """Operators that are added to a graph. A new tensor has a type, and gets its shape when the graph is planned."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.operands, self.operators = graph, dict(graph.operands), list[Operator]()
+        self._numbered = len(graph.operators)
+
+    def tensor(self, dtype: DTypeLike, shape: Shape = (), stored: np.ndarray | None = None) -> Operand:
+        index = len(self.operands)
+        self.operands[index] = Operand(index, f"added_{index}", np.dtype(dtype), shape, stored=stored)
+        return self.operands[index]
+
+    def constant(self, value: Any, dtype: DTypeLike = np.int32) -> Operand:
+        return self.tensor(dtype, np.shape(value), np.asarray(value, dtype))
+
+    def add(self, name: str, inputs: list[Any], outputs: list[Operand], *graphs: Graph, **options: Any) -> None:
+        """An input that is no operand becomes an int32 constant."""
+        operands = tuple(x if isinstance(x, Operand) else self.constant(x) for x in inputs)
+        op = Operator(self._numbered, name, operands, tuple(outputs), options, graphs=graphs, home=self.graph.index)
+        self.operators.append(op)
+        self._numbered += 1
+
+    def __call__(self, name: str, *inputs: Any, dtype: DTypeLike | None = None, **options: Any) -> Operand:
+        """The one result of an operator, which by default has the type of its first input."""
+        self.add(name, [*inputs], [result := self.tensor(dtype or inputs[0].dtype)], **options)
+        return result
+
+    def compare(self, name: str, *inputs: Any) -> Operand:
+        return self(name, *inputs, dtype=np.bool_)
+
+    def feed(self, given: Operand, value: Operand) -> None:
+        """Make `value` what was an input of the graph."""
+        self.add("RESHAPE", [value, given.shape], [self.operands[given.index]])
+
+
+def with_inputs(source: Source, signatures: Signatures, entry: Entry) -> tuple[Extension, dict[str, Operand]]:
+    """The entry's operators behind those that compute its other inputs from `tokens` and `input_pos`; and those two."""
+    g, given, length = Extension(entry.graph), entry.inputs, entry.length
+    g.operands |= {x.index: x for x in (*given.values(), *entry.states.values())}
+    tokens = given.get("tokens") or g.tensor(np.int32, (1, length))
+    positions = given["input_pos"] if given["input_pos"].dtype == np.int32 else g("CAST", given["input_pos"], dtype="i")
+    queries = g("RESHAPE", positions, [1, 1, length, 1])
+    first = g("SLICE", queries, [0] * 4, [1] * 4) if length > 1 else queries
+    for role, x in given.items():
+        if role == "mask":
+            _mask(g, x, g.compare("LESS_EQUAL", np.arange(x.shape[-1]).reshape(1, 1, 1, -1), queries))
+        elif role == "local_mask":
+            ages = g("SUB", queries, keys := _ring_positions(g, first, length, signatures.ring, x.shape[-1]))
+            written = g.compare("GREATER_EQUAL", g("MINIMUM", keys, ages), 0)
+            _mask(g, x, g("LOGICAL_AND", written, g.compare("LESS", ages, source.metadata.sliding_window)))
+        elif role == "param_tensor":  # the start and the end of the new tokens, the end again, and zeros
+            places = np.arange(x.size)
+            g.feed(x, g("ADD", g("MUL", first, places < 3), np.isin(places, (1, 2)) * length))
+        elif role in source.embedders:
+            _embed(g, x, source.embedders[role], tokens, length)
+    g.operators += entry.graph.operators
+    return g, {"tokens": tokens, "input_pos": given["input_pos"]}
+
+
+def _mask(g: Extension, mask: Operand, visible: Operand) -> None:
+    if mask.dtype.kind == "f":
+        values = (g.constant(x, mask.dtype) for x in (0, _MASKED * np.finfo(mask.dtype).max))
+        visible = g("SELECT_V2", visible, *values, dtype=mask.dtype)
+    elif mask.dtype != np.bool_:
+        raise UnsupportedError(f"tflrun makes masks of floats or bools, not {mask.describe()}")
+    g.feed(mask, visible)
+
+
+def _ring_positions(g: Extension, first: Operand, length: int, ring: int, width: int) -> Operand:
+    """The position of each key that a layer with a ring buffer attends to; negative for a slot that is still empty.
+
+    The new keys either follow the buffer as further columns, or have been written into it.
+    """
+    appended = width == ring + length
+    last = g("ADD", first, -1 if appended else length - 1)
+    held = g("SUB", last, g("FLOOR_MOD", g("SUB", last, np.arange(ring)), ring))
+    return g("CONCATENATION", held, g("ADD", first, np.arange(length)), axis=3) if appended else held
+
+
+def _embed(g: Extension, embeddings: Operand, embedder: ModelFile, tokens: Operand, length: int) -> None:
+    """Call the embedder's graph for this many tokens, or else one for fewer on each part of them."""
+    graphs = [embedder.graphs[signature.graph] for signature in embedder.signatures.values()] or embedder.graphs[:1]
+    simple = (graph for graph in graphs if len(graph.inputs) == len(graph.outputs) == 1)
+    by_count = {graph.operands[graph.inputs[0]].size: graph for graph in simple}
+    if not (count := max((n for n in by_count if n and length % n == 0), default=0)):
+        raise UnsupportedError(f"the bundle's embedder has no signature for {length} tokens")
+    graph, parts = by_count[count], []
+    for start in range(0, length, count):
+        ids = g("SLICE", g("RESHAPE", tokens, [length]), [start], [count])
+        part = g.tensor(graph.operands[graph.outputs[0]].dtype)
+        g.add(CALL, [g("RESHAPE", ids, graph.operands[graph.inputs[0]].shape)], [part], graph)
+        parts.append(g("RESHAPE", part, [count, -1]))
+    whole = g("CONCATENATION", *parts, axis=0) if len(parts) > 1 else parts[0]
+    g.feed(embeddings, whole if whole.dtype == embeddings.dtype else g("CAST", whole, dtype=embeddings.dtype))
+
+
+def finish(
+    g: Extension, entry: Entry, inputs: dict[str, Operand], outputs: dict[str, Operand], index: int
+) -> tuple[Graph, Signature]:
+    """A graph with these inputs and outputs, and the entry's state, as graph `index` of a model."""
+    given = {name: x.index for name, x in (inputs | entry.states).items()}
+    results = {name: x.index for name, x in (outputs | entry.outputs).items() if name in outputs or name in given}
+    graph = replace(entry.graph, operands=g.operands, operators=tuple(g.operators), index=index)
+    graph = replace(graph, inputs=tuple(given.values()), outputs=tuple(results.values()))
+    return prune(graph), Signature(index, given, results)
