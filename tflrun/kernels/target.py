@@ -20,6 +20,7 @@ class Capabilities:
     exact_division: bool = False
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
     mma: bool = False  # tensor cores
+    vnni: bool = False  # AVX-512 dot products of bytes
     persistent: bool = False  # work-groups can safely wait for each other, as a persistent kernel's do
     host_memory: bool = False  # zero-copy: kernels can read and write memory that stays mapped on the host
 

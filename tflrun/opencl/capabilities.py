@@ -57,6 +57,8 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
             vector_width=min(max(device.native_vector_width_float, 4), 16),
         )
         if device.platform.name == pocl.PLATFORM:  # each work-group runs to its end on a thread, in coherent memory
+            if vectors.vector_width == 16:
+                yield replace(vectors, persistent=True, vnni=True)
             yield replace(vectors, persistent=True)
         yield vectors
         return

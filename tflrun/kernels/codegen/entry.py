@@ -17,6 +17,7 @@ _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
     "codegen/fixed_point",
+    "gemm/register_block",
     "window/geometry",
     "spatial/resize",
     "codegen/wait",
@@ -34,7 +35,9 @@ Places = Mapping[Storage, Place]
 
 
 def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
-    flags = {name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "persistent")}
+    flags = {
+        name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "vnni", "persistent")
+    }
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
     functions = (f"#define VN {n}\n{source('codegen/transcendental')}#undef VN\n" for n in ("", 2, 4, 8, 16))

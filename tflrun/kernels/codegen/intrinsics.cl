@@ -39,6 +39,21 @@ INLINE uint pick_bytes(uint a, uint b, uint which) {
 DEFINE_DOT(char, "s32")
 DEFINE_DOT(uchar, "u32")
 
+// The same in each lane of a CPU's vector, with the bytes of `a` unsigned. PoCL may compile for an older processor than
+// it runs on, so the compiler's own builtin is not to be had.
+#if HAS_VNNI
+INLINE int16 dot_bytes(int16 a, int16 b, int16 sum) {
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+INLINE bool processor_has_vnni(void) {
+    uint a = 7, b, c = 0, d;
+    __asm__ volatile("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
+    return c >> 11 & 1;
+}
+#endif
+
 INLINE float dot_float(uint a, uint b, float sum) {
 #pragma OPENCL FP_CONTRACT ON
     return as_float(a) * as_float(b) + sum;

@@ -128,6 +128,13 @@ INLINE float overlap(float4 a, float4 b) {
         }                                                                          \
     }
 
+// Combines the lanes of a vector, and gives each of them the result.
+#define ACROSS_VECTOR(type, lanes, variable, combine)                                                 \
+    UNROLL for (int left = lanes; left > 1; left /= 2) {                                              \
+        const type a = (type)(variable.even, variable.even), b = (type)(variable.odd, variable.odd);  \
+        variable = combine;                                                                           \
+    }
+
 // floor(a / b) as doubles give it: a float quotient can round up to a whole number that the true one is below.
 INLINE float floor_quotient(float a, float b) {
 #if HAS_DOUBLES

@@ -14,7 +14,6 @@ ROLLED for (int panel = first_panel; panel < MIN(first_panel + SPAN, PANELS); pa
             ROLLED for (int i = 0; i < MIN(MR, rows - m); i++) STORE(m0 + m + i, first + n, totals.pieces[i][n / V]);
     }
 }
-#undef FLOATS
 #undef SUMS
 #undef FOLD
 #undef WEIGHTS_AT

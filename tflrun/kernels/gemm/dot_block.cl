@@ -1,7 +1,6 @@
 // The dot products of MR rows of patches with LANES rows of weights, four of those at a time. Each accumulator is a
 // vector along the reduction. FOLD halves the lanes of two of them into one, so a tree of folds leaves one lane each.
 // Integers take the same way: RUN / LANES of their products fit a float exactly.
-#define FLOATS CAT(float, LANES)
 #define SUMS CAT(T, LANES)
 #define FOLD(a, b) ((SUMS)((a).even, (b).even) + (SUMS)((a).odd, (b).odd))
 #define WEIGHTS_AT(n, k) (CONVERT(FLOATS, weights(MIN(n, last), k)) - (float)WEIGHT_ZERO)

@@ -1,0 +1,55 @@
+// What the CPU kernels share that keep a matrix's rows in the lanes of their vectors. A body defines LANES, and MR, the
+// number of scalars that multiply each vector. These are macros because their operands are loads of the caller's.
+#define FLOATS CAT(float, LANES)
+
+// A square of LANES vectors, in place: each round sorts the even lanes before the odd ones.
+#define TRANSPOSE(type, square)                                                        \
+    UNROLL for (int round_ = 1; round_ < LANES; round_ *= 2) {                         \
+        type old_[LANES];                                                              \
+        UNROLL for (int i_ = 0; i_ < LANES; i_++) old_[i_] = (square)[i_];             \
+        UNROLL for (int i_ = 0; i_ < LANES; i_ += 2) {                                 \
+            (square)[i_ / 2] = (type)(old_[i_].even, old_[i_ + 1].even);               \
+            (square)[(i_ + LANES) / 2] = (type)(old_[i_].odd, old_[i_ + 1].odd);       \
+        }                                                                              \
+    }
+
+// Lane r of panel[c] becomes `element`, an expression of r and c that gives `width` columns: LANES or 1.
+#define PACK_TRANSPOSED(type, panel, columns, width, element)                                           \
+    ROLLED for (int c = 0; c < (columns); c += width) {                                                 \
+        if (width == LANES) {                                                                           \
+            CAT(type, LANES) square_[LANES];                                                            \
+            UNROLL for (int r = 0; r < LANES; r++) square_[r] = element;                                \
+            TRANSPOSE(CAT(type, LANES), square_)                                                        \
+            UNROLL for (int i = 0; i < LANES; i++) (panel)[c + i] = square_[i];                         \
+        } else {                                                                                        \
+            for (int r = 0; r < LANES; r++) ((local type*)((panel) + c))[r] = ((CAT(type, LANES))(element)).s0; \
+        }                                                                                               \
+    }
+
+// Stores the first `rows` lanes of the first `columns` of LANES vectors, each of which holds a column.
+#define STORE_TRANSPOSED(vectors, row, col, rows, columns)                                                   \
+    {                                                                                                        \
+        union {                                                                                              \
+            CAT(T, LANES) square[LANES];                                                                     \
+            VEC(T) pieces[LANES][LANES / V];                                                                 \
+        } block_;                                                                                            \
+        UNROLL for (int i_ = 0; i_ < LANES; i_++) block_.square[i_] = (vectors)[i_];                         \
+        TRANSPOSE(CAT(T, LANES), block_.square)                                                              \
+        ROLLED for (int c_ = 0; c_ < (V == LANES ? V : MIN(LANES, columns)); c_ += V)                        \
+            ROLLED for (int r_ = 0; r_ < MIN(LANES, rows); r_++) STORE((row) + r_, (col) + c_, block_.pieces[r_][c_ / V]); \
+    }
+
+// Declares sums[MR][count], and adds up `depth` outer products in them. `vector` is an expression of j and d, and
+// `scalar` one of i and d.
+#define OUTER_PRODUCTS(type, multiply_add, count, depth, vector, scalar)                              \
+    type sums[MR][count];                                                                             \
+    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < count; j++) sums[i][j] = 0;        \
+    ROLLED for (int d = 0; d < (depth); d++) {                                                        \
+        type vectors_[count];                                                                         \
+        UNROLL for (int j = 0; j < count; j++) vectors_[j] = vector;                                  \
+        UNROLL for (int i = 0; i < MR; i++) {                                                         \
+            const type scalar_ = (type)(scalar);                                                      \
+            UNROLL for (int j = 0; j < count; j++) sums[i][j] = multiply_add(vectors_[j], scalar_, sums[i][j]); \
+        }                                                                                             \
+    }
+#define MULTIPLY_ADD(a, b, sum) ((a) * (b) + (sum))  // one instruction under FP_CONTRACT ON
