@@ -89,7 +89,8 @@ def test_attention_on_opencl(lanes, vectors, heads, queries, keys, size, masked,
     mask[..., :65] = -np.inf  # a whole block
     if masked == "all":
         mask[0, 0], mask[1] = 0, np.finfo(np.float32).min
-    value = Attention.of(*map(constant, (q, k, v, mask)), 0.3, causal)
+    stored = [constant(x.swapaxes(1, 2)).transpose((0, 2, 1)) if causal else constant(x) for x in (k, v)]
+    value = Attention.of(constant(q), *stored, constant(mask), 0.3, causal)
     k, v = (x.astype(float).repeat(heads // 2, axis=0) for x in (k, v))
     scores = np.where(
         np.tri(queries, keys, keys - queries if causal else keys), q @ k.swapaxes(1, 2) * 0.3 + mask, -np.inf

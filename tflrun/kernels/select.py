@@ -2,11 +2,13 @@
 
 import hashlib
 
+from tflrun.kernels.attention.vector import VectorAttention
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
 from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, epilogue_inputs
 from tflrun.kernels.gemm.dot import DotProducts
+from tflrun.kernels.gemm.outer import OuterProducts
 from tflrun.kernels.gemm.tiled import TiledConv
 from tflrun.kernels.gemm.vector import VectorConv
 from tflrun.kernels.index.nms import Suppress
@@ -15,6 +17,7 @@ from tflrun.kernels.index.sort import RankSort
 from tflrun.kernels.reduce.fold import Reduce
 from tflrun.kernels.reduce.scan import Scan
 from tflrun.kernels.reduce.softmax import RowSoftmax
+from tflrun.kernels.reduce.vector import VectorFold, VectorNorm, VectorSoftmax
 from tflrun.kernels.rnn.sequence import Sequential
 from tflrun.kernels.spatial.bilinear import BilinearBytes, BilinearColumns, BilinearLines
 from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
@@ -27,6 +30,7 @@ KERNELS: tuple[type[Kernel], ...] = (
     BilinearLines,
     Decay,
     DotProducts,
+    OuterProducts,
     RankSort,
     Reduce,
     RemapColumns,
@@ -36,7 +40,11 @@ KERNELS: tuple[type[Kernel], ...] = (
     Sequential,
     Suppress,
     TiledConv,
+    VectorAttention,
     VectorConv,
+    VectorFold,
+    VectorNorm,
+    VectorSoftmax,
 )
 _STORED_NAMES: dict[type, str] = {Widened: "Map", Dequantized: "Map"}
 MAX_CANDIDATES = 32  # the most that tuning looks at

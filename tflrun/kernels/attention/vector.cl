@@ -3,10 +3,12 @@
 #define ROWS (GROUP * QUERIES)
 #define ROW(j, r) (first_row + MIN(m0 + (j) * LANES + (r), ROWS - 1))
 const int kv_head = DIV(tile, CEIL_DIV(ROWS, NV * LANES)), m0 = MOD(tile, CEIL_DIV(ROWS, NV * LANES)) * NV * LANES;
-const int first_row = kv_head * ROWS, first_key = kv_head * KEYS;
+const int first_row = kv_head * ROWS;
 local FLOATS* const queries = (local FLOATS*)scratch;
 local FLOATS* const scores = queries + NV * SIZE;
 local FLOATS* const totals = scores + NV * BLOCK;
+local float* const keys = (local float*)(totals + NV * PADDED_SIZE);
+local float* const values = keys + BLOCK * SIZE;
 
 FLOATS top[NV], sum[NV], shrink[NV];
 union {
@@ -26,6 +28,8 @@ ROLLED for (int j = 0; j < NV; j++) {
 
 ROLLED for (int start = 0; start < seen; start += BLOCK) {
     const int count = MIN(BLOCK, seen - start);
+    COPY_BLOCK(keys, k, K_TRANSPOSED, K_WIDTH, SIZE, SIZE)
+    COPY_BLOCK(values, v, V_TRANSPOSED, V_WIDTH, VALUE_SIZE, PADDED_SIZE)
 #if MASKED
     ROLLED for (int j = 0; j < NV; j++) {
         if (MASK_OF_KEYS)
@@ -34,8 +38,7 @@ ROLLED for (int start = 0; start < seen; start += BLOCK) {
             PACK_TRANSPOSED(float, scores + j * BLOCK, count, MASK_WIDTH, mask(ROW(j, r), start + c))
     }
 #endif
-    ROLLED for (int c = 0; c < count; c += MR)
-        $score(args, queries, first_key + start + c, first_key + seen - 1, scale, scores + c);
+    ROLLED for (int c = 0; c < count; c += MR) $score(queries, keys + AT(K_TRANSPOSED, SIZE, c, 0), scale, scores + c);
     ROLLED for (int j = 0; j < NV; j++) {
         local FLOATS* const weights = scores + j * BLOCK;
         FLOATS higher = top[j], block_sum = 0;
@@ -47,7 +50,8 @@ ROLLED for (int start = 0; start < seen; start += BLOCK) {
         shrink[j] = CAT(decay, LANES)((top[j] - higher) * M_LOG2E_F);
         top[j] = higher, sum[j] = sum[j] * shrink[j] + block_sum;
     }
-    ROLLED for (int c = 0; c < VALUE_SIZE; c += MR) $accumulate(args, scores, first_key + start, count, c, shrink, totals + c);
+    ROLLED for (int c = 0; c < VALUE_SIZE; c += MR)
+        $accumulate(scores, values + AT(V_TRANSPOSED, PADDED_SIZE, 0, c), count, shrink, totals + c);
 }
 
 ROLLED for (int j = 0; j < NV; j++) {
@@ -57,5 +61,7 @@ ROLLED for (int j = 0; j < NV; j++) {
     ROLLED for (int c = 0; c < VALUE_SIZE; c += LANES)
         STORE_TRANSPOSED(results + c, first_row + m0 + j * LANES, c, ROWS - m0 - j * LANES, VALUE_SIZE - c)
 }
+#undef AT
+#undef COPY_BLOCK
 #undef ROW
 #undef ROWS

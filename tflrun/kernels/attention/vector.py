@@ -21,6 +21,13 @@ def _packing_width(x: Value, lanes: int) -> int:
     return 1 if x.columns % lanes else lanes
 
 
+def _block_load(x: Value, lanes: int) -> tuple[Load, bool]:
+    """How keys or values are read along memory, and whether that is from their transpose."""
+    transposed = isinstance(x, View) and x.strides[1] == 1 and x.strides[2] != 1
+    x = x.transpose((0, 2, 1)) if transposed else x
+    return Load(x, min(common_width(x.columns), lanes), x.columns), transposed
+
+
 @dataclass(frozen=True, eq=False)
 class VectorAttention(Kernel):
     """A tile is `vectors` vectors of the queries that share a kv head."""
@@ -44,7 +51,8 @@ class VectorAttention(Kernel):
         return ceil_div(self.main.columns, lanes) * lanes
 
     def _local_bytes(self, lanes: int) -> int:
-        return 4 * lanes * self.vectors * (self.main.head_size + _BLOCK + self._padded_size(lanes))
+        columns = self.main.head_size + self._padded_size(lanes)
+        return 4 * (lanes * self.vectors * (columns + _BLOCK) + _BLOCK * columns)
 
     @property
     def _mask_of_keys(self) -> bool:
@@ -55,7 +63,8 @@ class VectorAttention(Kernel):
     def cost(self, target: Target) -> float:
         main, lanes = self.main, target.caps.vector_width
         (q, k, v), mask, width = main.inputs[:3], main.mask, min(common_width(main.columns), lanes)
-        reads = sum(x.columns * (0.3 if isinstance(x, View) else x.work(1)) for x in (k, v))
+        loads = [(x.columns, _block_load(x, lanes)[0]) for x in (k, v)]
+        reads = sum(size * (0.2 + cost.cpu_cycles(load.value, load.width) / load.width) for size, load in loads)
         masking = 0 if mask is None or self._mask_of_keys else cost.cpu_cycles(mask, lanes) + 5
         per_key = reads + self.vectors * (0.6 * (main.head_size + main.columns) + 15 + masking)
         storing = main.columns * lanes / width * cost.cpu_cycles(self.epilogue(target), width)
@@ -65,11 +74,8 @@ class VectorAttention(Kernel):
     def body(self, target: Target) -> Body:
         main, lanes = self.main, target.caps.vector_width
         q, k, v = main.inputs[:3]
-        loads = {
-            "q": Load(q, _packing_width(q, lanes), q.columns),
-            "k": Load(k, 1, k.columns),
-            "v": Load(v, 1, v.columns),
-        }
+        (k_load, k_transposed), (v_load, v_transposed) = _block_load(k, lanes), _block_load(v, lanes)
+        loads = {"q": Load(q, _packing_width(q, lanes), q.columns), "k": k_load, "v": v_load}
         if main.mask is not None:
             loads["mask"] = Load(main.mask, 1 if self._mask_of_keys else _packing_width(main.mask, lanes), main.keys)
         defines = main.defines() | {
@@ -79,6 +85,10 @@ class VectorAttention(Kernel):
             "BLOCK": _BLOCK,
             "PADDED_SIZE": self._padded_size(lanes),
             "QUERY_WIDTH": loads["q"].width,
+            "K_WIDTH": k_load.width,
+            "V_WIDTH": v_load.width,
+            "K_TRANSPOSED": k_transposed,
+            "V_TRANSPOSED": v_transposed,
             "MASK_WIDTH": loads["mask"].width if "mask" in loads else 1,
             "MASK_OF_KEYS": self._mask_of_keys,
         }

@@ -1,10 +1,17 @@
-// The two products of attention, each for MR scalars and NV vectors of queries. Inlined, they would compete for registers.
+// The two products of attention, each for MR scalars and NV vectors of queries. A block of keys or values is copied
+// to local memory in the order in which it lies in global memory: by keys, or if it is transposed by columns.
+#define AT(transposed, pitch, key, column) ((transposed) ? (column) * BLOCK + (key) : (key) * (pitch) + (column))
+#define COPY_BLOCK(block, load, transposed, width, columns, pitch)                                  \
+    ROLLED for (int r = 0; r < ((transposed) ? columns : count); r++)                               \
+        for (int c = 0; c < ((transposed) ? count : columns); c += width)                           \
+            STORE_ANYWHERE(width, (transposed) ? load(kv_head * columns + r, start + c) : load(kv_head * KEYS + start + r, c), \
+                           block + r * ((transposed) ? BLOCK : pitch) + c);
 
-// Scores of MR keys, the last of which repeats. With a mask, `scores` holds that already.
-__attribute__((noinline)) void $score(const $Args* args, const local FLOATS* queries, const int first_key,
-                                      const int last_key, const float scale, local FLOATS* scores) {
+// The scores of MR keys. With a mask, `scores` holds that already.
+MICROKERNEL $score(const local FLOATS* queries, const local float* keys, const float scale, local FLOATS* scores) {
 #pragma OPENCL FP_CONTRACT ON
-    OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, SIZE, queries[j * SIZE + d], k(MIN(first_key + i, last_key), d))
+    OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, SIZE, (queries + j * SIZE)[d],
+                   (keys + AT(K_TRANSPOSED, SIZE, i, 0))[AT(K_TRANSPOSED, SIZE, 0, d)])
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NV; j++) {
         const FLOATS scaled = sums[i][j] * scale;
         scores[j * BLOCK + i] = MASKED ? scaled + scores[j * BLOCK + i] : scaled;
@@ -12,11 +19,11 @@ __attribute__((noinline)) void $score(const $Args* args, const local FLOATS* que
 }
 
 // Shrinks MR columns of the result, and adds the weighted values of `count` keys.
-__attribute__((noinline)) void $accumulate(const $Args* args, const local FLOATS* weights, const int first_key,
-                                           const int count, const int column, const FLOATS* shrink, local FLOATS* totals) {
+MICROKERNEL $accumulate(const local FLOATS* weights, const local float* values, const int count, const FLOATS* shrink,
+                        local FLOATS* totals) {
 #pragma OPENCL FP_CONTRACT ON
-    OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, count, weights[j * BLOCK + d],
-                   v(first_key + d, VALUE_SIZE % MR ? MIN(column + i, VALUE_SIZE - 1) : column + i))
+    OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, count, (weights + j * BLOCK)[d],
+                   (values + AT(V_TRANSPOSED, PADDED_SIZE, 0, i))[AT(V_TRANSPOSED, PADDED_SIZE, d, 0)])
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NV; j++)
         totals[j * PADDED_SIZE + i] = totals[j * PADDED_SIZE + i] * shrink[j] + sums[i][j];
 }

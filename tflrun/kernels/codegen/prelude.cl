@@ -82,15 +82,18 @@ INLINE ushort float_to_half(float x) {
 }
 
 // OpenCL's own division and root may be a few units off; one step with the exact remainder mends that.
-INLINE float divide(float a, float b) {
-    const float q = a / b;
-#if HAS_EXACT_DIVISION
-    return q;
-#else
-    const float better = q + fma(-q, b, a) / b;
-    return isfinite(better) && q != 0 ? better : q;
-#endif
-}
+#define DEFINE_DIVIDE(n)                                              \
+    INLINE float##n divide##n(float##n a, float##n b) {               \
+        const float##n q = a / b;                                     \
+        if (HAS_EXACT_DIVISION) return q;                             \
+        const float##n better = q + fma(-q, b, a) / b;                \
+        return isfinite(better) && q != 0 ? better : q;               \
+    }
+DEFINE_DIVIDE()
+DEFINE_DIVIDE(2)
+DEFINE_DIVIDE(4)
+DEFINE_DIVIDE(8)
+DEFINE_DIVIDE(16)
 
 INLINE float square_root(float x) {
     const float r = sqrt(x);

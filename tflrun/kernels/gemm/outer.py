@@ -73,11 +73,11 @@ class OuterProducts(Kernel):
     def _store_width(self, lanes: int) -> int:
         return min(common_width(self.main.outputs), lanes)
 
-    @property
-    def _unpacks(self) -> bool:
+    def _unpacks(self, lanes: int) -> bool:
         """Whether the weights of a block are first widened or gathered in local memory."""
         weights = self.main.inputs[1]
-        return not isinstance(weights, View) or weights.widest < _per_word(self.main)
+        in_place = isinstance(weights, View) and weights.dense and weights.widest >= _per_word(self.main)
+        return not in_place or self.main.outputs % block_scalars(lanes) > 0
 
     def cost(self, target: Target) -> float:
         conv, lanes = self.main, target.caps.vector_width
@@ -85,7 +85,7 @@ class OuterProducts(Kernel):
         vectors = ceil_div(conv.rows, lanes) / ceil_div(conv.rows, self.vectors * lanes)  # in an average tile
         packing = conv.depth * cost.cpu_cycles(x, lanes) + 5 * words
         storing = lanes / width * cost.cpu_cycles(super().epilogue(target), width) + 5
-        reading = conv.depth / lanes * (2 + self._unpacks * cost.cpu_cycles(weights, lanes))
+        reading = conv.depth / lanes * (2 + self._unpacks(lanes) * cost.cpu_cycles(weights, lanes))
         cycles = vectors * packing + self.span * lanes * (vectors * (0.6 * words + storing) + reading)
         return cost.cpu_time(target, self._tiles(lanes), cycles)
 
@@ -114,13 +114,14 @@ class OuterProducts(Kernel):
             "PITCH": _pitch(conv, lanes),
             "INTEGER": conv.integer,
             "PER_WORD": _per_word(conv),
-            "UNPACKS": self._unpacks,
+            "UNPACKS": self._unpacks(lanes),
             **conv.defines(),
         }
-        loads = {
-            "x": Load(x, lanes, x.columns),
-            "weights": Load(weights, lanes if self._unpacks else _per_word(conv), conv.depth),
-        }
-        code = Code(source("gemm/outer"), defines, loads, helpers=source("gemm/outer_block"))
-        local_bytes = 4 * defines["PITCH"] * (self.vectors * lanes + self._unpacks * defines["MR"])
+        loads, pointers = {"x": Load(x, lanes, x.columns)}, {}
+        if isinstance(weights, View) and not self._unpacks(lanes):
+            pointers["matrix"] = weights
+        else:
+            loads["weights"] = Load(weights, lanes, conv.depth)
+        code = Code(source("gemm/outer"), defines, loads, pointers, helpers=source("gemm/outer_block"))
+        local_bytes = 4 * defines["PITCH"] * (self.vectors * lanes + self._unpacks(lanes) * defines["MR"])
         return Body(code, self._tiles(lanes), self._store_width(lanes), conv.columns, local_bytes)

@@ -9,17 +9,17 @@
 #define WORDS_OF(load, row, col) load(row, col)
 #endif
 #if UNPACKS
-#define WEIGHT unpacked[i * PITCH + d]
+#define WEIGHT_SPACE local
+#define WEIGHT_PITCH PITCH
 #else
-#define WEIGHT AS(T, weights(MIN(first + i, last), d * PER_WORD))
+#define WEIGHT_SPACE global
+#define WEIGHT_PITCH (DEPTH / PER_WORD)
 #endif
 
-// Inlined, these would have to share the registers with the epilogue.
-#define DEFINE_MULTIPLY(name, count)                                                                              \
-    __attribute__((noinline)) void name(const $Args* args, const local SUMS* packed, const local T* unpacked,     \
-                                        const int first, const int last, SUMS* totals) {                          \
-        _Pragma("OPENCL FP_CONTRACT ON")                                                                          \
-        OUTER_PRODUCTS(SUMS, DOT, count, DEPTH / PER_WORD, packed[j * PITCH + d], WEIGHT)                         \
+#define DEFINE_MULTIPLY(name, count)                                                                                   \
+    MICROKERNEL name(const local SUMS* packed, const WEIGHT_SPACE T* block, SUMS* totals) {                            \
+        _Pragma("OPENCL FP_CONTRACT ON")                                                                               \
+        OUTER_PRODUCTS(SUMS, DOT, count, DEPTH / PER_WORD, (packed + j * PITCH)[d], (block + i * WEIGHT_PITCH)[d])     \
         UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < count; j++) totals[j * LANES + i] = sums[i][j]; \
     }
 DEFINE_MULTIPLY($multiply, NV)
@@ -27,5 +27,6 @@ DEFINE_MULTIPLY($multiply, NV)
 DEFINE_MULTIPLY($multiply_rest, REST)
 #endif
 #undef DEFINE_MULTIPLY
-#undef WEIGHT
+#undef WEIGHT_SPACE
+#undef WEIGHT_PITCH
 #undef DOT

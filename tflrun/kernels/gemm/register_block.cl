@@ -2,6 +2,14 @@
 // number of scalars that multiply each vector. These are macros because their operands are loads of the caller's.
 #define FLOATS CAT(float, LANES)
 
+// For the function around a register block. Inlined, it would have to share the registers with its caller. Clang halves
+// the vectors of AVX-512 in a function that passes none.
+#if WG == 1 && defined(__clang__) && defined(__x86_64__)
+#define MICROKERNEL __attribute__((noinline, min_vector_width(512))) void
+#else
+#define MICROKERNEL __attribute__((noinline)) void
+#endif
+
 // A square of LANES vectors, in place: each round sorts the even lanes before the odd ones.
 #define TRANSPOSE(type, square)                                                        \
     UNROLL for (int round_ = 1; round_ < LANES; round_ *= 2) {                         \

@@ -1,4 +1,4 @@
-"""Float softmax and row norms on a CPU device: a tile is `span` whole rows, with explicit vectors."""
+"""Float softmax, norms and integer reductions of rows on a CPU device: a tile is some whole rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.expr import Code, Load, Value, View, source
+from tflrun.kernels.reduce.fold import Fold
 from tflrun.kernels.reduce.norm import Norm
 from tflrun.kernels.reduce.softmax import Softmax
 from tflrun.kernels.strides import ceil_div, common_width
@@ -68,3 +69,32 @@ class VectorNorm(Kernel):
         loads, scalars = {"x": Load(main.inputs[0], width, main.columns)}, {"epsilon": np.float32(main.epsilon)}
         code = Code(source("reduce/vector_norm"), defines | {"CENTRED": main.centred}, loads, scalars=scalars)
         return Body(code, tiles, width, main.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class VectorFold(Kernel):
+    """Floats keep the plain loop, whose order is LiteRT's for short rows. So does uint64, which may hold doubles."""
+
+    main: Fold
+
+    @classmethod
+    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
+        if not isinstance(main, Fold) or not target.caps.cpu or main.dtype.kind not in "iu" or main.dtype == np.uint64:
+            return
+        if main.is_anchor and main.columns == 1 and main.length % 4 == 0:
+            yield cls(value, output, main)
+
+    @property
+    def _rows(self) -> Value:
+        return self.main.inputs[0].reshape((self.main.size, self.main.length))
+
+    def cost(self, target: Target) -> float:
+        rows, (tiles, width, _) = self._rows, _tiling(self._rows, target)
+        row = rows.columns / width * (cost.cpu_cycles(rows, width) + 2) + cost.cpu_cycles(self.epilogue(target), 1) + 20
+        return cost.cpu_time(target, tiles, self.main.size / tiles * row)
+
+    def body(self, target: Target) -> Body:
+        main, (tiles, width, defines) = self.main, _tiling(self._rows, target)
+        defines |= {"XV": width, "COMBINE": main.combine}
+        code = Code(source("reduce/vector_fold"), defines, {"x": main.load(width)}, scalars={"initial": main.initial})
+        return Body(code, tiles, 1, 1)

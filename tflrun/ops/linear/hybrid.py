@@ -47,6 +47,16 @@ def quantize(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
     return np.where(np.isfinite(whole), np.clip(whole + zero, least, 127), least) - zero, scale
 
 
+def _low_float(pairs: str) -> str:
+    """The first of the two floats in each int64 of an expression."""
+    return f"AS(VEC(float), CONVERT(VEC(uint), {pairs}))"
+
+
+def _bits(part: str) -> str:
+    """The bits of floats that are above 0, else 0."""
+    return f"AS(VEC(int), {part} > 0 ? {part} : 0)"
+
+
 def _scale_and_zero(extremes: Value) -> Value:
     """Both come as two floats in an int64: the depth below zero and the height above, then the results."""
     low, high = "as_float2(x0).x", "as_float2(x0).y"
@@ -66,10 +76,11 @@ class Ranges:
         """The ranges of `x`. The reductions compare bits, since floats that are not negative order as their bits do."""
         x = x.reshape((samples, x.size // samples, 1))
         if not asymmetric:
-            largest = reduce_axis(ctx, apply("isnan(x0) ? 0 : as_int(fabs(x0))", np.int32, x), "max(a, b)", 0)
+            largest = reduce_axis(ctx, apply(_bits("fabs(x0)"), np.int32, x, on_vectors=True), "max(a, b)", 0)
             return cls(ctx.store(apply("x0 ? as_float(x0) : 127.0f", np.float32, largest)), asymmetric)
-        sides = apply("as_long((float2)(x0 < 0 ? -x0 : 0, x0 > 0 ? x0 : 0))", np.int64, x)
-        extremes = reduce_axis(ctx, sides, "as_long(max(as_int2(a), as_int2(b)))", 0)
+        pairs = f"CONVERT(VEC(long), {_bits('x0')}) << 32 | CONVERT(VEC(long), {_bits('-x0')})"
+        larger = "max(a >> 32, b >> 32) << 32 | max(a & 0xffffffffL, b & 0xffffffffL)"
+        extremes = reduce_axis(ctx, apply(pairs, np.int64, x, on_vectors=True), larger, 0)
         return cls(ctx.store(_scale_and_zero(extremes)), asymmetric)
 
     def _spread(self, like: Value) -> Value:
@@ -77,21 +88,22 @@ class Ranges:
         return self.stored.broadcast((samples, like.size // samples)).reshape(like.shape)
 
     def scales(self, like: Value) -> Value:
-        expression = "as_float2(x0).x" if self.asymmetric else "divide(x0, 127.0f)"
-        return apply(expression, np.float32, self._spread(like))
+        expression = _low_float("x0") if self.asymmetric else "VEC(divide)(x0, 127.0f)"
+        return apply(expression, np.float32, self._spread(like), on_vectors=True)
 
     def zero_points(self, like: Value) -> Value:
-        return apply("(int)as_float2(x0).y", np.int32, self._spread(like))
+        return apply(_low_float("x0 >> 32"), np.int32, self._spread(like), on_vectors=True)
 
     def quantized(self, x: Value, centred: bool = False) -> Value:
-        """int8, or if `centred` int16 with the zero point removed."""
-        zero, inverse, least = "0", "divide(127.0f, x1)", -127 - self.asymmetric
+        """int8, or if `centred` int16 with the zero point removed. What is not finite becomes the least value."""
+        zero, inverse, least = "0", "VEC(divide)(127.0f, x1)", -127 - self.asymmetric
         if self.asymmetric:
-            zero, inverse = "as_float2(x1).y", "divide(1.0f, as_float2(x1).x)"
-        whole = f"trunc(x0 * {inverse} + copysign(0.5f, x0))"
-        stored = f"(int)(fabs({whole}) < INFINITY ? CLAMP({whole} + {zero}, {least}, 127) : {least})"
-        expression, dtype = (f"{stored} - (int){zero}", np.int16) if centred else (stored, np.int8)
-        return apply(expression, dtype, x, self._spread(x), cost=12)
+            zero, inverse = f"CONVERT(VEC(int), {_low_float('x1 >> 32')})", f"VEC(divide)(1.0f, {_low_float('x1')})"
+        steps = f"(x0 * {inverse} + (x0 < 0 ? -0.5f : 0.5f))"
+        whole = f"CONVERT(VEC(int), fabs({steps}) < INFINITY ? CLAMP({steps}, -512.0f, 512.0f) : -512.0f)"
+        stored = f"clamp({whole} + {zero}, {least}, 127)"
+        expression, dtype = (f"{stored} - {zero}", np.int16) if centred else (stored, np.int8)
+        return apply(expression, dtype, x, self._spread(x), cost=12, on_vectors=True)
 
 
 def _asymmetric(op: Operator) -> bool:
@@ -127,14 +139,14 @@ def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> 
     if block := block_size(op.inputs[1]):
         blocks = weights.reshape((len(scales), block))
         weights = Dequantized.of(blocks, stored_scales(op.inputs[1]).reshape(-1, 1), np.zeros(1)).reshape(weights.shape)
-        x = ctx.store(apply("x0", np.float32, ranges.quantized(product.x, centred=True)))
+        x = ctx.store(apply("x0", np.float32, ranges.quantized(product.x, centred=True), on_vectors=True))
         sums, scales = replace(product, x=x, weights=weights).sums(ctx), np.ones(1, np.float32)
     elif ranges.asymmetric and product.kind is Convolution:
         product = replace(product, weights=weights).padded()
         sums = replace(product, x=ctx.store(ranges.quantized(product.x))).sums(ctx)
-        sums = apply("x0 - x1 * x2", np.int32, sums, ranges.zero_points(sums), product.totals(ctx))
+        sums = apply("x0 - x1 * x2", np.int32, sums, ranges.zero_points(sums), product.totals(ctx), on_vectors=True)
     else:
         x = ctx.store(ranges.quantized(product.x, centred=ranges.asymmetric))
         sums = replace(product, x=x, weights=weights).sums(ctx)
-    expression = "(float)x0 * x1 * x2" if channel_first(op) else "(float)x0 * (x1 * x2)"
-    return apply(expression, np.float32, sums, constant(per_column(scales, sums)), ranges.scales(sums))
+    expression = "CONVERT(VEC(float), x0) * " + ("x1 * x2" if channel_first(op) else "(x1 * x2)")
+    return apply(expression, np.float32, sums, constant(per_column(scales, sums)), ranges.scales(sums), on_vectors=True)
