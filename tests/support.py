@@ -35,6 +35,7 @@ CPU = Capabilities(
     groups_per_unit=1,
     local_bytes=1 << 19,
     vector_width=16,
+    vnni=True,
     doubles=True,
     exact_division=True,
     persistent=True,

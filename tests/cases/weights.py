@@ -99,6 +99,13 @@ def _(r, dtype):
     return [dense(r, dtype, asymmetric_quantize_inputs=True, **form) for form in forms]
 
 
+@case("FULLY_CONNECTED-many-rows", ("float32", "int8"), core=("float32",))
+def _(r, dtype):
+    """As in a transformer, with ragged ends. A CPU has a kernel for this, which takes bytes four at a time."""
+    asymmetric = dense(r, dtype, (61, 128), (72, 128), asymmetric_quantize_inputs=dtype == "float32")
+    return [asymmetric, dense(r, dtype, (61, 64), (70, 64), kind="int4")]
+
+
 @case("FULLY_CONNECTED-hybrid-activations", ("float32",))
 def _(r, dtype):
     names = ("RELU6", "RELU_N1_TO_1", "TANH", "SIGN_BIT")
