@@ -43,14 +43,14 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
             for step, spec, span in zip(plan.steps, plan.specs, profile.spans(executor))
         ]
     floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
-    parts = {part.name: sum(asdict(floor)[part.name] for floor in floors) for part in fields(roofline.Floor)}
+    terms = {term.name: sum(asdict(floor)[term.name] for floor in floors) for term in fields(roofline.Floor)}
     total, device_us = sum(floor.total for floor in floors), sum(map(profile.device_microseconds, executors))
     trace = trace or Path(f"{model.stem}.trace.json")
     with files.replacing(trace) as file:
         file.write(json.dumps({"traceEvents": _events(kernels)}).encode())
     note(f"Wrote {trace}; open it at https://ui.perfetto.dev")
     if as_json:
-        totals = {"device": device.name, "device_us": device_us, "floor_us": {**parts, "total": total}}
+        totals = {"device": device.name, "device_us": device_us, "floor_us": {**terms, "total": total}}
         return print_json({"model": str(model), **totals, "kernels": kernels, "trace": str(trace)})
     rows = (
         (i, f"{k['time_us']:.1f}", f"{k['roofline_share']:.1%}", ", ".join(k["operators"]), k["kernel"])
@@ -58,7 +58,7 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
     )
     print_table(["#", "µs", "Roofline", "Operators", "Kernel"], rows, f"{model.name} on {device.name}")
     say(f"On the device: {device_us:.1f} µs. Launches: {sum(executor.plan.launch_count for executor in executors)}.")
-    listed = ", ".join(f"{name} {time:.1f}" for name, time in parts.items())
+    listed = ", ".join(f"{name} {time:.1f}" for name, time in terms.items())
     return say(f"Floor from host to host: {total:.1f} µs ({listed}).")
 
 

@@ -54,13 +54,13 @@ def _traced(executor: DeviceExecutor) -> list[np.ndarray]:
     """Each tile leaves three readings of the device's clock: when it was drawn, had its inputs, and was done."""
     plan, rounds = executor.plan, []
     tiles = [spec.tiles * plan.target.batch for spec in plan.specs]
-    stamps = [np.zeros((sum(tiles[part.start : part.stop]), 3), np.int64) for part in plan.programs]
-    traces, firsts = [executor.device.upload(part) for part in stamps], np.cumsum([0, *tiles[:-1]])
+    stamps = [np.zeros((sum(tiles[steps.start : steps.stop]), 3), np.int64) for steps in plan.programs]
+    traces, firsts = [executor.device.upload(readings) for readings in stamps], np.cumsum([0, *tiles[:-1]])
     kernels = executor.dispatch(executor.queue, True, plan.zero_copy, traces)
     for _ in range(_ROUNDS):
         kernels.enqueue()
-        for part, trace in zip(stamps, traces):
-            driver.copy(executor.queue, part, trace)
+        for readings, trace in zip(stamps, traces):
+            driver.copy(executor.queue, readings, trace)
         _, ready, done = ((np.concatenate(stamps) - stamps[0].min()) / 1000).T
         rounds.append(np.stack([np.minimum.reduceat(ready, firsts), np.maximum.reduceat(done, firsts)], axis=1))
     return rounds

@@ -144,7 +144,7 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
 
 def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, corrected: Tensors) -> Difference | None:
     """Each operator on LiteRT's inputs for it. Fast precision gets its own tolerance, and does not excuse the rest."""
-    apart, given = _cut(graph, theirs)
+    apart, given = _isolated(graph, theirs)
     exact = replace(backend, options=replace(backend.options, fast=False)) if backend.options.fast else backend
     difference = _first_difference(graph, _results(exact, apart, given), corrected, OPERATOR_TOLERANCE)
     if backend.options.fast and not difference:
@@ -160,13 +160,13 @@ def _wrong_fusion(run: Invocation, backend: Backend, theirs: Tensors, unfused: T
     its operators one by one. If all give the same bits both ways, the whole model has no reason to differ.
     """
     tolerance = FAST_TOLERANCE if backend.options.fast else FUSED_TOLERANCE
-    alone = _results(backend, *_cut(run.graph, {**run.given, **unfused}))
+    alone = _results(backend, *_isolated(run.graph, {**run.given, **unfused}))
     if difference := _first_difference(run.graph, unfused, alone, tolerance):
         return difference
     whole = _first_difference(run.graph, run.outputs, unfused, MODEL_TOLERANCE)
     if whole is None:
         return None
-    apart, given = _cut(run.graph, {index: x for index, x in theirs.items() if index not in run.fused})
+    apart, given = _isolated(run.graph, {index: x for index, x in theirs.items() if index not in run.fused})
     producers = run.graph.producers()
     ends = [index for index in producers if index not in run.fused or index in run.outputs]
     fused, singly = _results(backend, apart, given, ends), _results(backend, apart, given)
@@ -225,7 +225,7 @@ def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[in
     return {index: result.read()[0, ...] for index, result in zip(staged.graph.outputs, results)}
 
 
-def _cut(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
+def _isolated(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
     """A graph and its inputs, in which the operators read these tensors instead of each other's results."""
     first = max(graph.operands) + 1
 

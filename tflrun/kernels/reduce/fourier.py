@@ -32,12 +32,12 @@ class FourierPass(Value):
         return self.radix * (self.inputs[0].work(1) + 8)
 
 
-def fourier(x: Value, kept: int, store: Callable[[Value], Value]) -> Value:
-    """The first `kept` terms of the transform of complex rows whose length is a power of two."""
+def fourier(x: Value, wanted: int, store: Callable[[Value], Value]) -> Value:
+    """The first `wanted` terms of the transform of complex rows whose length is a power of two."""
     length, done = x.columns, 1
     roots = constant(np.exp(-2j * math.pi / length * np.arange(length)), np.complex64)
     for left in range(ceil_div(length.bit_length() - 1, _RADIX_BITS), 0, -1):
         radix = 1 << ceil_div((length // done).bit_length() - 1, left)
-        x = store(FourierPass((*x.shape[:-1], length if left > 1 else kept), x.dtype, (x,), done, radix, roots))
+        x = store(FourierPass((*x.shape[:-1], length if left > 1 else wanted), x.dtype, (x,), done, radix, roots))
         done *= radix
     return x

@@ -5,7 +5,7 @@
 const int lane = INNER == 1 ? MOD(LID, LANES) : DIV(LID, SPAN);
 const int item = tile * SPAN + (INNER == 1 ? DIV(LID, LANES) : MOD(LID, SPAN));
 const int outer = DIV(item, INNER / V), inner = MOD(item, INNER / V) * V;
-local VEC(T)* const shared = (local VEC(T)*)scratch;
+local VEC(T)* const partials = (local VEC(T)*)scratch;
 
 VEC(T) a = (VEC(T))initial;
 if (outer < OUTER) {
@@ -23,12 +23,12 @@ if (outer < OUTER) {
     }
 }
 UNROLL for (int left = LANES; left > 1; left = CEIL_DIV(left, 4)) {
-    const int kept = CEIL_DIV(left, 4);
-    if (lane >= kept && lane < left) shared[LID] = a;
+    const int active = CEIL_DIV(left, 4);
+    if (lane >= active && lane < left) partials[LID] = a;
     SYNC();
-    UNROLL for (int other = kept; other < left; other += kept) {
-        if (lane >= kept) break;
-        const VEC(T) b = shared[LID + other * STEP];
+    UNROLL for (int other = active; other < left; other += active) {
+        if (lane >= active) break;
+        const VEC(T) b = partials[LID + other * STEP];
         a = COMBINE;
     }
 }

@@ -181,7 +181,7 @@ def summed_rows(op: Operator) -> int:
 def _rows(op: Operator) -> tuple[Shape, Shape, Shape]:
     """The leading axes of the input and of the updates, before those that move whole; and a start's shape in those."""
     (x, _, updates), numbering = op.inputs, _numbering(op)
-    own, other, pairs = x.shape, updates.shape, set(zip(numbering.kept, numbering.inner))
+    own, other, pairs = x.shape, updates.shape, set(zip(numbering.window_axes, numbering.inner))
     while (len(own) - 1, len(other) - 1) in pairs and own[-1] == other[-1] and len(own) - 1 not in numbering.indexed:
         own, other = own[:-1], other[:-1]
     return own, other, tuple(n if axis in numbering.outer else 1 for axis, n in enumerate(other))
@@ -192,7 +192,7 @@ def _stablehlo_scatter(op: Operator, x: np.ndarray, indices: np.ndarray, updates
     points = np.zeros((len(own), *other), np.int64)
     for axis, start in numbering.arrays(indices).items():
         points[axis] += start.reshape(spread)
-    for axis, inner in zip(numbering.kept, numbering.inner):
+    for axis, inner in zip(numbering.window_axes, numbering.inner):
         if axis < len(own):
             points[axis] += np.indices(other, sparse=True)[inner]
     targets = flat_positions(list(points), own, math.prod(other))
@@ -206,7 +206,7 @@ def _lower_stablehlo_scatter(op: Operator, ctx: Lowering, x: Value, indices: Val
     points = [constant(0, np.int32).broadcast(other)] * len(own)
     for axis, start in numbering.values(indices).items():
         points[axis] = start.reshape(spread).broadcast(other)
-    for axis, inner in zip(numbering.kept, numbering.inner):
+    for axis, inner in zip(numbering.window_axes, numbering.inner):
         if axis < len(own):
             points[axis] = apply(
                 "x0 > INT_MAX ? -1 : (long)x0 + x1", np.int64, points[axis], Position.along(other, inner)

@@ -78,7 +78,7 @@ class Spread(NamedTuple):
         places = [start + step * np.arange(n) for n, start, step in zip(x.shape, self.starts, self.steps)]
         inside = [(place >= 0) & (place < n) for place, n in zip(places, self.shape)]
         result = np.full(self.shape, fill.reshape(()))
-        result[np.ix_(*(place[kept] for place, kept in zip(places, inside)))] = x[np.ix_(*inside)]
+        result[np.ix_(*(place[mask] for place, mask in zip(places, inside)))] = x[np.ix_(*inside)]
         return result
 
     def value(self, x: Value, fill: Value) -> Value:
@@ -118,7 +118,7 @@ class Numbering(NamedTuple):
     batch: Shape  # of the indices, without the axis along each one
     along: int  # the axis along each index
     indexed: Shape  # the tensor's axis for each entry of an index
-    kept: Shape  # those of its axes that a window has
+    window_axes: Shape  # those of its axes that a window has
     inner: Shape  # the axes of the second tensor that run within a window
     outer: Shape  # and those that go with `batch`
 
@@ -129,15 +129,15 @@ class Numbering(NamedTuple):
         inner, dropped, indexed = (op.options.get(key, ()) for key in (inner_key, dropped_key, indexed_key))
         along = op.options.get("index_vector_dim", 0)
         batch = tuple(n for axis, n in enumerate(indices.shape) if axis != along)
-        kept = tuple(axis for axis in range(x.rank) if axis not in dropped)
+        window_axes = tuple(axis for axis in range(x.rank) if axis not in dropped)
         outer = tuple(axis for axis in range(len(batch) + len(inner)) if axis not in inner)
         fits = 0 <= along <= indices.rank and (*indices.shape, 1)[along] == len(indexed)
-        fits = fits and len(outer) == len(batch) and len(kept) == len(inner) == x.rank - len(dropped)
+        fits = fits and len(outer) == len(batch) and len(window_axes) == len(inner) == x.rank - len(dropped)
         require(
             fits and list(inner) == sorted(inner) and len({*indexed} & {*range(x.rank)}) == len(indexed),
             f"its dimension numbers do not fit the input {list(x.shape)} and the indices {list(indices.shape)}",
         )
-        return cls(batch, along, indexed, kept, inner, outer)
+        return cls(batch, along, indexed, window_axes, inner, outer)
 
     @property
     def order(self) -> list[int]:
@@ -145,7 +145,7 @@ class Numbering(NamedTuple):
         return np.argsort(self.outer + self.inner).tolist()
 
     def stacked(self, sizes: Shape) -> Shape:
-        return self.batch + tuple(sizes[axis] for axis in self.kept)
+        return self.batch + tuple(sizes[axis] for axis in self.window_axes)
 
     def arrays(self, indices: np.ndarray) -> dict[int, np.ndarray]:
         """For each indexed axis, where the windows start."""
@@ -163,7 +163,7 @@ def _infer_gather(op: Operator) -> Shape:
     (numbering, sizes), shape = _gather_numbering(op), op.inputs[0].shape
     fits = len(sizes) == len(shape) and all(0 <= size <= n for size, n in zip(sizes, shape))
     require(
-        fits and all(size == 1 for axis, size in enumerate(sizes) if axis not in numbering.kept),
+        fits and all(size == 1 for axis, size in enumerate(sizes) if axis not in numbering.window_axes),
         f"the slice sizes {list(sizes)} do not fit the input {list(shape)}",
     )
     stacked = numbering.stacked(sizes)

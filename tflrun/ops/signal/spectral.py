@@ -44,10 +44,10 @@ def _infer(op: Operator) -> Shape:
     return (*x.shape[:-2], height, width // 2 + 1)
 
 
-def transformed(ctx: Lowering, x: Value, length: int, kept: int) -> Value:
-    """The first `kept` terms of the transform along the last of three axes, which is cut or padded to `length`."""
+def transformed(ctx: Lowering, x: Value, length: int, wanted: int) -> Value:
+    """The first `wanted` terms of the transform along the last of three axes, which is cut or padded to `length`."""
     x = pad(x.slice(2, 0, min(x.columns, length)), [(0, 0), (0, 0), (0, max(length - x.columns, 0))])
-    return fourier(converted(x, _COMPLEX), kept, ctx.store)
+    return fourier(converted(x, _COMPLEX), wanted, ctx.store)
 
 
 def _lower(op: Operator, ctx: Lowering, x: Value, _: Value) -> Value:
