@@ -131,6 +131,10 @@ class Operator:
     bit_exact: bool = False  # its float results must round as LiteRT's do, because a later layer quantises them
 
     @property
+    def activation(self) -> str:
+        return self.options.get("fused_activation_function", "NONE")
+
+    @property
     def inputs(self) -> tuple[Operand, ...]:
         """The inputs that are present."""
         return tuple(operand for operand in self.operands if operand is not None)

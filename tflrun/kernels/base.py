@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from tflrun.kernels.codegen.emitter import Emitter
 from tflrun.kernels.expr import MAX_ELEMENTS, Code, Displaced, Load, Map, Produced, Value, View
@@ -52,10 +52,13 @@ class Kernel:
     output: View
     main: Value
 
+    computes: ClassVar[type[Value]]  # for a kernel without variants: the class of its main operation
+
     @classmethod
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         """Up to about `count` variants that can do this work on the target, the most promising first."""
-        raise NotImplementedError
+        if isinstance(main, cls.computes):
+            yield cls(value, output, main)
 
     def cost(self, target: Target) -> float:
         """Estimated microseconds for a whole batch."""

@@ -104,7 +104,7 @@ def bounds(output: Operand, activation: str) -> tuple[float, float]:
 
 
 def fused_bounds(op: Operator) -> tuple[float, float]:
-    return bounds(op.output, op.options.get("fused_activation_function", "NONE"))
+    return bounds(op.output, op.activation)
 
 
 def activate(op: Operator, x: ArrayLike) -> np.ndarray:

@@ -91,6 +91,13 @@ def declared_type(op: Operator) -> np.dtype:
     return op.output.dtype
 
 
+def index_type(op: Operator, option: str) -> np.dtype:
+    """The output type that an option names, or else the declared one."""
+    name = op.options.get(option, op.output.dtype.name).lower()
+    require(name in INDICES, f"the output type must be int32 or int64, not {name}")
+    return np.dtype(name)
+
+
 def declared_types(op: Operator) -> list[np.dtype]:
     return [operand.dtype for operand in op.outputs]
 

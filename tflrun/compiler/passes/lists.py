@@ -25,7 +25,7 @@ def _made_by(x: Operand, name: str, count: int, producers: Producers) -> Operato
     op = producers.get(x.index)
     if op is None or op.name != name or not len(op.operands) == len(op.inputs) == count or op.options.get("axis"):
         return None
-    return op if op.options.get("fused_activation_function", "NONE") == "NONE" else None
+    return op if op.activation == "NONE" else None
 
 
 def _is_all(x: Operand, number: int) -> bool:

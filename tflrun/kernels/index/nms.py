@@ -1,14 +1,12 @@
 """Non-maximum suppression."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.expr import Code, Load, Value, View, source
+from tflrun.kernels.expr import Code, Load, Value, source
 from tflrun.kernels.target import Target
 
 
@@ -28,10 +26,7 @@ class Suppressed(Value):
 class Suppress(Kernel):
     main: Suppressed
 
-    @classmethod
-    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Suppressed):
-            yield cls(value, output, main)
+    computes = Suppressed
 
     def cost(self, target: Target) -> float:
         sets, wanted = self.main.shape

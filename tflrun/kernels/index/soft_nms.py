@@ -1,6 +1,5 @@
 """Non-maximum suppression in which overlap may lower a score instead of removing the box."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -28,10 +27,7 @@ class Decayed(Value):
 class Decay(Kernel):
     main: Decayed
 
-    @classmethod
-    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Decayed):
-            yield cls(value, output, main)
+    computes = Decayed
 
     def cost(self, target: Target) -> float:
         keys, boxes, _ = self.main.inputs

@@ -1,9 +1,8 @@
 """Ordering by score. A key holds a score above the complement of an index: larger keys come first, and no two tie."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -103,10 +102,7 @@ class RankSort(Kernel):
 
     main: Merged
 
-    @classmethod
-    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Merged):
-            yield cls(value, output, main)
+    computes = Merged
 
     def cost(self, target: Target) -> float:
         probes, tiles = self.main.ways * self.main.run.bit_length(), ceil_div(self.main.size, _SPAN)

@@ -1,6 +1,6 @@
 """What a recurrence computes, and the kernel in which a work-group follows one sequence through time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -108,10 +108,7 @@ def _row_sums(matrix: Value, target: Target) -> Load:
 class Sequential(Kernel):
     main: Recurrence
 
-    @classmethod
-    def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Recurrence):
-            yield cls(value, output, main)
+    computes = Recurrence
 
     def cost(self, target: Target) -> float:
         sizes, group = self.main.sizes, target.caps.group_size

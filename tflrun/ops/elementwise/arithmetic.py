@@ -184,7 +184,7 @@ def _narrows(op: Operator) -> bool:
 def _product_type(op: Operator) -> np.dtype:
     x, y = op.inputs[0].dtype, op.output.dtype
     require(x == y or _narrows(op), f"its input is {x}, but its output {y}")
-    activation = op.options.get("fused_activation_function", "NONE")
+    activation = op.activation
     require(x.kind != "c" or activation == "NONE", f"complex numbers have no {activation}")
     return y
 

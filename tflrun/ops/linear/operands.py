@@ -61,7 +61,7 @@ def check_channels(op: Operator, channels: int) -> None:
     require(
         bias is None or bias.size == channels, f"the bias {bias and list(bias.shape)} must have {channels} elements"
     )
-    activation = op.options.get("fused_activation_function", "NONE")
+    activation = op.activation
     clamps = op.name != "FULLY_CONNECTED" or is_hybrid(op) or activation in ("NONE", *q.RANGES)
     require(clamps, f"only a dynamic-range layer can have the activation {activation}")
     if block_size(weights):

@@ -31,7 +31,7 @@ def _free_activation(op: Operator) -> tuple[Callable[[np.ndarray], np.ndarray], 
         "SIGN_BIT": (np.signbit, "signbit(x0)"),
         "RELU": (lambda x: np.fmax(x, 0), "x0 > 0 ? x0 : 0"),
     }
-    return functions.get(op.options.get("fused_activation_function", "NONE"))
+    return functions.get(op.activation)
 
 
 def evaluate(

@@ -68,7 +68,7 @@ class Layer:
 
     @property
     def activation(self) -> str:
-        return self.op.options.get("fused_activation_function", "NONE")
+        return self.op.activation
 
     @property
     def diagonal(self) -> bool:

@@ -119,7 +119,7 @@ def _refuses(op: Operator) -> str | None:
     projection = op.optional(16)
     if x.dtype == np.int8 and op.optional(11) and projection and projection.shape[:1] > projection.shape[1:]:
         return "int8 peepholes with a projection that widens"
-    linear = op.options.get("fused_activation_function", "NONE") == "NONE"
+    linear = op.activation == "NONE"
     if linear and weights and weights.dtype.kind == "f" and (diagonal == {True} or op.optional(41)):
         return "no activation, with diagonal weights or a second input"
     return None

@@ -21,10 +21,6 @@ def _multipliers(op: Operator) -> list[tuple[np.ndarray, np.ndarray]]:
     return [fixed.multiplier(x * features / state), fixed.multiplier(state * times / y)]
 
 
-def _activation(op: Operator) -> str:
-    return op.options.get("fused_activation_function", "NONE")
-
-
 def _infer(op: Operator) -> list[Shape]:
     (x, features, times), state, rank = op.inputs[:3], needed(op, 4), op.options.get("rank", 0)
     require(x.rank == features.rank == times.rank == 2, "its input and its weights must be matrices")
@@ -37,7 +33,7 @@ def _infer(op: Operator) -> list[Shape]:
     expect(op.optional(3), np.int32 if integer else np.float32, filters // rank)
     expect_state(state, np.int16 if integer else np.float32, batch, filters * memory)
     if integer:
-        require(_activation(op) == "RELU", f"in integers its activation must be RELU, not {_activation(op)}")
+        require(op.activation == "RELU", f"in integers its activation must be RELU, not {op.activation}")
         q.check_scales(x, state, op.output)
         _multipliers(op)
     return [(batch, filters // rank), state.shape]
@@ -60,7 +56,7 @@ def _reference(
     sums = terms.reshape(*op.output.shape, -1).sum(axis=2) + (0 if bias is None else bias)
     if integer:  # LiteRT asks for RELU, but leaves it to the output's range
         return [fixed_point.saturate(fixed_point.rescale(sums, *outward) + op.output.zero_point, np.int8), state]
-    return [ACTIVATIONS[_activation(op)][0](sums.astype(np.float32)), state]
+    return [ACTIVATIONS[op.activation][0](sums.astype(np.float32)), state]
 
 
 def _lower(
@@ -82,7 +78,7 @@ def _lower(
     if integer:
         zero = np.int32(op.output.zero_point)
         return [apply("convert_char_sat(add_sat(x0, zero))", np.int8, q.rescaled(sums, *outward), zero=zero), state]
-    return [apply(ACTIVATIONS[_activation(op)][1], np.float32, sums, cost=8), state]
+    return [apply(ACTIVATIONS[op.activation][1], np.float32, sums, cost=8), state]
 
 
 def _refuses(op: Operator) -> str | None:

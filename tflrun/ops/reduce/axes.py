@@ -15,7 +15,17 @@ from tflrun.kernels.reduce.fold import Chain, Fold
 from tflrun.kernels.window.pad import pad
 from tflrun.ops import quantized as q
 from tflrun.ops.elementwise.convert import converted
-from tflrun.ops.registry import BYTES, FLOAT, INDICES, NUMBERS, Lowering, define, integers, normal_axis, single
+from tflrun.ops.registry import (
+    BYTES,
+    FLOAT,
+    NUMBERS,
+    Lowering,
+    define,
+    index_type,
+    integers,
+    normal_axis,
+    single,
+)
 
 LARGER = "max(a, b)"
 _LONG = 2048  # a reduction of this length with few results is split over many work-groups
@@ -259,12 +269,6 @@ def _infer_arg_max(op: Operator) -> Shape:
     return shape[:axis] + shape[axis + 1 :]
 
 
-def _index_type(op: Operator) -> np.dtype:
-    name = op.options.get("output_type", op.output.dtype.name).lower()
-    require(name in INDICES, f"the output type must be int32 or int64, not {name}")
-    return np.dtype(name)
-
-
 def _arg_max(op: Operator, x: np.ndarray, _: np.ndarray) -> np.ndarray:
     """The first of the largest or smallest elements. NaN loses to every number."""
     best = np.fmax if op.name == "ARG_MAX" else np.fmin
@@ -290,5 +294,5 @@ for _name in ("ARG_MAX", "ARG_MIN"):
         _lower_arg_max,
         inputs=(2, 2),
         host_inputs=(1,),
-        result_type=_index_type,
+        result_type=lambda op: index_type(op, "output_type"),
     )

@@ -19,7 +19,7 @@ _EPSILON = np.float32(1e-6)
 def _infer_l2(op: Operator) -> Shape:
     x, y = op.inputs[0], op.output
     require(x.rank >= 1, "the input must have at least one axis")
-    require(op.options.get("fused_activation_function", "NONE") == "NONE", "it cannot have a fused activation")
+    require(op.activation == "NONE", "it cannot have a fused activation")
     if q.is_byte(y):
         q.check_scales(x)
         zero = fixed_point.limits(y.dtype)[0] + 128

@@ -16,12 +16,12 @@ from tflrun.kernels.index.gather import windows
 from tflrun.kernels.window.pad import pad
 from tflrun.ops import quantized as q
 from tflrun.ops.registry import (
-    INDICES,
     MANY,
     MOVABLE,
     NUMBERS,
     Lowering,
     define,
+    index_type,
     integers,
     normal_axis,
     same_types,
@@ -100,19 +100,13 @@ _reshaping("SQUEEZE", _infer_squeeze)
 _reshaping("EXPAND_DIMS", _infer_expand_dims, inputs=(2, 2), host_inputs=(1,))
 
 
-def _shape_type(op: Operator) -> np.dtype:
-    name = op.options.get("out_type", op.output.dtype.name).lower()
-    require(name in INDICES, f"the output type must be int32 or int64, not {name}")
-    return np.dtype(name)
-
-
 define(
     "SHAPE",
     ANY_TYPE,
     lambda op: (op.inputs[0].rank,),
     lambda op, *_: np.array(op.inputs[0].shape),
     None,
-    result_type=_shape_type,
+    result_type=lambda op: index_type(op, "out_type"),
     shape_only=True,
 )
 
@@ -259,7 +253,7 @@ def _check_joined(op: Operator) -> None:
 
 def _infer_concatenation(op: Operator) -> Shape:
     _check_joined(op)
-    require(op.options.get("fused_activation_function", "NONE") == "NONE", "it cannot have a fused activation")
+    require(op.activation == "NONE", "it cannot have a fused activation")
     axis, shapes = _join_axis(op), [x.shape or (1,) for x in op.inputs]
     others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
     require(len(others) == 1, f"the shapes {[list(shape) for shape in shapes]} differ outside axis {axis}")
