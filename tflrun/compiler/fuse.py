@@ -7,6 +7,7 @@ from tflrun.compiler.lower import Lowered, Step
 from tflrun.core.ir import Operator
 from tflrun.kernels import select
 from tflrun.kernels.expr import Storage, Value, View, epilogue_inputs
+from tflrun.kernels.strides import Axes, chain, inverse
 from tflrun.kernels.target import Target
 
 _MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
@@ -44,6 +45,40 @@ def _reading(value: Value, storage: Storage, content: Value) -> Value:
     return value.substitute(swap)
 
 
+def _permutation(view: View) -> Axes | None:
+    """Where each element of the storage is in a view that has them all, each once."""
+    return inverse(view.axes) if view.size == view.source_size else None
+
+
+def _merged(step: Step, producer: Step, target: Target) -> tuple[Value, View]:
+    """The value and the output of one step that does the work of both.
+
+    An anchor gives its elements in its own order. If elementwise work reads them in another, that work is done in the
+    anchor's order, and the store does the transposing.
+    """
+    storage, places = producer.output.storage, _permutation(producer.output)
+    assert places is not None
+    merged = _reading(step.value, storage, producer.value if producer.output.whole else producer.value.through(places))
+    leaves = epilogue_inputs(step.value)
+    views = [leaf for leaf in leaves if isinstance(leaf, View)]
+    own = [view for view in views if view.storage is storage]
+    if _feasible(merged, target) or len(views) < len(leaves) or len({(view.axes, view.offset) for view in own}) != 1:
+        return merged, step.output
+    order = chain(producer.output.axes, _permutation(own[0]))
+    moved = {view: axes for view in (*views, step.output) if (axes := chain(order, view.axes)) is not None}
+    if len(moved) <= len(views):
+        return merged, step.output
+    shape = producer.value.shape
+    done: dict[Value, Value] = {x: producer.value if x in own else x.with_axes(moved[x]).reshape(shape) for x in views}
+
+    def reordered(node: Value) -> Value:
+        if node not in done:
+            done[node] = replace(node, shape=shape, inputs=tuple(map(reordered, node.inputs)))
+        return done[node]
+
+    return reordered(step.value), step.output.with_axes(moved[step.output])
+
+
 def _operators(*steps: Step) -> tuple[Operator, ...]:
     return tuple(sorted({op for step in steps for op in step.operators}, key=lambda op: op.index))
 
@@ -74,14 +109,15 @@ def _inline(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step
             storage = max(options, key=movable.__getitem__)
             tried.add(storage)
             producer = remaining[movable[storage]]
-            merged = _reading(step.value, storage, producer.value)
-            if _feasible(merged, target) and (merged_cost := time(merged, step.output)) < cost + producer.estimate:
+            merged, output = _merged(step, producer, target)
+            if _feasible(merged, target) and (merged_cost := time(merged, output)) < cost + producer.estimate:
                 for source in sources(producer):
                     readers[source] = readers[source] - {movable[storage]} | {index}
                 del remaining[movable.pop(storage)]
-                step, cost = replace(step, value=merged, operators=_operators(step, producer)), merged_cost
+                step = replace(step, value=merged, output=output, operators=_operators(step, producer))
+                cost = merged_cost
         remaining[index] = replace(step, estimate=cost)
-        if step.output.whole and step.output.storage not in fixed and not step.plain:
+        if _permutation(step.output) is not None and step.output.storage not in fixed and not step.plain:
             movable[step.output.storage] = index
     return list(remaining.values())
 

@@ -9,8 +9,8 @@ import numpy as np
 from tflrun.core.ir import Graph, Operator
 from tflrun.kernels.elementwise.narrow import narrow_constant
 from tflrun.kernels.expr import Displaced, Storage, Value, View, constant
-from tflrun.ops import REGISTRY
 from tflrun.ops.reference import blaming
+from tflrun.ops.registry import definition_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class _Lowering:
     def _emit(self, value: Value, output: Value) -> None:
         assert isinstance(output, View) and (value.size, value.dtype) == (output.size, output.dtype), self.op
         if value.size:
-            self.lowered.steps.append(Step(value, output, (self.op,), self.plain))
+            self.lowered.steps.append(Step(value, output, self.op.replaces or (self.op,), self.plain))
 
     def store(self, value: Value) -> View:
         if isinstance(value, View) and not self.plain:
@@ -117,10 +117,10 @@ def lower(
         lowering = _Lowering(lowered, op, op.name in simple)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
-            lower_operator = REGISTRY[op.name].lower
+            lower_operator = definition_of(op).lower
             assert lower_operator is not None, f"{op} was not folded"
             with blaming(op), np.errstate(all="ignore"):
-                narrow = [i for i in REGISTRY[op.name].weights if (x := op.optional(i)) and x.is_constant]
+                narrow = [i for i in definition_of(op).weights if (x := op.optional(i)) and x.is_constant]
                 inputs = [
                     x and (narrow_constant(x) if i in narrow else view(x.index)) for i, x in enumerate(op.operands)
                 ]

@@ -74,7 +74,7 @@ def plan_graph(
     carried: Mapping[int, int] = {},
     external: Mapping[int, int] = {},
 ) -> Plan:
-    lowered = lower(optimize(graph, options.simple), options.simple, resident, carried, external)
+    lowered = lower(optimize(graph, options.simple, not target.caps.cpu), options.simple, resident, carried, external)
     lowered = fuse(in_place(lowered), target)
     count, caps = len(lowered.steps), target.caps
     short = caps.cpu or sum(step.estimate for step in lowered.steps) < _SHORT_STEP_US * count

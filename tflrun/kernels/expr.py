@@ -145,6 +145,10 @@ class Value:
         picked = Reindex(tuple(shape), self.dtype, (self,), tuple(strides), offset)
         return self.reshape(shape) if picked.dense and picked.size == self.size else picked
 
+    def through(self, axes: layout.Axes) -> "Value":
+        """`restride` by pairs of a length and a stride."""
+        return self.restride([length for length, _ in axes], [stride for _, stride in axes])
+
     def broadcast(self, shape: Sequence[int]) -> "Value":
         if tuple(shape) == self.shape:
             return self
@@ -259,6 +263,10 @@ class View(Strided):
             return stored
         flat = np.ascontiguousarray(stored).reshape(-1).view(self.dtype)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, [s * self.dtype.itemsize for s in self.strides])
+
+    def with_axes(self, axes: layout.Axes) -> Self:
+        """Other elements of the same memory, from the same offset on."""
+        return replace(self, shape=tuple(length for length, _ in axes), strides=tuple(stride for _, stride in axes))
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
         found = layout.compose(self.axes, shape, strides, offset)

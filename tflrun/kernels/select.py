@@ -2,6 +2,7 @@
 
 import hashlib
 
+from tflrun.kernels.attention.portable import TiledAttention
 from tflrun.kernels.attention.vector import VectorAttention
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
@@ -15,6 +16,7 @@ from tflrun.kernels.index.nms import Suppress
 from tflrun.kernels.index.soft_nms import Decay
 from tflrun.kernels.index.sort import RankSort
 from tflrun.kernels.reduce.fold import Reduce
+from tflrun.kernels.reduce.norm import RowNorm
 from tflrun.kernels.reduce.scan import Scan
 from tflrun.kernels.reduce.softmax import RowSoftmax
 from tflrun.kernels.reduce.vector import VectorFold, VectorNorm, VectorSoftmax
@@ -35,10 +37,12 @@ KERNELS: tuple[type[Kernel], ...] = (
     Reduce,
     RemapColumns,
     RemapLines,
+    RowNorm,
     RowSoftmax,
     Scan,
     Sequential,
     Suppress,
+    TiledAttention,
     TiledConv,
     VectorAttention,
     VectorConv,

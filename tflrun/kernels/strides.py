@@ -61,6 +61,46 @@ def compose(
     return tuple(result), sum(digit * step for digit, (_, step) in zip(start, axes))
 
 
+def dense(size: int) -> Axes:
+    return collapse((size,), (1,))
+
+
+def merged(axes: Sequence[tuple[int, int]]) -> Axes:
+    return collapse([length for length, _ in axes], [stride for _, stride in axes])
+
+
+def chain(outer: Sequence[tuple[int, int]] | None, inner: Axes | None) -> Axes | None:
+    """The axes that read memory as `outer` reads a view with the axes `inner`; None if there are none.
+
+    `outer` may only permute and repeat elements. Unlike in `compose`, its axes are split where that is needed.
+    """
+    if outer is None or inner is None:
+        return None
+    units, result = row_major([length for length, _ in inner]), list[tuple[int, int]]()
+    for length, stride in reversed(outer):
+        while stride and length > 1:
+            unit, (span, step) = next(pair for pair in zip(units, inner) if pair[0] <= stride)
+            room, rest = divmod(unit * span, stride)
+            taken = min(length, room)
+            if rest or stride % unit or length % taken or room % taken:
+                return None
+            result.append((taken, stride // unit * step))
+            length, stride = length // taken, stride * taken
+        result.append((length, 0))
+    return merged(result[::-1])
+
+
+def inverse(axes: Axes | None) -> Axes | None:
+    """The permutation that undoes `axes`; None unless they visit each of as many elements once."""
+    if axes is None:
+        return None
+    lengths = [length for length, _ in axes]
+    order = sorted(range(len(axes)), key=lambda axis: -axes[axis][1])
+    if merged([axes[axis] for axis in order]) != dense(math.prod(lengths)):
+        return None
+    return merged([(lengths[axis], row_major(lengths)[axis]) for axis in order])
+
+
 def address(axes: Axes, columns: int) -> str:
     """A C expression for the offset of the element at `row` and `col`, in rows of `columns` elements."""
     outer, inner, left = list(axes), list[tuple[int, int]](), columns

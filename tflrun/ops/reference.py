@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tflrun.core.ir import STRING, Graph, Operand, Operator
 from tflrun.errors import HostMemoryError, Invalid, OperatorError
-from tflrun.ops import REGISTRY
+from tflrun.ops.registry import REGISTRY, definition_of
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def evaluate(op: Operator, arrays: Sequence[np.ndarray | None]) -> list[np.ndarr
     if not any(operand.size for operand in op.outputs):
         return [np.empty(operand.shape, operand.dtype) for operand in op.outputs]
     with blaming(op), np.errstate(all="ignore"):
-        results = REGISTRY[op.name].reference(op, *arrays)
+        results = definition_of(op).reference(op, *arrays)
         pairs = zip(results if isinstance(results, list) else [results], op.outputs)
         return [_typed(result, operand.dtype).reshape(operand.shape) for result, operand in pairs]
 

@@ -81,6 +81,15 @@ class Definition:
 
 
 REGISTRY: dict[str, Definition] = {}
+FUSED: dict[str, Definition] = {}  # the operators that passes make, and that no file can name
+
+
+def definition_of(op: Operator) -> Definition:
+    return (FUSED if op.replaces else REGISTRY)[op.name]
+
+
+def define_fused(name: str, reference: Any, lower: Any, **details: Any) -> None:
+    FUSED[name] = Definition(name, FLOAT, lambda op: [y.shape for y in op.outputs], reference, lower, **details)
 
 
 def define(name: str, dtypes: Sequence[str], infer: Any, reference: Any, lower: Any, **details: Any) -> None:

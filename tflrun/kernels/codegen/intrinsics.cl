@@ -59,6 +59,29 @@ INLINE float dot_float(uint a, uint b, float sum) {
     return as_float(a) * as_float(b) + sum;
 }
 
+// Sums a float over each `lanes` neighbouring work-items and gives all of them the result. `lanes` is a power of two.
+// The whole work-group must come here, with a float of `scratch` for each work-item.
+#if HAS_PTX
+INLINE float sum_lanes(float x, const int lanes, local uint4* scratch) {
+    UNROLL for (int distance = MIN(lanes, 32) / 2; distance; distance /= 2) {
+        float other;
+        __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(distance));
+        x += other;
+    }
+    if (lanes <= 32) return x;
+    local float* const warps = (local float*)scratch + DIV(LID, lanes) * (lanes / 32);
+    SYNC();
+    if (MOD(LID, 32) == 0) warps[DIV(MOD(LID, lanes), 32)] = x;
+    SYNC();
+    x = warps[0];
+    UNROLL for (int warp = 1; warp < lanes / 32; warp++) x += warps[warp];
+    return x;
+}
+#define SUM_LANES(lanes, variable) variable = sum_lanes(variable, lanes, scratch);
+#else
+#define SUM_LANES(lanes, variable) ACROSS_LANES(lanes, float, variable, a + b)
+#endif
+
 // A warp multiplies 16 rows by 8 columns over 8 words of local memory, both operands with the words along a row.
 // Lane l accumulates rows l / 4 and l / 4 + 8 in columns 2 * (l % 4) and the next. Each lane reads two
 // neighbouring words: that permutes the reduction in the same way for both operands.
