@@ -11,7 +11,7 @@
 MICROKERNEL $score(const local FLOATS* queries, const local float* keys, const float scale, local FLOATS* scores) {
 #pragma OPENCL FP_CONTRACT ON
     OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, SIZE, (queries + j * SIZE)[d],
-                   (keys + AT(K_TRANSPOSED, SIZE, i, 0))[AT(K_TRANSPOSED, SIZE, 0, d)])
+                   (keys + AT(K_TRANSPOSED, SIZE, i, 0))[AT(K_TRANSPOSED, SIZE, 0, d)], )
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NV; j++) {
         const FLOATS scaled = sums[i][j] * scale;
         scores[j * BLOCK + i] = MASKED ? scaled + scores[j * BLOCK + i] : scaled;
@@ -23,7 +23,7 @@ MICROKERNEL $accumulate(const local FLOATS* weights, const local float* values, 
                         local FLOATS* totals) {
 #pragma OPENCL FP_CONTRACT ON
     OUTER_PRODUCTS(FLOATS, MULTIPLY_ADD, NV, count, (weights + j * BLOCK)[d],
-                   (values + AT(V_TRANSPOSED, PADDED_SIZE, 0, i))[AT(V_TRANSPOSED, PADDED_SIZE, d, 0)])
+                   (values + AT(V_TRANSPOSED, PADDED_SIZE, 0, i))[AT(V_TRANSPOSED, PADDED_SIZE, d, 0)], )
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NV; j++)
         totals[j * PADDED_SIZE + i] = totals[j * PADDED_SIZE + i] * shrink[j] + sums[i][j];
 }

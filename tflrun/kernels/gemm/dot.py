@@ -70,7 +70,7 @@ class DotProducts(Kernel):
         storing = lanes / store_width * cost.cpu_cycles(super().epilogue(target), store_width) + 2 * lanes
         passes = 1 if self._unpacks(target) else self.rows / self.block
         weights = conv.depth * (2 + passes * cost.cpu_cycles(conv.inputs[1], lanes))
-        cycles = self.rows * patches + self.span * (self.rows * (conv.depth * 0.8 + storing) + weights)
+        cycles = self.rows * patches + self.span * (self.rows * (conv.depth + storing) + weights)
         return cost.cpu_time(target, self._tiles(lanes), cycles)
 
     def epilogue(self, target: Target) -> Value:

@@ -2,11 +2,11 @@
 // vector along the reduction. FOLD halves the lanes of two of them into one, so a tree of folds leaves one lane each.
 // Integers take the same way: RUN / LANES of their products fit a float exactly.
 #define SUMS CAT(T, LANES)
-#define FOLD(a, b) ((SUMS)((a).even, (b).even) + (SUMS)((a).odd, (b).odd))
+#define FOLD(a, b) (EVENS(SUMS, a, b) + ODDS(SUMS, a, b))
 #define WEIGHTS_AT(n, k) (CONVERT(FLOATS, weights(MIN(n, last), k)) - (float)WEIGHT_ZERO)
 
-__attribute__((noinline)) void $multiply(const $Args* args, const local float* patches, const local float* panel,
-                                         const int first, const int last, SUMS totals[MR]) {
+MICROKERNEL $multiply(const $Args* args, const local float* patches, const local float* panel,
+                      const int first, const int last, SUMS totals[MR]) {
 #pragma OPENCL FP_CONTRACT ON
     SUMS quads[MR][LANES / 4];
     ROLLED for (int n = 0; n < LANES; n += 4) {

@@ -59,9 +59,8 @@ class OuterProducts(Kernel):
             return
         needed, panels = ceil_div(main.rows, lanes), ceil_div(main.outputs, lanes)
         fitting = target.caps.local_bytes * 5 // 8 // (4 * lanes * _pitch(main, lanes))
-        if not (block := min(MOST_VECTORS, needed, fitting)):
-            return
-        for vectors in sorted({min(n * block, needed, fitting // block * block) for n in (1, 2, 3)}):
+        blocks = {min(n, needed, fitting) for n in (2, MOST_VECTORS)} - {0}
+        for block, vectors in sorted({(b, min(n * b, needed, fitting // b * b)) for b in blocks for n in (1, 2, 3)}):
             bands = ceil_div(needed, vectors) * main.groups * target.batch
             for span in sorted({ceil_div(panels, ceil_div(n * target.slots, bands)) for n in (1, 2, 3)}):
                 yield cls(value, output, main, block, vectors, span)
@@ -83,11 +82,14 @@ class OuterProducts(Kernel):
         conv, lanes = self.main, target.caps.vector_width
         (x, weights, _), width, words = conv.inputs, self._store_width(lanes), conv.depth / _per_word(conv)
         vectors = ceil_div(conv.rows, lanes) / ceil_div(conv.rows, self.vectors * lanes)  # in an average tile
-        packing = conv.depth * cost.cpu_cycles(x, lanes) + 5 * words
+        packing = conv.depth * cost.cpu_cycles(x, lanes) + 10 * words
         storing = lanes / width * cost.cpu_cycles(super().epilogue(target), width) + 5
         reading = conv.depth / lanes * (2 + self._unpacks(lanes) * cost.cpu_cycles(weights, lanes))
-        cycles = vectors * packing + self.span * lanes * (vectors * (0.6 * words + storing) + reading)
-        return cost.cpu_time(target, self._tiles(lanes), cycles)
+        cycles = vectors * packing + self.span * lanes * (
+            vectors * ((0.55 + 0.15 / self.block) * words + storing) + reading
+        )
+        tiles = self._tiles(lanes)
+        return cost.cpu_time(target, tiles + -tiles * target.batch % target.slots // target.batch, cycles)
 
     def epilogue(self, target: Target) -> Value:
         """Bytes of the input are multiplied as unsigned ones, and the bias makes up for their zero point."""

@@ -11,15 +11,18 @@
 #if UNPACKS
 #define WEIGHT_SPACE local
 #define WEIGHT_PITCH PITCH
+#define PREFETCH_NEXT(d)
 #else
 #define WEIGHT_SPACE global
 #define WEIGHT_PITCH (DEPTH / PER_WORD)
+#define PREFETCH_NEXT(d) PREFETCH(block + MR * WEIGHT_PITCH + (long)(d) * MR)
 #endif
 
 #define DEFINE_MULTIPLY(name, count)                                                                                   \
     MICROKERNEL name(const local SUMS* packed, const WEIGHT_SPACE T* block, SUMS* totals) {                            \
         _Pragma("OPENCL FP_CONTRACT ON")                                                                               \
-        OUTER_PRODUCTS(SUMS, DOT, count, DEPTH / PER_WORD, (packed + j * PITCH)[d], (block + i * WEIGHT_PITCH)[d])     \
+        OUTER_PRODUCTS(SUMS, DOT, count, DEPTH / PER_WORD, (packed + j * PITCH)[d], (block + i * WEIGHT_PITCH)[d],     \
+                       PREFETCH_NEXT(d))                                                                               \
         UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < count; j++) totals[j * LANES + i] = sums[i][j]; \
     }
 DEFINE_MULTIPLY($multiply, NV)
@@ -29,4 +32,5 @@ DEFINE_MULTIPLY($multiply_rest, REST)
 #undef DEFINE_MULTIPLY
 #undef WEIGHT_SPACE
 #undef WEIGHT_PITCH
+#undef PREFETCH_NEXT
 #undef DOT

@@ -10,14 +10,29 @@
 #define MICROKERNEL __attribute__((noinline)) void
 #endif
 
+// The even or the odd lanes of two vectors. Clang makes one instruction only of its own builtin.
+#ifdef __clang__
+#define EVEN_4 0, 2, 4, 6
+#define EVEN_8 EVEN_4, 8, 10, 12, 14
+#define EVEN_16 EVEN_8, 16, 18, 20, 22, 24, 26, 28, 30
+#define ODD_4 1, 3, 5, 7
+#define ODD_8 ODD_4, 9, 11, 13, 15
+#define ODD_16 ODD_8, 17, 19, 21, 23, 25, 27, 29, 31
+#define EVENS(type, a, b) __builtin_shufflevector(a, b, CAT(EVEN_, LANES))
+#define ODDS(type, a, b) __builtin_shufflevector(a, b, CAT(ODD_, LANES))
+#else
+#define EVENS(type, a, b) (type)((a).even, (b).even)
+#define ODDS(type, a, b) (type)((a).odd, (b).odd)
+#endif
+
 // A square of LANES vectors, in place: each round sorts the even lanes before the odd ones.
 #define TRANSPOSE(type, square)                                                        \
     UNROLL for (int round_ = 1; round_ < LANES; round_ *= 2) {                         \
         type old_[LANES];                                                              \
         UNROLL for (int i_ = 0; i_ < LANES; i_++) old_[i_] = (square)[i_];             \
         UNROLL for (int i_ = 0; i_ < LANES; i_ += 2) {                                 \
-            (square)[i_ / 2] = (type)(old_[i_].even, old_[i_ + 1].even);               \
-            (square)[(i_ + LANES) / 2] = (type)(old_[i_].odd, old_[i_ + 1].odd);       \
+            (square)[i_ / 2] = EVENS(type, old_[i_], old_[i_ + 1]);                    \
+            (square)[(i_ + LANES) / 2] = ODDS(type, old_[i_], old_[i_ + 1]);           \
         }                                                                              \
     }
 
@@ -48,11 +63,12 @@
     }
 
 // Declares sums[MR][count], and adds up `depth` outer products in them. `vector` is an expression of j and d, and
-// `scalar` one of i and d.
-#define OUTER_PRODUCTS(type, multiply_add, count, depth, vector, scalar)                              \
+// `scalar` one of i and d. `also` is a statement for each d.
+#define OUTER_PRODUCTS(type, multiply_add, count, depth, vector, scalar, also)                        \
     type sums[MR][count];                                                                             \
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < count; j++) sums[i][j] = 0;        \
     ROLLED for (int d = 0; d < (depth); d++) {                                                        \
+        also;                                                                                         \
         type vectors_[count];                                                                         \
         UNROLL for (int j = 0; j < count; j++) vectors_[j] = vector;                                  \
         UNROLL for (int i = 0; i < MR; i++) {                                                         \
