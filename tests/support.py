@@ -26,6 +26,9 @@ HOPPER = Capabilities(
     exact_division=True,
     ptx=True,
     mma=True,
+    wgmma=True,
+    splits_floats=True,
+    large_local_bytes=226 << 10,
     persistent=True,
     host_memory=True,
 )

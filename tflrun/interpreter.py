@@ -81,7 +81,8 @@ class Interpreter:
     Args:
         device: "auto", "gpu", "cpu", "numpy" or part of a device's name; "gpu:1" is the second GPU.
             The default is `TFLRUN_DEVICE` or "auto".
-        precision: "exact", or "fast" to let float convolutions round their factors to tf32.
+        precision: "exact"; "fast" lets float matrix products round their factors to tf32; "half" stores weights and
+            activations as float16, and raises an error if one overflows. Integer models are bit-exact in each.
         batch_size: run this many independent samples at once. A leading axis of 1 grows to hold them;
             a tensor without one gets a new first axis.
         kernels: "tuned", "portable" (those that any maker's GPU gets), "simple" or "simple:OPERATOR,...".

@@ -6,6 +6,7 @@ Each case runs in all of `VARIANTS`. Without arguments it takes a few small case
 kernel and value. A few other cases end in "Undefined external function": Oclgrind lacks some of LLVM's intrinsics.
 """
 
+import math
 import multiprocessing
 import os
 import re
@@ -47,9 +48,11 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "GPU, simple": (NARROW, "simple", 0),
     "GPU, persistent kernel": (ONE_GROUP, None, 0),
     "small GPU, second choices": (replace(SMALL, doubles=True, argument_bytes=1024), None, 1),
+    "GPU, throughput": (GPU, None, 0),
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),
 }
+WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
     "hybrid-after-depthwise-float32",
@@ -69,6 +72,9 @@ USUAL = (
     "lstm-everything-asymmetric",
     "lstm-everything-int8",
     "lstm-wide-hybrid",
+    "CONV_2D-wide-uint8",
+    "CONV_2D-ragged-float32",
+    "DEPTHWISE_CONV_2D-strips-uint8",
     "custom",
     "standalone",
 )
@@ -115,6 +121,10 @@ def apart(executor, plan, weights, create=DeviceExecutor.__init__):
             buffers[number] = device.upload(storage.data.copy()) if constant else device.buffer(storage.nbytes)
 
 
+def for_latency(kernel):
+    return type(kernel).__name__ not in ("PipelinedConv", "DepthwiseStrips")
+
+
 def simulate(name, log, report):
     """In a process of its own, whose complaints go to `log`. It reports the kernels and values that it ran."""
     os.dup2(log.fileno(), 2)
@@ -128,7 +138,10 @@ def simulate(name, log, report):
     DeviceExecutor.__init__ = apart
     device = discovery.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
-        select.best = lambda *work, count=place + 1: select.candidates(*work, count)[:count][-1]
+        schedule._THROUGHPUT_PRODUCTS = 0 if "throughput" in label else math.inf
+        select.best = lambda *work, count=place + 1: sorted(select.candidates(*work, count), key=for_latency)[:count][
+            -1
+        ]
         JOBS[name](device.assuming(caps), kernels)
         log.seek(0)
         if not all(map(HARMLESS.match, log)):
@@ -160,7 +173,7 @@ def main(parts):
         text = complaints(name, reached)
         print(f"{name}: {text or 'clean'}", flush=True)
         failed += bool(text)
-    missing = sorted(every_kind() - reached)
+    missing = sorted(every_kind() - reached - WITH_PTX)
     print(f"{len(names) - failed} of {len(names)} cases are clean in all variants: {'; '.join(VARIANTS)}")
     print(f"they reach {len(reached)} of {len(every_kind())} kernels and values: {', '.join(sorted(reached))}")
     if missing:

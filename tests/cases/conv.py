@@ -30,6 +30,7 @@ CONVOLUTIONS = {
         "stride_h": 2,
     },
     "deep": {"shape": (1, 3, 3, 400), "outputs": 20, "size": 3, "fused_activation_function": "RELU_N1_TO_1"},
+    "wide": {"shape": (1, 19, 15, 48), "outputs": 136, "size": 3},
     "grouped": {"shape": (2, 6, 5, 12), "outputs": 18, "size": 3, "groups": 3},
     "strided-pointwise": {"shape": (1, 7, 7, 16), "outputs": 1, "size": 1, "stride_h": 2, "stride_w": 2},
     "window-beyond-input": {"shape": (1, 2, 2, 4), "outputs": 4, "size": 5},
@@ -61,6 +62,12 @@ DEPTHWISE = {
 @variants("DEPTHWISE_CONV_2D", NUMBERS, DEPTHWISE, core=("int8",))
 def _(r, dtype, shape, **options):
     return r.depthwise(r.x(dtype, shape), shape[3], **options)
+
+
+@case("DEPTHWISE_CONV_2D-strips", BYTES)
+def _(r, dtype):
+    x = r.x(dtype, (2, 19, 6, 12))
+    return [r.depthwise(x, 12, fused_activation_function="RELU"), r.depthwise(x, 12, stride_h=2, stride_w=2)]
 
 
 DENSE = {

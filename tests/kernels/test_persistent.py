@@ -66,9 +66,7 @@ def test_one_launch_for_each_kernel_on_opencl(name, device):
 
 
 def test_a_graph_in_several_programs_on_opencl(device, monkeypatch):
-    monkeypatch.setattr(
-        "tflrun.compiler.plan.Plan.programs", property(lambda plan: [range(5), range(5, len(plan.specs))])
-    )
+    monkeypatch.setattr("tflrun.compiler.launches.programs", lambda specs, target: [range(5), range(5, len(specs))])
     assert count_wrong_results(device, 7) == 0
 
 

@@ -42,10 +42,10 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_integer_sums_take_the_fast_kernels(name):
-    for caps, kind in ((HOPPER, "TiledConv"), (CPU, "VectorConv")):
+    for caps, kinds in ((HOPPER, ["TiledConv"]), (CPU, ["VectorConv", "DotProducts"])):
         kernels = plan_of(built(LARGE[name])[0], caps).kernels
         sums = [k for k in kernels if any(isinstance(node, Convolution) for node in k.value.nodes())]
-        assert sums and all(type(k).__name__ == kind and k.main.on_bytes for k in sums)
+        assert sums and all(type(k).__name__ in kinds and k.main.on_bytes for k in sums)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ device_options = together(  # the keywords of `Interpreter`
         "[default: TFLRUN_DEVICE or auto]",
     ),
     click.option("--kernels", help="tuned, portable, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
-    click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True),
+    click.option("--precision", type=click.Choice(["exact", "fast", "half"]), default="exact", show_default=True),
 )
 picture_options = together(  # the keywords of `Feeder`
     click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from tflrun.compiler import dependencies, host_io
 from tflrun.compiler.fuse import fuse
+from tflrun.compiler.half import to_half
 from tflrun.compiler.in_place import in_place
+from tflrun.compiler.launches import SHORT_STEP_US, Launch, group
 from tflrun.compiler.layout import Layout, lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
 from tflrun.compiler.options import Options
@@ -16,13 +17,14 @@ from tflrun.core.ir import Graph
 from tflrun.errors import UnsupportedError
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, KernelSpec
+from tflrun.kernels.cost import LONG_STEP_US
 from tflrun.kernels.expr import Storage
+from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Target
 
-_BODIES_ALONE = 36  # so many different bodies still build within a few seconds in one program
-_BODIES_PER_PROGRAM = 25
 _ZERO_COPY_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
-_SHORT_STEP_US = 12  # a GPU launches longer steps separately: that hides the cost of launching, and more groups fit
+_THROUGHPUT_PRODUCTS = 10**9  # in a batch; a model with fewer waits for latency and not for arithmetic
+_EXCLUSIVE_SHARE = 0.6  # of the short steps' time in large tiles, from which a work-group gets a whole compute unit
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Plan:
     specs: list[KernelSpec]
     waits: list[list[int]]
     layout: Layout
-    persistent: bool  # whether a persistent kernel runs many steps in one launch
+    launches: list[Launch]
     zero_copy: bool  # whether the kernels reach the inputs and outputs in host memory
 
     @property
@@ -47,23 +49,13 @@ class Plan:
         pointed = (view.storage for spec in self.specs for view in spec.pointers)
         return [storage for storage in dict.fromkeys(pointed) if storage.data is not None]
 
-    @cached_property
-    def programs(self) -> list[range]:
-        """The steps of each OpenCL program. A GPU's compiler is slow on a large one, and several build side by side."""
-        bodies = len({spec.source for spec in self.specs})
-        alone = self.target.caps.cpu or bodies <= _BODIES_ALONE
-        room = bodies if alone else bodies // -(-bodies // _BODIES_PER_PROGRAM) + 3  # some recur in several programs
-        starts, held = list[int](), set[str]()
-        for index, spec in enumerate(self.specs):
-            if not starts or (spec.source not in held and len(held) == room):
-                starts.append(index)
-                held.clear()
-            held.add(spec.source)
-        return [range(start, stop) for start, stop in pairwise([*starts, len(self.specs)])]
+    @property
+    def persistent(self) -> bool:
+        return any(launch.persistent for launch in self.launches)
 
     @property
     def launch_count(self) -> int:
-        return len(self.programs if self.persistent else self.specs)
+        return len(self.launches)
 
 
 def plan_graph(
@@ -75,18 +67,44 @@ def plan_graph(
     external: Mapping[int, int] = {},
 ) -> Plan:
     lowered = lower(optimize(graph, options.simple, not target.caps.cpu), options.simple, resident, carried, external)
+    caps, products = target.caps, sum(_products(step) for step in lowered.steps) * target.batch
+    target = replace(target, throughput=not caps.cpu and products >= _THROUGHPUT_PRODUCTS)
     lowered = fuse(in_place(lowered), target)
-    count, caps = len(lowered.steps), target.caps
-    short = caps.cpu or sum(step.estimate for step in lowered.steps) < _SHORT_STEP_US * count
-    persistent = caps.persistent and short and count > 1 and not options.all_simple
+    lowered = to_half(lowered) if target.half else lowered
+    times = [step.estimate for step in lowered.steps]
+    short = caps.cpu or target.throughput or sum(times) < SHORT_STEP_US * len(times)
+    persistent = caps.persistent and short and len(times) > 1 and not options.all_simple
     io_bytes = sum(
         x.storage.nbytes for side in (lowered.inputs, lowered.outputs) for x in lowered.host_io(side).values()
     )
     zero_copy = caps.host_memory and (caps.cpu or (persistent and target.batch == 1 and io_bytes <= _ZERO_COPY_BYTES))
     if zero_copy and not caps.cpu:
         lowered = host_io.add_copies(lowered)
-    kernels = [(select.plain if step.plain else select.best)(step.value, step.output, target) for step in lowered.steps]
+    target = _occupancy(lowered, target) if persistent else target
+    kernels = [_kernel(step, target) for step in lowered.steps]
     return schedule(lowered, kernels, target, persistent, zero_copy)
+
+
+def _products(step: Step) -> int:
+    return sum(node.size * node.depth for node in step.value.nodes() if isinstance(node, Convolution))
+
+
+def _kernel(step: Step, target: Target) -> Kernel:
+    return (select.plain if step.plain else select.best)(step.value, step.output, target)
+
+
+def _occupancy(lowered: Lowered, target: Target) -> Target:
+    """One work-group for each compute unit, if matrix products make up most of the persistent kernel.
+
+    They then get all registers and deep pipelines, and their tiles spread evenly over the units.
+    """
+    if not (target.throughput and target.caps.large_local_bytes):
+        return target
+    short = [step for step in lowered.steps if step.estimate <= LONG_STEP_US]
+    tiled = sum(step.estimate for step in short if _kernel(step, target).has_large_tiles)
+    if tiled <= _EXCLUSIVE_SHARE * sum(step.estimate for step in short) or len(short) < 0.7 * len(lowered.steps):
+        return target
+    return replace(target, caps=replace(target.caps, groups_per_unit=1))
 
 
 def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persistent: bool, zero_copy: bool) -> Plan:
@@ -96,9 +114,10 @@ def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persis
     order = sorted(range(len(kernels)), key=starts.__getitem__)
     lowered, kernels = replace(lowered, steps=[lowered.steps[i] for i in order]), [kernels[i] for i in order]
     specs = [_configured(kernel, step, target) for kernel, step in zip(kernels, lowered.steps)]
-    layout = lay_out(lowered, specs, [starts[i] for i in order], [times[i] for i in order], target)
+    times = [times[i] for i in order]
+    layout = lay_out(lowered, specs, [starts[i] for i in order], times, target)
     waits = dependencies.waits(lowered.steps, layout) if persistent else [[] for _ in order]
-    return Plan(target, lowered, kernels, specs, waits, layout, persistent, zero_copy)
+    return Plan(target, lowered, kernels, specs, waits, layout, group(specs, times, target, persistent), zero_copy)
 
 
 def _configured(kernel: Kernel, step: Step, target: Target) -> KernelSpec:

@@ -1,8 +1,19 @@
-"""Integers of less than a byte. The first element of each byte is in its lowest bits."""
+"""Narrow forms of numbers: float16, and integers of less than a byte, the first of which is in the lowest bits."""
 
 import numpy as np
 
+from tflrun.errors import OperatorError
+
 PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
+OVERFLOW = "a value is beyond the range of float16 (65504): use precision='fast' or 'exact' for this model"
+
+
+def weights_as_float16(floats: np.ndarray) -> np.ndarray:
+    try:
+        with np.errstate(over="raise"):
+            return floats.astype(np.float16)
+    except FloatingPointError:
+        raise OperatorError(f"in the model's weights, {OVERFLOW}") from None
 
 
 def unpack(raw: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:

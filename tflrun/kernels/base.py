@@ -21,10 +21,16 @@ class KernelSpec:
     words: tuple[int, ...]
     tiles: int
     local_bytes: int
+    whole_batch: bool = False  # the tiles serve all samples together
+    exclusive: bool = False  # a work-group needs all the registers or the large local memory of a compute unit
+    inlined: bool = False  # into a persistent kernel: in a function of its own, wgmma would not be asynchronous
+
+    def groups(self, batch: int) -> int:
+        return self.tiles * (1 if self.whole_batch else batch)
 
     def excess(self, target: Target) -> str | None:
         """Which of the device's limits the kernel exceeds, or None."""
-        if self.local_bytes + _RESERVED_BYTES > target.caps.local_bytes:
+        if self.local_bytes + _RESERVED_BYTES > max(target.caps.local_bytes, target.caps.large_local_bytes):
             return f"it needs {self.local_bytes} bytes of local memory, and the device has {target.caps.local_bytes}"
         if (size := 4 * 8 + 8 * len(self.pointers) + 4 * len(self.words)) > target.caps.argument_bytes:
             return f"it needs {size} bytes of arguments, and the device takes {target.caps.argument_bytes}"
@@ -42,6 +48,9 @@ class Body(NamedTuple):
     width: int
     columns: int
     local_bytes: int = 0
+    whole_batch: bool = False  # as in `KernelSpec`; the code then reaches a sample through `IN_SAMPLE`
+    exclusive: bool = False
+    inlined: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,7 @@ class Kernel:
     main: Value
 
     computes: ClassVar[type[Value]]  # for a kernel without variants: the class of its main operation
+    has_large_tiles: ClassVar[bool] = False  # whether it gains from a compute unit to itself
 
     @classmethod
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
@@ -101,4 +111,14 @@ class Kernel:
         body, emitter = self.body(target), Emitter(target)
         emitter.body(body.code, Load(self.epilogue(target), body.width, body.columns), self.output)
         pointers, words = tuple(emitter.pointers), tuple(emitter.words)
-        return KernelSpec(self.name, emitter.source(), pointers, words, body.tiles, body.local_bytes)
+        return KernelSpec(
+            self.name,
+            emitter.source(body.whole_batch),
+            pointers,
+            words,
+            body.tiles,
+            body.local_bytes,
+            body.whole_batch,
+            body.exclusive,
+            body.inlined,
+        )

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tflrun.kernels.expr import Value
-from tflrun.kernels.target import Target
+from tflrun.kernels.target import Capabilities, Target
 
 STEP_US = 0.8  # drawing a tile, waiting for its inputs and announcing its end
+LONG_STEP_US = 30  # a longer step gets a launch of its own, with the occupancy that suits it
 GPU_CYCLES_PER_US = 1750
 CPU_CYCLES_PER_US = 3000
 TRIP_CYCLES = 600  # a load that goes to the GPU's L2 cache
@@ -24,6 +25,14 @@ def gpu_time(target: Target, tiles: ArrayLike, busy: ArrayLike, waiting: ArrayLi
         waves * STEP_US
         + (per_unit * (np.asarray(busy) + _TILE_CYCLES) + waves * np.asarray(waiting)) / GPU_CYCLES_PER_US
     )
+
+
+def may_run(caps: Capabilities, exclusive: ArrayLike, microseconds: ArrayLike) -> np.ndarray:
+    """Whether a step may take a compute unit to itself, or share one, as it wants to.
+
+    A short step goes into a persistent kernel, and all the steps of that have the same occupancy.
+    """
+    return (np.asarray(microseconds) > LONG_STEP_US) | (np.asarray(exclusive, bool) == (caps.groups_per_unit == 1))
 
 
 def streaming_time(target: Target, tiles: int, work: float) -> float:

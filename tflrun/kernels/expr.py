@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tflrun.core.ir import Shape
+from tflrun.core.packing import weights_as_float16
 from tflrun.kernels import strides as layout
 from tflrun.kernels.target import Target
 
@@ -227,6 +228,13 @@ class Storage:
     nbytes: int
     data: np.ndarray | None = None
     is_error_flag: bool = False
+    is_counter: bool = False  # kernels change it and leave it as `data` was, so no other step may share it
+    as_half: bool = False  # `data` is float32, and becomes float16 as it is uploaded
+
+    @property
+    def sample_pitch(self) -> int:
+        """Bytes from one sample's copy to the next."""
+        return self.nbytes if self.data is None and not self.is_error_flag else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,6 +267,8 @@ class View(Strided):
     @property
     def data(self) -> np.ndarray | None:
         stored = self.storage.data
+        if stored is not None and self.storage.as_half:
+            stored = weights_as_float16(stored)
         if stored is None or (self.whole and (stored.shape, stored.dtype) == (self.shape, self.dtype)):
             return stored
         flat = np.ascontiguousarray(stored).reshape(-1).view(self.dtype)[self.offset :]

@@ -3,6 +3,7 @@
 import hashlib
 
 from tflrun.kernels.attention.portable import TiledAttention
+from tflrun.kernels.attention.tensor_cores import TensorCoreAttention
 from tflrun.kernels.attention.vector import VectorAttention
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
@@ -10,6 +11,7 @@ from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, epilogue_inputs
 from tflrun.kernels.gemm.dot import DotProducts
 from tflrun.kernels.gemm.outer import OuterProducts
+from tflrun.kernels.gemm.pipelined.kernel import PipelinedConv
 from tflrun.kernels.gemm.tiled import TiledConv
 from tflrun.kernels.gemm.vector import VectorConv
 from tflrun.kernels.index.nms import Suppress
@@ -24,6 +26,7 @@ from tflrun.kernels.rnn.sequence import Sequential
 from tflrun.kernels.spatial.bilinear import BilinearBytes, BilinearColumns, BilinearLines
 from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
 from tflrun.kernels.target import Target
+from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
 
 # Every kernel but `Evaluate`, which has no main operation. Between equal estimates, the earlier one wins.
 KERNELS: tuple[type[Kernel], ...] = (
@@ -31,8 +34,10 @@ KERNELS: tuple[type[Kernel], ...] = (
     BilinearColumns,
     BilinearLines,
     Decay,
+    DepthwiseStrips,
     DotProducts,
     OuterProducts,
+    PipelinedConv,
     RankSort,
     Reduce,
     RemapColumns,
@@ -43,6 +48,7 @@ KERNELS: tuple[type[Kernel], ...] = (
     Sequential,
     Suppress,
     TiledAttention,
+    TensorCoreAttention,
     TiledConv,
     VectorAttention,
     VectorConv,
@@ -94,4 +100,4 @@ def fingerprint(value: Value, output: View, target: Target) -> str:
         (_STORED_NAMES.get(type(n), type(n).__name__), n.shape, n.dtype.name, getattr(n, "window", None))
         for n in (*plain.nodes(), output)
     ]
-    return hashlib.sha256(repr((nodes, target.batch, target.fast)).encode()).hexdigest()[:24]
+    return hashlib.sha256(repr((nodes, target.batch, "half" if target.half else target.fast)).encode()).hexdigest()[:24]

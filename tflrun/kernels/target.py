@@ -21,6 +21,9 @@ class Capabilities:
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
     mma: bool = False  # tensor cores
     vnni: bool = False  # AVX-512 dot products of bytes
+    wgmma: bool = False  # Hopper's tensor cores, which read local memory by themselves
+    splits_floats: bool = False  # three tf32 products on the tensor cores beat one in float32
+    large_local_bytes: int = 0  # that a work-group may declare if it has a compute unit to itself
     persistent: bool = False  # work-groups can safely wait for each other, as a persistent kernel's do
     host_memory: bool = False  # zero-copy: kernels can read and write memory that stays mapped on the host
 
@@ -31,6 +34,8 @@ class Target:
     batch: int = 1  # independent samples that each launch serves
     fast: bool = False  # float products may be rounded to tf32
     tuned: Mapping[str, str] = field(default_factory=dict)  # a step's fingerprint to the name of its best kernel
+    half: bool = False  # the factors of float products are float16; it implies `fast`
+    throughput: bool = False  # the model has enough arithmetic for the pipelined matrix product
 
     @property
     def slots(self) -> int:

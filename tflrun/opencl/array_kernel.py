@@ -77,7 +77,8 @@ class ArrayKernel:
         with driver.driver_errors("preparing a kernel"):
             self._segments, self._constants = WeightStore(device).place(device.queue(), constants, len(layouts))
             self._assumed, self._bases = [layout.offset for layout in layouts], [0] * len(layouts)
-            (self._kernel,) = dispatch.separate(device, [[self._launch]], self._places(self._bases), target)
+            text, (name,) = entry.separate([self._launch], places := self._places(self._bases), target)
+            self._kernel = dispatch.plain(device.build(text), name, self._launch, places, target)
             self._kernel.bind({i: segment.buffer for i, segment in enumerate(self._segments, len(layouts))})
         self._lock = threading.Lock()
 

@@ -22,7 +22,12 @@ def probe(device: "Device") -> Capabilities | str:
     problem = "it has no compiler"
     for caps in _claims(device.handle, device.only_portable) if device.handle.compiler_available else ():
         try:
-            program = device.compile(header(caps) + source("probes/capabilities"), caps)
+            program = device.compile(
+                header(caps)
+                + f"#define LARGE_VECTORS {caps.large_local_bytes // 16}\n"
+                + source("probes/capabilities"),
+                caps,
+            )
             wrong = _miscomputes(device, program, caps)
             if wrong is None:
                 return replace(caps, host_memory=caps.persistent and _has_zero_copy(device, program))
@@ -63,9 +68,16 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
         yield vectors
         return
     if "cl_nv_device_attribute_query" in device.extensions and group_size == 256 and not only_portable:
-        if device.compute_capability_major_nv >= 8:
-            yield replace(portable, ptx=True, mma=True, persistent=True)
-        if device.compute_capability_major_nv >= 7:
+        major, minor = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        if major >= 8:
+            data_centre = minor == 0 and major < 12  # the others multiply tf32 no faster than float32
+            tensor_cores = replace(portable, ptx=True, mma=True, persistent=True, splits_floats=data_centre)
+            large = (98 if not data_centre else 162 if major == 8 else 226) << 10  # the driver reports 48 KiB
+            if (major, minor) == (9, 0):
+                yield replace(tensor_cores, large_local_bytes=large, wgmma=True)
+            yield replace(tensor_cores, large_local_bytes=large)
+            yield tensor_cores
+        if major >= 7:
             yield replace(portable, ptx=True, persistent=True)
     yield portable
 

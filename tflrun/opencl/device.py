@@ -94,7 +94,7 @@ class Device:
 
     def compile(self, text: str, caps: Capabilities) -> cl.Program:
         """A build for these capabilities that only the driver caches."""
-        return cl.Program(self.context, text).build(programs.options(caps), devices=[self.handle])
+        return cl.Program(self.context, text).build(programs.options(caps, text), devices=[self.handle])
 
     def build(self, text: str) -> cl.Program:
         return self.build_all([text])[0]
@@ -103,9 +103,9 @@ class Device:
         """The program for each source text. Those that are not among the recent ones are built."""
         with driver_errors("building a kernel"), LOCK, _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
-                build, flags = partial(self.compile, caps=self.caps), programs.options(self.caps)
+                build = partial(self.compile, caps=self.caps)
                 if self.caps.ptx and len(new) > 1:
-                    built = programs.build_side_by_side(build, new, flags, self._position, self.identity)
+                    built = programs.build_side_by_side(build, new, self.caps, self._position, self.identity)
                 else:
                     built = [build(text) for text in new]
                 self._programs.update(zip(new, built))

@@ -22,7 +22,7 @@ def _devices() -> tuple[Device, ...]:
         platforms = cl.get_platforms()
     except cl.Error:
         return ()
-    for platform in platforms:
+    for platform in dict.fromkeys(platforms):  # two ICD files may name one driver
         try:
             found += [Device(handle) for handle in platform.get_devices() if handle.available]
         except cl.Error:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from tflrun.compiler.launches import Launch, programs
 from tflrun.compiler.plan import Plan
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
@@ -45,30 +45,40 @@ class BoundKernel:
         return driver.enqueue(queue, self._kernel, *self._grid, None, wait_for)
 
 
-def separate(
-    device: Device, programs: Sequence[Sequence[KernelSpec]], places: Places, target: Target
+def plain(program: Any, name: str, spec: KernelSpec, places: Places, target: Target) -> BoundKernel:
+    arguments = entry.buffers([spec], places), entry.words(spec, places)
+    return BoundKernel(program, name, *arguments, spec.groups(target.batch), target.caps.group_size)
+
+
+def build(
+    device: Device, plan: Plan, launches: Sequence[Launch], places: Places, traces: Mapping[Launch, Buffer] = {}
 ) -> list[BoundKernel]:
-    """A kernel for each spec, from an OpenCL program for each list of them."""
-    sources = [entry.separate(specs, places, target) for specs in programs]
-    size = target.caps.group_size
-    return [
-        BoundKernel(program, name, entry.buffers([x], places), entry.words(x, places), x.tiles * target.batch, size)
-        for program, (_, names), specs in zip(device.build_all([text for text, _ in sources]), sources, programs)
-        for name, x in zip(names, specs)
-    ]
+    """A kernel for each launch. The persistent ones fill their `traces`, if there are any."""
+    target, specs = plan.target, plan.specs
+    persistent = {
+        launch: entry.persistent(specs, plan.waits, launch.steps, places, target, bool(traces))
+        for launch in launches
+        if launch.persistent
+    }
+    sources: dict[KernelSpec, tuple[str, str]] = {}  # the program of a plain kernel, and its name there
+    for exclusive in (False, True):
+        alike = [spec for x in launches if not x.persistent and (spec := specs[x.steps.start]).exclusive == exclusive]
+        for piece in programs(alike, target):
+            text, names = entry.separate(members := alike[piece.start : piece.stop], places, target)
+            sources |= {spec: (text, name) for spec, name in zip(members, names)}
+    texts = [*dict.fromkeys([*(made.source for made in persistent.values()), *(text for text, _ in sources.values())])]
+    built = dict(zip(texts, device.build_all(texts)))
 
+    def bound(launch: Launch) -> BoundKernel:
+        if not launch.persistent:
+            text, name = sources[spec := specs[launch.steps.start]]
+            return plain(built[text], name, spec, places, target)
+        made = persistent[launch]
+        tables = [device.upload(x) for x in (np.zeros(made.counter_bytes, np.uint8), made.tickets, made.records)]
+        others = [*tables, traces.get(launch, tables[0])]  # older PyOpenCL takes no None for an unused buffer
+        return BoundKernel(built[made.source], "persistent", made.buffers, others, made.groups, target.caps.group_size)
 
-def persistent(device: Device, plan: Plan, places: Places, traces: Sequence[Buffer] = ()) -> list[BoundKernel]:
-    """A persistent kernel for each of the plan's programs, which fills its trace if one is given."""
-    target, kernels = plan.target, []
-    sources = [entry.persistent(plan.specs, plan.waits, steps, places, target, bool(traces)) for steps in plan.programs]
-    built = device.build_all([made.source for made in sources])
-    for made, program, trace in zip_longest(sources, built, traces):
-        counters = np.zeros(made.counter_bytes, np.uint8)
-        tables = [device.upload(x) for x in (counters, made.tickets, made.records)]
-        others = [*tables, tables[0] if trace is None else trace]  # older PyOpenCL takes no None for an unused buffer
-        kernels.append(BoundKernel(program, "persistent", made.buffers, others, made.groups, target.caps.group_size))
-    return kernels
+    return [*map(bound, launches)]
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from tflrun.compiler.launches import Launch
 from tflrun.compiler.layout import ARENA, CONSTANTS, EXTERNAL, INPUTS, OUTPUTS
 from tflrun.compiler.plan import Plan
 from tflrun.errors import OperatorError
@@ -75,25 +76,21 @@ class DeviceExecutor:
         io = self._mapped if zero_copy else {number: block.buffer for number, block in self._blocks.items()}
         return self._fixed | io | self._resident.buffers
 
-    def dispatch(self, queue: Queue, persistent: bool, zero_copy: bool, traces: Sequence[Buffer] = ()) -> Dispatch:
+    def dispatch(
+        self, queue: Queue, launches: Sequence[Launch], zero_copy: bool, traces: Mapping[Launch, Buffer] = {}
+    ) -> Dispatch:
         """Kernels that repeat the last run, on this queue."""
-        plan = self.plan
-        if persistent:
-            kernels = dispatch.persistent(self.device, plan, self.places, traces)
-        else:
-            programs = [plan.specs[steps.start : steps.stop] for steps in plan.programs]
-            kernels = dispatch.separate(self.device, programs, self.places, plan.target)
-        bound = Dispatch(queue, kernels)
+        bound = Dispatch(queue, dispatch.build(self.device, self.plan, launches, self.places, traces))
         bound.bind(self.buffers(zero_copy))
         return bound
 
     @cached_property
     def _on_host_memory(self) -> Dispatch:
-        return self.dispatch(self.queue, self.plan.persistent, zero_copy=True)
+        return self.dispatch(self.queue, self.plan.launches, zero_copy=True)
 
     @cached_property
     def _on_device_memory(self) -> Dispatch:
-        return self.dispatch(self.queue, self.plan.persistent, zero_copy=False)
+        return self.dispatch(self.queue, self.plan.launches, zero_copy=False)
 
     def run(self, tensors: Mapping[int, Tensor], iterations: int = 1) -> Mapping[int, Tensor]:
         on_device = False

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from tflrun.kernels.codegen.entry import EXCLUSIVE
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl.markers import Marker
 
@@ -27,15 +28,15 @@ cl.Program(cl.Context([device]), text).build(options, devices=[device])
 """
 
 
-def options(caps: Capabilities) -> list[str]:
+def options(caps: Capabilities, text: str = "") -> list[str]:
     portable = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
-    return portable + ["-cl-nv-maxrregcount=128"] * caps.ptx  # so that two work-groups fit a compute unit
+    return portable + [f"-cl-nv-maxrregcount={255 if text.startswith(EXCLUSIVE) else 128}"] * caps.ptx  # else two fit
 
 
 def build_side_by_side(
     build: Callable[[str], Program],
     texts: Sequence[str],
-    flags: Sequence[str],
+    caps: Capabilities,
     device: Position,
     identity: Sequence[str],
 ) -> list[Program]:
@@ -43,12 +44,14 @@ def build_side_by_side(
 
     A text is new until a marker records its build for the device's `identity` and the driver's cache folder.
     """
-    markers = {text: Marker("built", *identity, os.environ.get("CUDA_CACHE_PATH"), *flags, text) for text in texts}
+    markers = {
+        text: Marker("built", *identity, os.environ.get("CUDA_CACHE_PATH"), *options(caps), text) for text in texts
+    }
     new = [text for text in texts if not markers[text].is_set()]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
         if not getattr(sys, "frozen", False):  # there, `sys.executable` is the application and not Python
             for text in new[1:]:
-                helpers.submit(build_elsewhere, text, device, flags)  # a helper's failure only costs time
+                helpers.submit(build_elsewhere, text, device, options(caps, text))  # a helper's failure only costs time
         first = {text: build(text) for text in new[:1]}
     built = [first[text] if text in first else build(text) for text in texts]
     for text in new:

@@ -3,13 +3,14 @@
 import hashlib
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tflrun.compiler.arena import align
 from tflrun.compiler.layout import ALIGNMENT, CONSTANTS
+from tflrun.core.packing import weights_as_float16
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import Storage
@@ -51,7 +52,9 @@ class WeightStore:
     ) -> tuple[list[Segment], dict[Storage, Place]]:
         """Upload those constants that are not there yet. The segments' buffers get the numbers from `first` on."""
         keys = {storage: self._key(storage) for storage in storages}
-        shared = {key: storage for storage, key in keys.items() if storage.nbytes >= _SHARED_BYTES}
+        shared = {
+            key: storage for storage, key in keys.items() if storage.nbytes >= _SHARED_BYTES and not storage.is_counter
+        }
         found = Counter[Segment]()
         for key, storage in shared.items():
             if segment := self._homes.get(key):
@@ -69,9 +72,16 @@ class WeightStore:
     def _key(self, storage: Storage) -> Hashable:
         data = storage.data
         assert data is not None
+        if storage.is_counter:
+            return storage
         if not np.may_share_memory(data, self._file):
-            return hashlib.sha256(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data).digest()
-        return data.ctypes.data, data.nbytes, None if data.flags.c_contiguous else (data.shape, data.strides)
+            return storage.nbytes, hashlib.sha256(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data).digest()
+        return (
+            data.ctypes.data,
+            storage.as_half,
+            storage.nbytes,
+            None if data.flags.c_contiguous else (data.shape, data.strides),
+        )
 
     def _upload(self, queue: Queue, storages: dict[Hashable, Storage]) -> list[Segment]:
         """Upload constants into as few buffers as the device's largest allocation allows."""
@@ -88,17 +98,18 @@ class WeightStore:
             segments = [Segment(self.device.buffer(size), offsets) for size, offsets in zip(sizes, groups)]
             for segment in segments:
                 for key, offset in segment.offsets.items():
-                    _write(queue, segment.buffer, offset, np.asarray(storages[key].data))
+                    for piece in _pieces(np.asarray(storages[key].data)):
+                        raw = (weights_as_float16(piece) if storages[key].as_half else piece).view(np.uint8)
+                        driver.copy(queue, segment.buffer, raw, dst_offset=offset)
+                        offset += raw.size
         return segments
 
 
-def _write(queue: Queue, buffer: Buffer, offset: int, data: np.ndarray) -> None:
-    """Upload an array piece by piece and in row-major order, whatever its own."""
+def _pieces(data: np.ndarray) -> Iterator[np.ndarray]:
+    """Its elements in row-major order, whatever the array's own, in flat arrays of bounded size."""
     if data.nbytes > _PIECE_BYTES and not data.flags.c_contiguous:
-        for piece in np.array_split(data, min(len(data), -(-data.nbytes // _PIECE_BYTES))):
-            _write(queue, buffer, offset, piece[0] if len(piece) == 1 else piece)
-            offset += piece.nbytes
-        return
-    raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-    for start in range(0, raw.size, _PIECE_BYTES):
-        driver.copy(queue, buffer, raw[start : start + _PIECE_BYTES], dst_offset=offset + start)
+        for rows in np.array_split(data, min(len(data), -(-data.nbytes // _PIECE_BYTES))):
+            yield from _pieces(rows[0] if len(rows) == 1 else rows)
+    else:
+        flat, step = np.ascontiguousarray(data).reshape(-1), _PIECE_BYTES // data.itemsize
+        yield from (flat[start : start + step] for start in range(0, flat.size, step))

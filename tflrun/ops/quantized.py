@@ -121,11 +121,14 @@ def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.nda
     return activate(op, fixed_point.rescale(x, m, e) + op.output.zero_point)
 
 
-def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
-    """`fixed_point.rescale` as a value. Vectors of multipliers run along the last axis."""
+def rescaled(x: Value, m: np.ndarray, e: np.ndarray, rectified: bool = False) -> Value:
+    """`fixed_point.rescale` as a value. Vectors of multipliers run along the last axis.
+
+    If it is `rectified` afterwards, a negative result may be one too high.
+    """
     e = np.where(m == 0, -1, e)  # so that a pruned channel does not cost its layer the faster function
     shrinks = bool((e < 0).all())
-    function, shift, work = ("SHRINK", -e - 1, 6) if shrinks else ("rescale", e, 9)
+    function, shift, work = ("SHRINK_POSITIVE" if rectified else "SHRINK", -e - 1, 6) if shrinks else ("rescale", e, 9)
     if m.size == 1:
         scalars = np.int32(m.item()), np.int32(shift.item())
         return apply(f"{function}(x0, m, e)", np.int32, x, cost=work, on_vectors=shrinks, m=scalars[0], e=scalars[1])
@@ -133,9 +136,12 @@ def rescaled(x: Value, m: np.ndarray, e: np.ndarray) -> Value:
     return apply(f"{function}(x0, x1, x2)", np.int32, x, *vectors, cost=work, on_vectors=shrinks)
 
 
-def offset(op: Operator, x: Value) -> Value:
-    """Add the output's zero point to int32 values and apply the fused activation."""
-    zero = op.output.zero_point
+def offset(op: Operator, x: Value, small: bool = False) -> Value:
+    """Add the output's zero point to int32 values and apply the fused activation. `small` ones cannot overflow."""
+    zero, dtype = op.output.zero_point, op.output.dtype
+    if small and dtype.itemsize == 1 and abs(zero) < 256 and fused_bounds(op) == fixed_point.limits(dtype):
+        expression = f"CAT(saturate_{'uchar' if dtype.kind == 'u' else 'char'}, VN)(x0 + zero)"
+        return apply(expression, dtype, x, cost=3, on_vectors=True, zero=np.int32(zero))
     low, high = (np.int32(np.clip(bound - zero, *fixed_point.limits(np.int32))) for bound in fused_bounds(op))
     return apply(
         "min(max(x0, (VEC(int))low), (VEC(int))high) + zero",
@@ -150,7 +156,8 @@ def offset(op: Operator, x: Value) -> Value:
 
 
 def requantized(op: Operator, x: Value, m: np.ndarray, e: np.ndarray) -> Value:
-    return offset(op, rescaled(x, m, e))
+    rectified = fused_bounds(op)[0] >= op.output.zero_point
+    return offset(op, rescaled(x, m, e, rectified), small=bool((np.where(m == 0, -1, e) < 0).all()))
 
 
 def centred_value(x: Value, operand: Operand, shift: int = 0) -> Value:

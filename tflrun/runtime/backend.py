@@ -111,7 +111,9 @@ class Backend:
         external: Mapping[int, int] = {},
     ) -> Plan:
         assert self.device is not None
-        target = Target(self.device.caps, self.options.batch, self.options.fast, tuning_cache.stored(self.device))
+        target = Target(
+            self.device.caps, self.options.batch, self.options.fast, tuning_cache.stored(self.device), self.options.half
+        )
         return plan_graph(graph, target, self.options, resident, carried, external)
 
     def executor(

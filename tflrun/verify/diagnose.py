@@ -145,7 +145,9 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
 def _wrong_operator(graph: Graph, backend: Backend, theirs: Tensors, corrected: Tensors) -> Difference | None:
     """Each operator on LiteRT's inputs for it. Fast precision gets its own tolerance, and does not excuse the rest."""
     apart, given = _isolated(graph, theirs)
-    exact = replace(backend, options=replace(backend.options, fast=False)) if backend.options.fast else backend
+    exact = (
+        replace(backend, options=replace(backend.options, fast=False, half=False)) if backend.options.fast else backend
+    )
     difference = _first_difference(graph, _results(exact, apart, given), corrected, OPERATOR_TOLERANCE)
     if backend.options.fast and not difference:
         return _first_difference(graph, _results(backend, apart, given), corrected, FAST_TOLERANCE)

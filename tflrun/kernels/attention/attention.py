@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tflrun.kernels.expr import Code, Load, Value, source
+from tflrun.kernels.expr import Code, Load, Value, View, source
 from tflrun.kernels.target import Target
 
 
@@ -20,6 +20,7 @@ class Attention(Value):
 
     scale: float = 1.0
     causal: bool = False  # query i sees the keys up to i + keys - queries; there are no fewer keys than queries
+    overflow: View | None = None  # if set, a kernel may round the factors to float16, and sets this error flag
 
     @classmethod
     def of(

@@ -4,6 +4,7 @@ Generated names start with `$`, which `entry.py` replaces so that many bodies ca
 Structs go by pointer and are never copied, here and in the bodies: Mesa's compiler gets such copies wrong.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -43,10 +44,23 @@ class Emitter:
         self._parts: list[str] = []
         self._names: dict[object, str] = {}
 
-    def source(self) -> str:
+    def source(self, whole_batch: bool = False) -> str:
         fields = [f"global {c_type(view.dtype)}* p{i};" for i, view in enumerate(self.pointers)]
         fields += [f"uint s{i};" for i in range(len(self.words))]
-        return f"typedef struct {{ Waiter waiter; {' '.join(fields)} }} $Args;\n" + "".join(self._parts)
+        text = f"typedef struct {{ Waiter waiter; {' '.join(fields)} }} $Args;\n"
+        body = "".join(self._parts)
+        return text + (self._in_sample(whole_batch) + body + "#undef IN_SAMPLE\n" if "IN_SAMPLE" in body else body)
+
+    def _in_sample(self, whole_batch: bool) -> str:
+        """A statement after which the rest of its block loads and stores in that sample of the batch."""
+        if not whole_batch:
+            return "#define IN_SAMPLE(sample)\n"
+        pitches = (view.storage.sample_pitch // view.dtype.itemsize for view in self.pointers)
+        lines = [f"to->p{i} = from->p{i} + sample * {pitch}ul;" for i, pitch in enumerate(pitches)]
+        lines += [f"to->s{i} = from->s{i};" for i in range(len(self.words))]
+        function = f"INLINE void $move(const $Args* from, const uint sample, $Args* to) {{ {' '.join(lines)} }}\n"
+        macro = "#define IN_SAMPLE(sample) $Args moved; $move(args, sample, &moved); const $Args* const args = &moved\n"
+        return function + macro
 
     def body(self, code: Code, epilogue: Load, output: View) -> None:
         """Emit `$body`. It hands each result to `STORE(row, col, result)`, which passes it through `epilogue`.
@@ -182,6 +196,11 @@ class Emitter:
         if size == 8:
             return f"as_{kind}((uint2)(args->s{first}, args->s{first + 1}))"
         return f"as_{kind}(({c_type(np.dtype(f'u{size}'))})args->s{first})"
+
+
+def undefining(text: str) -> str:
+    """The directives that end the macros which a handwritten text defines."""
+    return "".join(f"#undef {name}\n" for name in dict.fromkeys(re.findall(r"#define (\w+)", text)))
 
 
 def word_type(dtype: np.dtype, width: int) -> str:

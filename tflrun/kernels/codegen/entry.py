@@ -12,10 +12,13 @@ from tflrun.kernels.expr import Storage, source
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Capabilities, Target
 
+EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
 _COUNTER_WORDS = 32  # each counter has a cache line to itself
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
+    "codegen/tensor_cores",
+    "codegen/half",
     "codegen/fixed_point",
     "gemm/register_block",
     "window/geometry",
@@ -36,7 +39,8 @@ Places = Mapping[Storage, Place]
 
 def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
     flags = {
-        name.upper(): getattr(caps, name) for name in ("doubles", "exact_division", "ptx", "mma", "vnni", "persistent")
+        name.upper(): getattr(caps, name)
+        for name in ("doubles", "exact_division", "ptx", "mma", "wgmma", "vnni", "persistent")
     }
     defines = {f"HAS_{name}": flag for name, flag in flags.items()}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
@@ -58,12 +62,13 @@ def _vectors(size: int) -> int:
 
 def _arguments(spec: KernelSpec, places: Places, word: str, batch: int) -> str:
     """Statements that set `tile` and `args` from `job`. `word` is the format of the expression for an argument word."""
+    batch = 1 if spec.whole_batch else batch
     job = f"sample = DIV(job, {spec.tiles}), tile = MOD(job, {spec.tiles})" if batch > 1 else "tile = job"
     lines = [f"const int {job};", "$Args args;"]
     for i, view in enumerate(spec.pointers):
         storage = view.storage
         address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
-        if batch > 1 and storage.data is None and not storage.is_error_flag:
+        if batch > 1 and storage.sample_pitch:
             address += f" + sample * {storage.nbytes}ul"
         lines.append(f"args.p{i} = (global {c_type(view.dtype)}*)({address});")
     lines += [f"args.s{i} = {word.format(2 * len(spec.pointers) + i)};" for i in range(len(spec.words))]
@@ -103,7 +108,8 @@ void $kernel({_parameters(buffers([spec], places))}{scalars}) {{
 }}
 """
         names.append(f"k{texts.setdefault(text, len(texts))}_kernel")
-    return header(target.caps) + "".join(text.replace("$", f"k{i}_") for text, i in texts.items()), names
+    start = EXCLUSIVE * any(spec.exclusive for spec in specs) + header(target.caps)
+    return start + "".join(text.replace("$", f"k{i}_") for text, i in texts.items()), names
 
 
 @dataclass(frozen=True)
@@ -134,15 +140,17 @@ def persistent(
     tickets = []
     numbers = buffers(specs, places)
     parameters = _parameters(numbers)
-    tiles = [spec.tiles * target.batch for spec in specs]
+    tiles = [spec.groups(target.batch) for spec in specs]
     for step, spec in enumerate(specs):
         arguments = words(spec, places)
         filling = _arguments(spec, places, "record[{}]", target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
+        linkage = "INLINE" if spec.inlined else "__attribute__((noinline))"
         text = f"""// {spec.name}
-{spec.source}__attribute__((noinline)) void $run({parameters}, const int job, const global uint* restrict record,
+{spec.source}{linkage} void $run({parameters}, const int job, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
 {filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
+    args.waiter.local_id = MOD(LID + (job >> 31), WG);
     $body(&args, tile, scratch);
     SYNC_ALL();
 }}
@@ -154,7 +162,10 @@ def persistent(
     call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
     local_vectors = _vectors(max(spec.local_bytes for spec in specs))
     sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(specs), "COUNTER_WORDS": _COUNTER_WORDS}
+    exclusive = any(spec.exclusive for spec in specs)
+    groups = target.caps.compute_units if exclusive else target.slots
     program = [
+        EXCLUSIVE * exclusive,
         header(target.caps, True, tracing),
         *(text.replace("$", f"k{i}_") for text, i in texts.items()),
         _defines(sizes | {"LOCAL_VECTORS": local_vectors}),
@@ -168,5 +179,5 @@ def persistent(
         np.concatenate(tickets).astype(np.uint32),
         np.array(records, np.uint32),
         4 * _COUNTER_WORDS * sizes["COUNTERS"],
-        min(target.slots * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
+        min(groups * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
     )

@@ -18,6 +18,10 @@ INLINE int rescale(int x, int m, int e) {
 #define SHRINK(x, m, shift) \
     ((((CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (1 << 30)) >> 31) + (x >> 31)) >> shift) + 1) >> 1)
 
+// If only positive results count, ties may all go up, and both roundings become one addend of the product.
+#define SHRINK_POSITIVE(x, m, shift) \
+    (CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + ((VEC(long))(1L << 31) << WIDEN(shift)) + (1 << 30)) >> 32) >> shift)
+
 // round((double)x * ratio), ties away from zero, for ratio = m * 2^(e - 64) with the top bit of m set.
 // The product is rounded to a double's 53 bits first, as LiteRT's is.
 INLINE int rescale_double(int x, ulong m, int e) {

@@ -155,3 +155,27 @@ INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #define END_STREAM()
 #define PREFETCH(p)
 #endif
+
+// int32 clamped to the range of a byte. Turing and later cards clamp and pack two in one instruction.
+#define DEFINE_SATURATE(type, low, n)                                           \
+    INLINE type##n saturate_##type##n(int##n x) {                               \
+        return convert_##type##n(min(max(x, (int##n)low), (int##n)(low + 255))); \
+    }
+#if HAS_MMA && HAS_PTX
+#define DEFINE_WIDE_SATURATE(type, low, ptx)                                          \
+    INLINE type##4 saturate_##type##4(int4 x) {                                       \
+        uint packed;                                                                  \
+        __asm__("{ .reg .b32 t; cvt.pack.sat." ptx ".s32.b32 t, %4, %3, 0;"           \
+                "  cvt.pack.sat." ptx ".s32.b32 %0, %2, %1, t; }"                     \
+                : "=r"(packed) : "r"(x.s0), "r"(x.s1), "r"(x.s2), "r"(x.s3));         \
+        return as_##type##4(packed);                                                  \
+    }                                                                                 \
+    INLINE type##8 saturate_##type##8(int8 x) { return (type##8)(saturate_##type##4(x.lo), saturate_##type##4(x.hi)); }
+#else
+#define DEFINE_WIDE_SATURATE(type, low, ptx) DEFINE_SATURATE(type, low, 4) DEFINE_SATURATE(type, low, 8)
+#endif
+#define DEFINE_SATURATES(type, low, ptx)                                                        \
+    DEFINE_SATURATE(type, low, ) DEFINE_SATURATE(type, low, 2) DEFINE_SATURATE(type, low, 16) \
+    DEFINE_WIDE_SATURATE(type, low, ptx)
+DEFINE_SATURATES(uchar, 0, "u8")
+DEFINE_SATURATES(char, -128, "s8")

@@ -19,6 +19,7 @@ typedef struct {
     const global uint* waits;
     global uint* counters;
     global ulong* trace;
+    int local_id;
 } Waiter;
 
 // The acquiring load and the barrier after it order the reads of the whole group behind the writers' release.
@@ -33,7 +34,11 @@ INLINE void await(const Waiter* waiter) {
     TRACE(waiter->trace + 1);
 }
 #define AWAIT() await(&args->waiter)
+// LID for a body that is inlined into the loop over tickets. The compiler cannot tell that it is the same for every
+// tile, and so does not hold what follows from it in registers throughout the other bodies.
+#define ITEM (args->waiter.local_id)
 #else
 typedef int Waiter;
 #define AWAIT()
+#define ITEM LID
 #endif

@@ -59,6 +59,15 @@ class Widened(Map):
         return cls(x.shape, _FLOAT32, (x,), "CAT(half_to_float, VN)(x0)", cost=1, on_vectors=True)
 
 
+class Narrowed(Map):
+    """float32 as float16. A finite number beyond its range sets `flag`."""
+
+    @classmethod
+    def of(cls, x: Value, flag: View) -> Self:
+        expression = "CAT(narrow, VN)(x0, flag)"
+        return cls(x.shape, np.dtype(np.float16), (x,), expression, pointers={"flag": flag}, on_vectors=True)
+
+
 class Dequantized(Map):
     """Quantised integers as float32, by scales and zero points that broadcast against them."""
 

@@ -1,11 +1,12 @@
 """What a convolution computes, and its plain code."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tflrun.kernels.elementwise.narrow import Widened
-from tflrun.kernels.expr import Code, Load, Produced, Value, View, apply, source
+from tflrun.kernels.expr import Code, Load, Produced, Value, View, apply, constant, data_of, source
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.geometry import Window
 
@@ -31,6 +32,8 @@ class Filtered(Value):
 @dataclass(frozen=True, eq=False)
 class Convolution(Filtered):
     """The inputs are an NHWC tensor, weights [outputs, taps * channels of a group] and a bias [outputs]."""
+
+    overflow: View | None = None  # if set, a kernel may round the factors to float16, and sets this error flag
 
     @property
     def is_anchor(self) -> bool:
@@ -77,6 +80,35 @@ class Convolution(Filtered):
     @property
     def on_bytes(self) -> bool:
         return self.dtype == np.int32 and all(value.dtype.itemsize == 1 for value in self.inputs[:2])
+
+    @property
+    def on_signed_weights(self) -> bool:
+        """Whether a kernel can multiply the input's bytes as they are by `signed_weights`, and add `offset_bias`."""
+        return self.on_bytes and (self.input_zero == 0 or self.inputs[1].data is not None)
+
+    @property
+    def signed_weight_zero(self) -> int:
+        return self.weight_zero - (128 if self.inputs[1].dtype == np.uint8 else 0)
+
+    @cached_property
+    def signed_weights(self) -> Value:
+        """Unsigned bytes move down by 128, with their zero point."""
+        weights = self.inputs[1]
+        if weights.dtype != np.uint8:
+            return weights
+        if (data := data_of(weights)) is not None:
+            return constant((data ^ np.uint8(128)).view(np.int8))
+        return apply("AS(VEC(char), (VEC(uchar))(x0 ^ (uchar)128))", np.int8, weights, cost=0.25, on_vectors=True)
+
+    def offset_bias(self) -> Value:
+        """The bias, less what the input's zero point adds to each sum."""
+        bias = self.inputs[2]
+        if not self.input_zero or (weights := self.inputs[1].data) is None:
+            return bias
+        offsets = self.input_zero * (weights.sum(axis=1, dtype=np.int64) - self.depth * self.weight_zero)
+        if (known := data_of(bias)) is None:
+            return apply("x0 - x1", np.int32, bias, constant(offsets.astype(np.int32)), on_vectors=True)
+        return constant((known - offsets).astype(np.int32))
 
     def biased(self, bias: Value) -> Value:
         """The value of a kernel's accumulators once `bias` is added."""

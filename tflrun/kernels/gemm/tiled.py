@@ -8,9 +8,9 @@ import numpy as np
 
 from tflrun.kernels.base import Body, Kernel
 from tflrun.kernels.codegen.emitter import word_type
-from tflrun.kernels.elementwise.narrow import Widened
 from tflrun.kernels.expr import Code, Load, Produced, Value, View, apply, constant, data_of, source
 from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.gemm.operand import as_halves
 from tflrun.kernels.gemm.tiling import Problem, Tiling, ranked
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
@@ -65,7 +65,7 @@ class TiledConv(Kernel):
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(main, Convolution) or target.caps.cpu:
             return
-        if main.integer and not (main.on_bytes and (main.input_zero == 0 or main.inputs[1].data is not None)):
+        if main.integer and not main.on_signed_weights:
             return
         mma = target.caps.mma and (main.integer or target.fast)
         for time, tiling in ranked(_problem(value, main, mma), target.caps, target.batch, count):
@@ -74,35 +74,18 @@ class TiledConv(Kernel):
     def cost(self, target: Target) -> float:
         return self.estimate
 
-    @property
-    def _weight_zero(self) -> int:
-        """Packed weights are signed bytes, so unsigned ones move down by 128 with their zero point."""
-        return self.main.weight_zero - (128 if self.main.inputs[1].dtype == np.uint8 else 0)
-
     def _weights(self) -> Value:
         """One row for each output channel, filled up with zeros to whole vectors: words, or else float16."""
-        weights = self.main.inputs[1]
+        weights = self.main.signed_weights
         border = ((0, 0), (0, -self.main.depth % (16 // weights.dtype.itemsize)))
-        if isinstance(weights, Widened):
-            return pad(weights.inputs[0].reshape(weights.shape), border)
+        if halves := as_halves(weights):
+            return pad(halves, border)
         if (data := data_of(weights)) is None:
-            if weights.dtype == np.uint8:
-                weights = apply("x0 ^ (uchar)128", np.uint8, weights, cost=0.25, on_vectors=True)
             return Words.of(pad(weights, border)) if self.main.integer else pad(weights, border)
-        if data.dtype == np.uint8:
-            data = data ^ np.uint8(128)
         return constant(np.ascontiguousarray(np.pad(data, border) if border[1][1] else data).view(self.main.dtype))
 
     def epilogue(self, target: Target) -> Value:
-        conv = self.main
-        added, bias = conv.inputs[2], data_of(conv.inputs[2])
-        if conv.input_zero and (weights := conv.inputs[1].data) is not None:
-            offsets = conv.input_zero * (weights.sum(axis=1, dtype=np.int64) - conv.depth * conv.weight_zero)
-            if bias is None:
-                added = apply("x0 - x1", np.int32, added, constant(offsets.astype(np.int32)), on_vectors=True)
-            else:
-                added = constant((bias - offsets).astype(np.int32))
-        return self.around(conv.biased(added))
+        return self.around(self.main.biased(self.main.offset_bias()))
 
     def body(self, target: Target) -> Body:
         conv, t, group = self.main, self.tiling, target.caps.group_size
@@ -123,7 +106,7 @@ class TiledConv(Kernel):
             "MMA": self.mma,
             "CONSTANT_WEIGHTS": conv.constant,
             "HALF_WEIGHTS": weights.dtype == np.float16,
-            "OFFSET_WEIGHTS": self._weight_zero != 0,
+            "OFFSET_WEIGHTS": conv.signed_weight_zero != 0,
             "ROW_WORDS": weights.columns,
             "CHUNKS": ceil_div(problem.words, t.bk),
             "EARLY": early,
@@ -144,7 +127,7 @@ class TiledConv(Kernel):
             source("gemm/tiled"),
             defines,
             {"x": Load(x, load_width, x.columns), "weights": Load(weights, 4, weights.columns)},
-            scalars={"padding": conv.padding(load_width), "weight_zero": conv.dtype.type(self._weight_zero)},
+            scalars={"padding": conv.padding(load_width), "weight_zero": conv.dtype.type(conv.signed_weight_zero)},
         )
         tiles = ceil_div(conv.rows, bm) * ceil_div(conv.outputs, bn) * conv.groups
         return Body(code, tiles, problem.store_width, conv.columns, int(t.local_bytes(self.mma)))

@@ -8,6 +8,23 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* r
     if (!processor_has_vnni()) return;
     answer += dot_bytes((int16)0x01010180, (int16)0x010101ff, (int16)125).sf;
 #endif
+#if LARGE_VECTORS
+    SCRATCH(LARGE_VECTORS);
+    local uint4* const ones = scratch + LARGE_VECTORS - WG - (uint)(ulong)(scratch + LARGE_VECTORS) % 1024 / 16;
+    ones[LID] = 0x01010101;
+    publish_to_tensor_cores();
+    SYNC();
+    answer += ones[WG - 1 - LID].x != 0x01010101;
+#if HAS_WGMMA
+    TARGET_HOPPER();
+    int a, b, c, d;
+    __asm__ volatile("{ wgmma.fence.sync.aligned;"
+                     "wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.s8 {%0, %1, %2, %3}, %4, %4, 0;"
+                     "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; }"
+                     : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(matrix_descriptor(ones, 4)) : "memory");
+    answer += a + d - 64;
+#endif
+#endif
 #if HAS_PERSISTENT
     results[LID] = 0;
     count_release(results + LID);
