@@ -16,6 +16,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
+from tflrun import functional
 from tflrun.functional import BatchToSpace, Resize, SpaceToBatch, Split
 from tflrun.opencl import discovery
 from tflrun.perf.timing import median_latency
@@ -54,6 +55,20 @@ class Case:
         centres = self.operation == "bilinear"
         return Resize(
             self.shape, self.dtype, self.size, method=self.operation, half_pixel_centers=centres, layout=self.layout
+        )
+
+    def call(self, queue):
+        """The public function, as `f(x, out)`. `split` gives views, so its copying form is a kernel object."""
+        size, layout, method, centres = self.size, self.layout, self.operation, self.operation == "bilinear"
+        if self.operation == "space to batch":
+            return lambda x, out: functional.space_to_batch(x, BLOCK, PADDINGS, layout=layout, out=out)
+        if self.operation == "batch to space":
+            return lambda x, out: functional.batch_to_space(x, BLOCK, layout=layout, out=out)
+        if self.operation == "split":
+            configured = self.kernel().configure(queue)
+            return lambda x, out: configured.run(x, out=out)
+        return lambda x, out: functional.resize(
+            x, size, method=method, half_pixel_centers=centres, layout=layout, out=out
         )
 
     @property
@@ -96,21 +111,33 @@ def back_to_back(queue, launch):
 
 def ours(case, queue, on_gpu):
     """Median seconds. On a CPU they include the launch and the wait."""
-    configured, first = case.kernel().configure(queue), cla.to_device(queue, case.data())
+    call, first = case.call(queue), cla.to_device(queue, case.data())
     inputs = [first, *(first.copy() for _ in range(ROTATED_BYTES // case.bytes if on_gpu else 0))]
-    pairs = [(x, configured.run(x)) for x in inputs]
+    pairs = [(x, call(x, None)) for x in inputs]
     for x in inputs:
         x.finish()
 
     def launch(iteration):
-        x, out = pairs[iteration % len(pairs)]
-        for y in out if isinstance(out, list) else [out]:
-            y.events.clear()  # the queue is in order
-        configured.run(x, out=out)
+        call(*pairs[iteration % len(pairs)])
 
     if on_gpu:
         return back_to_back(queue, launch)
     return median_latency(lambda _: (launch(0), queue.finish()), [()], 30) / 1e6
+
+
+def host_time(queue):
+    """Seconds that a repeated call of `resize` keeps its caller: the median over series that start on an idle queue."""
+    case, times = Case("bilinear", (1, 16, 16, 3), "uint8"), []
+    call, x = case.call(queue), cla.to_device(queue, case.data())
+    out = call(x, None)
+    for _ in range(50):
+        queue.finish()
+        start = time.perf_counter()
+        for _ in range(SERIES):
+            call(x, out)
+        times.append((time.perf_counter() - start) / SERIES)
+    queue.finish()
+    return median(times)
 
 
 def copy_rate(queue):
@@ -124,7 +151,6 @@ def copy_rate(queue):
 def pytorch(case):
     """Median seconds in a CUDA graph, or None if PyTorch lacks the case."""
     import torch
-    from torch.nn import functional
 
     first = torch.from_numpy(case.data()).cuda()
     inputs = [first.clone() for _ in range(1 + ROTATED_BYTES // case.bytes)]
@@ -132,11 +158,11 @@ def pytorch(case):
     def run(x):
         n, h, w, c = x.shape
         if case.operation == "space to batch":
-            padded = functional.pad(x, (0, 0, 2, 2, 2, 2))
+            padded = torch.nn.functional.pad(x, (0, 0, 2, 2, 2, 2))
             return padded.view(n, h // 2 + 2, 2, w // 2 + 2, 2, c).permute(2, 4, 0, 1, 3, 5).contiguous()
         if case.operation == "batch to space":
             return x.view(2, 2, n // 4, h, w, c).permute(2, 3, 0, 4, 1, 5).contiguous()
-        return functional.interpolate(x.permute(0, 3, 1, 2), case.size, mode=case.operation)
+        return torch.nn.functional.interpolate(x.permute(0, 3, 1, 2), case.size, mode=case.operation)
 
     try:
         run(first)
@@ -231,9 +257,11 @@ def main(device, peers, extras, output):
     found = discovery.find(device)
     click.echo(found.name)
     queue = found.queue()
+    host = host_time(queue)
+    click.echo(f"host time of a repeated call: {host * 1e6:.1f} µs")
     rows = on_gpu(queue, peers, extras) if found.kind == "gpu" else on_cpu(queue, peers)
     if output:
-        output.write_text(json.dumps({"device": found.name, "rows": rows}, indent=1))
+        output.write_text(json.dumps({"device": found.name, "host_seconds": host, "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

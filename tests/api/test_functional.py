@@ -239,3 +239,40 @@ def test_opencl_arrays_at_odd_addresses_reversed_or_interleaved(queue):
     left, right = F.split(both, 2, axis=-1)
     F.resize(left, (4, 64), method="nearest", out=right)
     assert same_bits(both.get()[0, ..., 8:], x[..., :8])
+
+
+def test_a_repeated_call_on_opencl_is_checked_like_the_first(queue, device):
+    x, size = cla.to_device(queue, bits((2, 4, 6, 7), "uint8")), [8, 6]
+    out = F.resize(x, size, method="nearest")
+    foreign = cla.empty(device.queue(), out.shape, out.dtype)
+    aliased = cla.Array(queue, x.shape, x.dtype, data=out.base_data)
+    for source, wanted, target, reason in [
+        (x, [8.0, 6], out, "whole numbers"),
+        (x, (n for n in size), out, "whole numbers"),
+        (x, size, out.view(np.int8), "not int8"),
+        (x, size, out[:1], r"not uint8\[1, 8, 6, 7\]"),
+        (x, size, out.get(), "pyopencl.array.Array"),
+        (x, size, foreign, "context"),
+        (aliased, size, out, "overlap"),
+    ]:
+        assert F.resize(x, size, method="nearest", out=out) is out
+        with pytest.raises(InputError, match=reason):
+            F.resize(source, wanted, method="nearest", out=target)
+    out.finish()
+    for _ in range(20):
+        F.resize(x, size, method="nearest", out=out)
+    assert len(out.events) == 1
+    size[0] = 0
+    assert same_bits(F.resize(x, [8, 6], method="nearest").get(), x.get().repeat(2, axis=1))
+
+
+def test_opencl_calls_wait_for_events_from_elsewhere(queue):
+    x = cla.to_device(queue, bits((2, 4, 6, 7), "uint8"))
+    out, other = F.resize(x, [8, 6], method="nearest"), cl.CommandQueue(queue.context)
+    out.finish()
+    gate = cl.UserEvent(queue.context)
+    x.add_event(cl.enqueue_fill_buffer(other, x.data, np.uint8(5), 0, x.nbytes, wait_for=[gate]))
+    F.resize(x, [8, 6], method="nearest", out=out)
+    queue.flush()
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert (out.get() == 5).all()

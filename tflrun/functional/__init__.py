@@ -5,8 +5,8 @@ in gives one out, on its queue, without waiting and without a trip through the h
 """
 
 import os
+import pickle
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,7 +24,8 @@ from tflrun.functional.operations import (
     Split,
 )
 from tflrun.opencl import driver
-from tflrun.opencl.arrays import array_type, is_array
+from tflrun.opencl.array_kernel import ArrayKernel
+from tflrun.opencl.arrays import array_type, description, is_array
 from tflrun.opencl.device import Device
 from tflrun.opencl.driver import Queue
 from tflrun.runtime.backend import choose_device
@@ -56,16 +57,14 @@ def space_to_batch(
     out: Any = None,
 ) -> Any:
     """Pad 1 to 3 spatial axes by (before, after) and move each position within a block to a batch of its own."""
-    x = _array(x)
-    return _run(SpaceToBatch(x.shape, x.dtype, block_shape, paddings, pad_value=pad_value, layout=layout), x, out)
+    return _run(SpaceToBatch, x, out, block_shape=block_shape, paddings=paddings, pad_value=pad_value, layout=layout)
 
 
 def batch_to_space(
     x: Any, block_shape: Sequence[int], crops: _Margins = None, *, layout: str = "NHWC", out: Any = None
 ) -> Any:
     """The inverse of `space_to_batch`, with crops in place of paddings."""
-    x = _array(x)
-    return _run(BatchToSpace(x.shape, x.dtype, block_shape, crops, layout=layout), x, out)
+    return _run(BatchToSpace, x, out, block_shape=block_shape, crops=crops, layout=layout)
 
 
 def split(x: Any, count_or_sizes: int | Sequence[int], axis: int = 0) -> list[Any]:
@@ -73,7 +72,7 @@ def split(x: Any, count_or_sizes: int | Sequence[int], axis: int = 0) -> list[An
 
     PyOpenCL cannot read or copy a view that is not contiguous; `Split(...).configure(queue).run(x)` gives copies.
     """
-    x = _array(x)
+    x = x if is_array(x) else np.asarray(x)
     return Split(x.shape, x.dtype, count_or_sizes, axis).views(x)
 
 
@@ -88,13 +87,16 @@ def resize(
     out: Any = None,
 ) -> Any:
     """Resize to (height, width) by "bilinear" or "nearest", as LiteRT does, or by "area", as OpenCV's INTER_AREA."""
-    x = _array(x)
-    flags = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
-    return _run(Resize(x.shape, x.dtype, size, method=method, layout=layout, **flags), x, out)
-
-
-def _array(x: Any) -> Any:
-    return x if is_array(x) else np.asarray(x)
+    return _run(
+        Resize,
+        x,
+        out,
+        size=size,
+        method=method,
+        align_corners=align_corners,
+        half_pixel_centers=half_pixel_centers,
+        layout=layout,
+    )
 
 
 @cache
@@ -102,32 +104,38 @@ def _queue(device: Device) -> Queue:
     return device.queue()
 
 
-def _frozen(parameter: Any) -> Any:
-    """A valid parameter as a key of the cache. Floats go by their bits, which tells NaNs and zeros apart."""
-    if isinstance(parameter, np.ndarray | Sequence) and not isinstance(parameter, str | bytes):
-        return tuple(map(_frozen, parameter)) if np.iterable(parameter) else _frozen(parameter[()])
-    return np.asarray(parameter).tobytes() if isinstance(parameter, float | complex | np.inexact) else parameter
-
-
-def _configured(operation: Spatial, queue: Queue) -> Configured:
-    parameters = (_frozen(getattr(operation, item.name)) for item in fields(operation))
-    slot = _slot(type(operation).__name__, queue, os.environ.get("TFLRUN_KERNELS"), *parameters)
-    if not slot:
-        slot.append(operation.configure(queue))
-    return slot[0]
-
-
 @lru_cache(maxsize=64)
-def _slot(*key: object) -> list[Configured]:
+def _slot(*key: object) -> list[tuple[Configured, list[tuple[int, ArrayKernel]]]]:
     return []
 
 
-def _run(operation: Spatial, x: Any, out: Any) -> Any:
-    shape = operation.output_shape
-    if is_array(x):
+def _run(kind: type[Spatial], x: Any, out: Any, **parameters: Any) -> Any:
+    """A call is validated once. Its parameters go by their pickle, which tells 2 from 2.0 and 0.0 from -0.0."""
+    if not is_array(x):
+        return _through_host(kind, np.asarray(x), out, parameters)
+    driver.refuse_after_fork()
+    try:
+        call: Any = kind, pickle.dumps(parameters), description(x), out is None or description(out)
+        slot = _slot(call, x.queue, os.environ.get("TFLRUN_KERNELS"))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        slot = []
+    if not slot:
         if x.queue is None:
             raise InputError("the array has no queue: give it one with `with_queue`")
-        return _configured(operation, x.queue).run(x, out=out)
+        configured = kind(x.shape, x.dtype, **parameters).configure(x.queue)
+        out = configured._allocators[0]() if out is None else out
+        slot.append((configured, configured._validate([x], [out])))
+    configured, kernels = slot[0]
+    if out is None:
+        out = configured._allocators[0]()
+    for _, kernel in kernels:
+        kernel.run(x, out)
+    return out
+
+
+def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: dict[str, Any]) -> np.ndarray:
+    operation = kind(x.shape, x.dtype, **parameters)
+    shape = operation.output_shape
     if out is None:
         out = np.empty(shape, x.dtype)
     elif not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (shape, x.dtype) or not out.flags.writeable:
@@ -138,9 +146,8 @@ def _run(operation: Spatial, x: Any, out: Any) -> Any:
         return out
     queue = _queue(device)
     with driver.driver_errors("moving an array"):
-        result = _configured(operation, queue).run(
-            array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
-        )
+        sent = array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
+        result = _run(kind, sent, None, **parameters)
         host = out if out.flags.c_contiguous else np.empty(shape, x.dtype)
         driver.copy(queue, host.view(np.uint8), result.base_data)
     if host is not out:

@@ -1,7 +1,7 @@
 """The headline operators as kernel objects: `validate` without a device, `configure` once, then `run` many times."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,8 +17,8 @@ from tflrun.kernels.codegen.emitter import c_type
 from tflrun.kernels.expr import MAX_ELEMENTS, Value, apply
 from tflrun.kernels.spatial import resize, space_batch
 from tflrun.opencl import discovery, driver
-from tflrun.opencl.array_kernel import ArrayKernel, Layout, overlap
-from tflrun.opencl.arrays import array_type, is_array
+from tflrun.opencl.array_kernel import ArrayKernel, Layout
+from tflrun.opencl.arrays import allocator, description, is_array
 from tflrun.opencl.driver import Queue
 from tflrun.ops.elementwise.convert import converted
 from tflrun.ops.registry import normal_axis
@@ -123,6 +123,8 @@ class Configured:
         self._device = device.portable if options.portable else device
         self._plain = operation._operator in options.simple
         self._kernels: dict[tuple[int, tuple[Layout, ...]], ArrayKernel] = {}
+        self._validated: dict[tuple[Any, ...], list[tuple[int, ArrayKernel]]] = {}  # by the arrays' descriptions
+        self._many = isinstance(operation, Split)
         self._elements = [operation._element, *[_INT32] * (len(self._inputs) - 1), operation._element]
         for number, (shape, _) in enumerate(self._outputs):
             if math.prod(shape):
@@ -132,34 +134,43 @@ class Configured:
     def _kernel(self, output: int, layouts: tuple[Layout, ...]) -> ArrayKernel:
         if (output, layouts) not in self._kernels:
             build = partial(self.operation._lower, output)
-            self._kernels[output, layouts] = ArrayKernel(self._device, build, layouts, self._plain)
+            self._kernels[output, layouts] = ArrayKernel(self._device, self.queue, build, layouts, self._plain)
         return self._kernels[output, layouts]
+
+    @cached_property
+    def _allocators(self) -> list[Callable[[], Any]]:
+        return [allocator(self.queue, shape, dtype) for shape, dtype in self._outputs]
 
     def run(self, *inputs: Any, out: Any = None) -> Any:
         """Enqueue it and return `out`, or a new array, without waiting. `Split` takes and gives a list."""
         if len(inputs) != len(self._inputs):
             raise InputError(f"{type(self.operation).__name__} takes {len(self._inputs)} arrays, not {len(inputs)}")
-        many = isinstance(self.operation, Split)
-        if out is None:
-            with driver.driver_errors("allocating a result"):
-                outputs = [array_type()(self.queue, shape, dtype) for shape, dtype in self._outputs]
-        else:
-            outputs = list(out) if many else [out]
+        driver.refuse_after_fork()
+        outputs = [new() for new in self._allocators] if out is None else list(out) if self._many else [out]
+        try:
+            kernels = self._validated[tuple(map(description, (*inputs, *outputs)))]
+        except (KeyError, AttributeError):
+            kernels = self._validate(inputs, outputs)
+        for number, kernel in kernels:
+            kernel.run(*inputs, outputs[number])
+        return outputs if self._many else outputs[0]
+
+    def _validate(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[tuple[int, ArrayKernel]]:
+        """The number and the kernel of each output that is not empty."""
         if len(outputs) != len(self._outputs):
             raise InputError(f"out must have {len(self._outputs)} arrays, not {len(outputs)}")
-        for array, (shape, dtype) in zip((*inputs, *outputs), self._inputs + self._outputs):
+        arrays = (*inputs, *outputs)
+        for array, (shape, dtype) in zip(arrays, self._inputs + self._outputs):
             if not is_array(array) or array.context != self._device.context:
                 raise InputError("every array must be a pyopencl.array.Array of the queue's context")
             if (array.shape, array.dtype) != (shape, dtype):
                 raise InputError(f"expected an array of {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}")
-        for number, output in enumerate(outputs):
-            if not output.size:
-                continue
-            if any(overlap(x, output) for x in inputs):
-                raise InputError("out must not overlap an input")
-            arrays = (*inputs, output)
-            self._kernel(number, tuple(map(Layout.of, arrays, self._elements))).run(self.queue, arrays)
-        return outputs if many else outputs[0]
+        kernels = self._validated[tuple(map(description, arrays))] = [
+            (number, self._kernel(number, tuple(map(Layout.of, (*inputs, output), self._elements))))
+            for number, output in enumerate(outputs)
+            if output.size
+        ]
+        return kernels
 
 
 @dataclass(frozen=True)

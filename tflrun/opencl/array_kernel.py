@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -66,33 +67,53 @@ def overlap(a: Any, b: Any) -> bool:
 class ArrayKernel:
     """One built kernel for arrays of the given layouts: the inputs of `build`, then the output."""
 
-    def __init__(self, device: Device, build: Callable[..., Value], layouts: Sequence[Layout], plain: bool) -> None:
-        *inputs, output = self._views = [layout.view() for layout in layouts]
+    def __init__(
+        self, device: Device, queue: Queue, build: Callable[..., Value], layouts: Sequence[Layout], plain: bool
+    ) -> None:
+        *inputs, output = views = [layout.view() for layout in layouts]
         target = Target(device.caps)
         kernel = (select.plain if plain else select.best)(build(*inputs), output, target)
         if reason := kernel.validate(target):
             raise InputError(reason)
-        self._launch = kernel.configure(target)
-        constants = [view.storage for view in self._launch.pointers if view.storage.data is not None]
+        spec = kernel.configure(target)
+        constants = [view.storage for view in spec.pointers if view.storage.data is not None]
+        self._offsets = [layout.offset for layout in layouts]
+
+        def places(offsets: Sequence[int]) -> dict[Storage, Place]:
+            return placed | {x.storage: Place(i, offsets[i] - layouts[i].offset) for i, x in enumerate(views)}
+
         with driver.driver_errors("preparing a kernel"):
-            self._segments, self._constants = WeightStore(device).place(device.queue(), constants, len(layouts))
-            self._assumed, self._bases = [layout.offset for layout in layouts], [0] * len(layouts)
-            text, (name,) = entry.separate([self._launch], places := self._places(self._bases), target)
-            self._kernel = dispatch.plain(device.build(text), name, self._launch, places, target)
+            self._segments, placed = WeightStore(device).place(device.queue(), constants, len(layouts))
+            text, (name,) = entry.separate([spec], places(self._offsets), target)
+            self._kernel = dispatch.plain(device.build(text), name, spec, places(self._offsets), target)
             self._kernel.bind({i: segment.buffer for i, segment in enumerate(self._segments, len(layouts))})
-        self._lock = threading.Lock()
+        self._words = lru_cache(256)(lambda *offsets: entry.words(spec, places(offsets)))
+        self._queue, self._in_order, self._lock = queue, driver.in_order(queue), threading.Lock()
 
-    def _places(self, bases: Sequence[int]) -> dict[Storage, Place]:
-        return self._constants | {
-            view.storage: Place(i, base) for i, (view, base) in enumerate(zip(self._views, bases))
-        }
-
-    def run(self, queue: Queue, arrays: Sequence[Any]) -> None:
-        """Enqueue it behind the arrays' events, and add its own to the output's."""
-        bases = [array.offset - offset for array, offset in zip(arrays, self._assumed)]
-        with self._lock, driver.driver_errors("launching a kernel"):
-            self._kernel.bind({number: array.base_data for number, array in enumerate(arrays)})
-            if bases != self._bases:
-                self._kernel.bind_others(entry.words(self._launch, self._places(bases)))
-                self._bases = bases
-            arrays[-1].add_event(self._kernel.enqueue(queue, [event for array in arrays for event in array.events]))
+    def run(self, *arrays: Any) -> None:
+        """Enqueue it behind the arrays' events, and add its own to those of the output, which is the last array."""
+        queue, output, buffers, offsets, waits = self._queue, arrays[-1], [], [], []
+        try:
+            for array in arrays:
+                buffers.append(array.base_data)
+                offsets.append(array.offset)
+                for event in array.events:
+                    if not (self._in_order and driver.enqueued_on(queue, event)):
+                        waits.append(event)
+            if buffers.count(buffers[-1]) > 1 and any(overlap(x, output) for x in arrays[:-1]):
+                raise InputError("out must not overlap an input")
+            with self._lock:
+                self._kernel.bind_first(buffers)
+                if offsets != self._offsets:
+                    self._kernel.bind_others(self._words(*offsets))
+                    self._offsets = offsets
+                event = self._kernel.enqueue(queue, waits or None)
+            # The new event stands for the earlier ones, so the list need not grow until `add_event` waits. The events
+            # of transfers have another type and stay, since dropping one waits for it.
+            events = output.events
+            if events and type(events[-1]) is driver.Event:
+                events[-1] = event
+            else:
+                output.add_event(event)
+        except driver.DriverError as error:
+            raise driver.failure("launching a kernel", error) from None

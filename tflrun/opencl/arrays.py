@@ -2,20 +2,30 @@
 
 import math
 import sys
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from tflrun.opencl import driver
+
 
 def alignment(array: Any) -> int:
     """The largest power of two, up to 128, that is sure to divide a device array's address."""
     memory, start = array.base_data, 0
-    if isinstance(memory, cl.SVMPointer):
+    if isinstance(memory, cl.MemoryObjectHolder):
+        if memory.flags & cl.mem_flags.USE_HOST_PTR:
+            start = memory.get_host_array((1,), np.dtype(np.uint8)).ctypes.data
+    elif memory is not None:
         start = memory.svm_ptr
-    elif memory is not None and memory.flags & cl.mem_flags.USE_HOST_PTR:
-        start = memory.get_host_array((1,), np.dtype(np.uint8)).ctypes.data
     return math.gcd(128, start, array.offset)
+
+
+def description(array: Any) -> tuple[Any, ...]:
+    """All that decides whether a kernel suits an array. Most other objects raise `AttributeError`."""
+    return type(array), array.context, array.shape, array.dtype, array.strides, alignment(array)
 
 
 def is_array(candidate: object) -> bool:
@@ -23,7 +33,24 @@ def is_array(candidate: object) -> bool:
     return "pyopencl.array" in sys.modules and isinstance(candidate, array_type())
 
 
+@cache
 def array_type() -> Any:
     import pyopencl.array  # slow to import, and needed only by callers that have done so
 
     return pyopencl.array.Array
+
+
+def allocator(queue: cl.CommandQueue, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
+    """A function that gives new arrays. `empty_like` skips the constructor's checks, which take 50 µs."""
+    import pyopencl.array
+
+    with driver.driver_errors("allocating a result"):
+        model = pyopencl.array.Array(queue, shape, dtype, data=cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1))
+
+    def new() -> Any:
+        try:
+            return pyopencl.array.empty_like(model)
+        except driver.DriverError as error:
+            raise driver.failure("allocating a result", error) from None
+
+    return new

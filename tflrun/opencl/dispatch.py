@@ -35,10 +35,16 @@ class BoundKernel:
         for number in self._positions.keys() & buffers.keys():
             self._kernel.set_arg(self._positions[number], buffers[number])
 
+    def bind_first(self, buffers: Sequence[Buffer]) -> None:
+        """Bind the buffers with the numbers from 0 on."""
+        for number, position in self._positions.items():
+            if number < len(buffers):
+                self._kernel.set_arg(position, buffers[number])
+
     def bind_others(self, others: Sequence[Buffer | int]) -> None:
         for position, argument in enumerate(others, len(self._positions)):
             if self._bound.get(position) != argument:
-                self._kernel.set_arg(position, np.uint32(argument) if isinstance(argument, int) else argument)
+                driver.set_argument(self._kernel, position, argument)
                 self._bound[position] = argument
 
     def enqueue(self, queue: Queue, wait_for: Sequence[Event] | None = None) -> Event:

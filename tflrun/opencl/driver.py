@@ -39,9 +39,10 @@ WATCHDOG_ADVICE = (
 
 def refuse_after_fork() -> None:
     global _owner
-    _owner = _owner or os.getpid()
     if _owner != os.getpid():
-        raise DeviceError(FORKED)
+        if _owner:
+            raise DeviceError(FORKED)
+        _owner = os.getpid()
 
 
 def build_errors(message: str) -> str:
@@ -97,16 +98,32 @@ def mapped(queue: Queue, buffer: Buffer) -> np.ndarray:
     return host
 
 
+def set_argument(bound: cl.Kernel, position: int, argument: Buffer | int) -> None:
+    """A number goes as a 32-bit word. `set_arg` would take 10 µs to find that it is no buffer."""
+    if isinstance(argument, int):
+        bound._set_arg_buf(position, np.uint32(argument))  # type: ignore[attr-defined]
+    else:
+        bound.set_arg(position, argument)
+
+
 def kernel(program: cl.Program, name: str, arguments: Sequence[Buffer | int]) -> cl.Kernel:
-    """A kernel with its arguments bound; numbers go as 32-bit words."""
+    """A kernel with its arguments bound."""
     bound = cl.Kernel(program, name)
     for position, argument in enumerate(arguments):
-        bound.set_arg(position, np.uint32(argument) if isinstance(argument, int) else argument)
+        set_argument(bound, position, argument)
     return bound
 
 
 def launcher(queue: Queue, bound: cl.Kernel, groups: int, group_size: int) -> Callable[..., Event]:
     return partial(enqueue, queue, bound, (groups * group_size,), (group_size,))
+
+
+def in_order(queue: Queue) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
+def enqueued_on(queue: Queue, event: Event) -> bool:
+    return type(event) is Event and event.get_info(cl.event_info.COMMAND_QUEUE) == queue
 
 
 def microseconds(first: Event, last: Event) -> float:
