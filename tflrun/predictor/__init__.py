@@ -12,43 +12,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun.compiler.passes.support import check_support
 from tflrun.core import files
-from tflrun.core.ir import Operator, Shape
-from tflrun.errors import DeviceError, Error, InputError, OperatorError
+from tflrun.core.ir import Shape
+from tflrun.errors import Error, InputError
 from tflrun.interpreter import Interpreter
 from tflrun.metadata.tensor_spec import find
-from tflrun.model import Model, load
+from tflrun.model import load
+from tflrun.predictor.runner import Runner, Traits
 from tflrun.runtime.backend import choose_device
 from tflrun.tasks.answers import Reader
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pixels import Numbers
 
-_BATCH = 64
-_BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
-_LASTING = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")  # state that outlives a reset
 _ALWAYS_IN_DIGEST = ("fit", "labels", "mean", "precision", "signature", "std", "task", "threshold")  # never add one
 _NEVER_IN_DIGEST = ("device", "kernels")
-
-
-def _is_serial(op: Operator) -> bool:
-    """Whether one sample could affect the next, or two could go different ways."""
-    branches = bool(op.graphs) and op.name != "STABLEHLO_COMPOSITE"
-    return branches or op.name in _LASTING or any(operand.is_variable for operand in op.inputs)
-
-
-def _output_shapes(model: Model) -> list[Shape]:
-    """A file may leave them out, as detectors do. Allocating also refuses a model that could run on no input."""
-    check_support(model.graph)
-    if model.graph.index:
-        return [tensor.shape for tensor in model.outputs]
-    try:
-        model.interpreter.allocate_tensors()
-    except OperatorError:
-        if not any(-1 in tensor.shape_signature for tensor in model.inputs):
-            raise
-    shapes = {detail["index"]: tuple(detail["shape"]) for detail in model.interpreter.get_output_details()}
-    return [shapes[tensor.index] for tensor in model.outputs]
 
 
 class Predictor:
@@ -87,11 +64,8 @@ class Predictor:
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
             self.feeder, self.reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
-            self._outputs, self._shapes = host.outputs, _output_shapes(host)
-            operators = [op for graph in host._stored.graphs for op in graph.operators]
-            largest = max([1, *(x.size * x.dtype.itemsize for x in host.graph.operands.values() if not x.is_constant)])
-        self._serial, self._lasting = any(map(_is_serial, operators)), any(op.name in _LASTING for op in operators)
-        self.largest_batch = 1 if self._serial else batch_size or min(_BATCH, _BATCH_BYTES // largest or 1)
+            self._traits = Traits.of(host)
+        self.largest_batch = self._traits.largest_batch(batch_size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds only this class's path and its arguments, so it outlives changes to all else."""
@@ -100,18 +74,6 @@ class Predictor:
     def with_choices(self, **changes: Any) -> Self:
         """A new predictor for the same model, with some other arguments."""
         return type(self)(self.content, **{"batch_size": self._wanted_batch, **self.choices, **changes})
-
-    @cached_property
-    def _single(self) -> Model:
-        return load(self.content, **self._keywords)
-
-    @cached_property
-    def _batched(self) -> Model:
-        return load(self.content, **self._keywords, batch_size=self.batch_size)
-
-    @cached_property
-    def _stacks(self) -> list[np.ndarray]:
-        return [np.empty((self.batch_size, *tensor.shape), tensor.dtype) for tensor in self.feeder.inputs]
 
     @property
     def digest(self) -> str:
@@ -132,6 +94,10 @@ class Predictor:
         device = choose_device(self._keywords.get("device"))
         return self.largest_batch if self._wanted_batch or (device and device.kind == "gpu") else 1
 
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(partial(load, self.content, **self._keywords), self._traits, self.batch_size)
+
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
         if any(isinstance(rows, str | bytes) or not isinstance(rows, Sized) for _, rows in batch.items()):
@@ -151,7 +117,7 @@ class Predictor:
         """For each sample its answer, or `error`. A text in place of a sample says why it could not be read."""
         stream = iter(samples)
         while group := list(islice(stream, self.batch_size)):
-            outputs = iter(self._run([self.feeder.complete(x) for x in group if isinstance(x, Sample)]))
+            outputs = iter(self._runner.run([self.feeder.complete(x) for x in group if isinstance(x, Sample)]))
             for sample in group:
                 if isinstance(sample, str):
                     yield {"error": sample}
@@ -166,14 +132,18 @@ class Predictor:
             return self.reader(arrays, sample.viewport).result | ({"notes": sample.notes} if sample.notes else {})
         except InputError as error:
             shapes = [array.shape for array in arrays]
-            if any(0 in shape for shape in shapes) or self._reads_zeros(shapes) or self._reads_zeros(self._shapes):
+            if (
+                any(0 in shape for shape in shapes)
+                or self._reads_zeros(shapes)
+                or self._reads_zeros(self._traits.shapes)
+            ):
                 return {"error": str(error)}
             raise
 
     def _reads_zeros(self, shapes: Sequence[Shape]) -> bool:
         try:
             self.reader(
-                [np.full(shape, tensor.zero_point, tensor.dtype) for tensor, shape in zip(self._outputs, shapes)]
+                [np.full(shape, tensor.zero_point, tensor.dtype) for tensor, shape in zip(self._traits.outputs, shapes)]
             )
         except InputError:
             return False
@@ -188,50 +158,11 @@ class Predictor:
         ]
         rows = []
         for start in range(0, len(feeds), self.batch_size):
-            for arrays in self._run(feeds[start : start + self.batch_size]):
+            for arrays in self._runner.run(feeds[start : start + self.batch_size]):
                 if isinstance(arrays, Error):
                     raise arrays
                 rows.append([array[0] if array.shape[:1] == (1,) else array for array in arrays])
         return {
             tensor.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
-            for tensor, column in zip(self._outputs, zip(*rows))
+            for tensor, column in zip(self._traits.outputs, zip(*rows))
         }
-
-    def _run(self, feeds: Sequence[Sequence[np.ndarray]]) -> Sequence[Sequence[np.ndarray] | Error]:
-        """A batch that fails is run again one by one, to put the blame on the right samples."""
-        shapes = {tuple(array.shape for array in feed) for feed in feeds}
-        if self.batch_size == 1 or shapes != {tuple(tensor.shape for tensor in self.feeder.inputs)}:
-            return [self._alone(feed) for feed in feeds]
-        try:
-            return self._together(feeds)
-        except DeviceError:
-            raise
-        except Error:
-            results = [self._alone(feed) for feed in feeds]
-            if not any(isinstance(result, Error) for result in results):
-                self.batch_size = 1  # the model's shapes depend on its data
-            return results
-
-    def _alone(self, feed: Sequence[np.ndarray]) -> Sequence[np.ndarray] | Error:
-        try:
-            if self._lasting:
-                with load(self.content, **self._keywords) as fresh:
-                    return fresh.run(feed)
-            if self._serial:
-                self._single.reset()
-            return self._single.run(feed)
-        except DeviceError:
-            raise
-        except Error as error:
-            return error
-
-    def _together(self, feeds: Sequence[Sequence[np.ndarray]]) -> list[list[np.ndarray]]:
-        """Rows that a short batch leaves over repeat its last sample."""
-        for position, stack in enumerate(self._stacks):
-            for row, feed in enumerate(feeds):
-                stack[row] = feed[position]
-            stack[len(feeds) :] = feeds[-1][position]
-        model = self._batched
-        outputs = model.run([stack.reshape(tensor.shape) for stack, tensor in zip(self._stacks, model.inputs)])
-        outputs = [x if x.ndim == len(shape) + 1 else x[:, None] for x, shape in zip(outputs, self._shapes)]
-        return [[x[i, ...] for x in outputs] for i in range(len(feeds))]
