@@ -1,7 +1,10 @@
 """Each model has one copy of its weights on the device, as narrow as in its file."""
 
 import json
+import re
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +15,7 @@ from cases.base import Recipe
 from cases.narrow import dequantized
 from commands import run
 from support import allocated, assert_matches, oracle, ours, portable_gpu
-from tflrun.opencl import weights
+from tflrun.opencl import executor, weights
 from tflrun.perf.timing import caller
 from tools.builder import Tensor
 
@@ -63,6 +66,39 @@ def test_weights_beyond_the_largest_allocation_take_several_buffers_on_opencl(de
     assert_matches(ours(content, r.feed, small), oracle(content, r.feed))
     with pytest.raises(tflrun.DeviceError, match="a constant needs 16384 bytes"):
         allocated(content, device.assuming(replace(device.caps, max_allocation=10_000)))
+
+
+def resident_bytes(path):
+    """Of this process's mappings of a file."""
+    mappings = Path("/proc/self/smaps").read_text().split(str(path))[1:]
+    return sum(1024 * int(re.search(r"Rss: +(\d+)", text)[1]) for text in mappings)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_uploaded_pages_leave_the_process_on_opencl(device, tmp_path, monkeypatch):
+    content, feed = tied("float32")
+    (path := tmp_path / "tied.tflite").write_bytes(content)
+    monkeypatch.setattr(tflrun.loader, "_READ_BYTES", 0)
+    interpreter = tflrun.Interpreter(path, device=device)
+    (index,) = (x["index"] for x in interpreter.get_tensor_details() if x["shape"].tolist() == [SIDE, SIDE])
+    matrix = interpreter.get_tensor(index)
+    assert resident_bytes(path) >= matrix.nbytes
+    interpreter.allocate_tensors()
+    assert resident_bytes(path) == 0
+    assert_matches(caller(interpreter)(feed), oracle(content, feed))
+    assert np.array_equal(interpreter.get_tensor(index), matrix)
+
+
+def test_large_host_io_is_not_staged_on_opencl(device, monkeypatch):
+    content, (tokens,) = tied("float32")
+    monkeypatch.setattr(executor, "_PINNED_BYTES", 0)
+    monkeypatch.setattr(executor, "_DIRECT_BYTES", 0)
+    interpreter = allocated(content, portable_gpu(device))
+    session, call = interpreter.open_model.session(0), caller(interpreter)
+    first, second = call([tokens]), call([tokens + 1])
+    assert_matches(first + second, oracle(content, [tokens]) + oracle(content, [tokens + 1]))
+    assert not any(x.host.any() for x in (*session.inputs.values(), *session.outputs.values()))
+    assert np.array_equal(interpreter.tensor(*session.outputs)(), second[0])
 
 
 def test_inspect_reports_the_weights_on_opencl(device, tmp_path):

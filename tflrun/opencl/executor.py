@@ -21,6 +21,8 @@ from tflrun.opencl.tensor import Block, Tensor
 from tflrun.opencl.weights import WeightStore
 
 _LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing the bus while it pins the next
+_PINNED_BYTES = 16 << 20  # of one sample's inputs; beyond that, as with a KV cache, host I/O is not held twice
+_DIRECT_BYTES = 64 << 10  # then tensors of this size move one by one
 
 
 class DeviceExecutor:
@@ -38,7 +40,8 @@ class DeviceExecutor:
             self._fixed = {ARENA: self.arena.buffer} | {i: x.buffer for i, x in enumerate(self._segments, CONSTANTS)}
             mapped = {i: device.zero_copy_buffer(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
             self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
-            self._host = {i: mapped[i][1] if mapped else device.pinned(self.queue, sizes[i]) for i in self._blocks}
+            self._pinned = sizes[INPUTS] <= _PINNED_BYTES * plan.target.batch
+            self._host = {i: mapped[i][1] if mapped else self._staging(sizes[i]) for i in self._blocks}
             self._resident = ResidentTensors(plan, self.arena)
         self.inputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.inputs).items()}
         self.outputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.outputs).items()}
@@ -47,11 +50,16 @@ class DeviceExecutor:
         self._flags = self._host[OUTPUTS][self._first_flag :]
         self._errors = {offset - self._first_flag: message for offset, message in flags.items()}
 
+    def _staging(self, size: int) -> np.ndarray:
+        """Pages that are not pinned take no memory until they are written."""
+        return self.device.pinned(self.queue, size) if self._pinned else np.zeros(max(size, 1), np.uint8)
+
     def _tensor(self, view: View) -> Tensor:
         number, offset = self.places[view.storage]
         host = np.ndarray((self.plan.target.batch, *view.shape), view.dtype, self._host[number], offset)
-        large = number == INPUTS and host.nbytes >= _LARGE_BYTES and not self.plan.zero_copy
-        return Tensor(host.shape, host.dtype, host, self._blocks[number], offset, view.storage.nbytes, False, large)
+        large = number == INPUTS and host.nbytes >= _LARGE_BYTES if self._pinned else host.nbytes >= _DIRECT_BYTES
+        direct = large and not self.plan.zero_copy
+        return Tensor(host.shape, host.dtype, host, self._blocks[number], offset, view.storage.nbytes, False, direct)
 
     @property
     def device_bytes(self) -> int:

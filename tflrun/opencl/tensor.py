@@ -64,7 +64,7 @@ class Tensor:
     offset: int = 0
     pitch: int = 0  # bytes from one sample to the next in the block
     on_device: bool = False
-    writes_through: bool = False  # whether `write` sends a host array straight to the device
+    direct: bool = False  # whether a caller's arrays go straight to and from the device, past its room on the host
 
     @classmethod
     def of(cls, array: np.ndarray, device: Device | None = None) -> Self:
@@ -98,7 +98,7 @@ class Tensor:
     def write(self, array: Any) -> None:
         """Take the value of a NumPy array or a `pyopencl.array.Array` of the same size."""
         assert self.host is not None
-        if isinstance(array, np.ndarray) and not self.writes_through:
+        if isinstance(array, np.ndarray) and not self.direct:
             self.host[...] = array.reshape(self.shape)
             self.on_device = False
         elif isinstance(array, np.ndarray):

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -170,6 +171,9 @@ def _tensor(session: Session, x: Operand, call: str) -> Tensor:
 
 def get(session: Session, index: int) -> Any:
     """A copy. As in LiteRT, that of a number without axes is a NumPy scalar."""
+    tensor = session.outputs.get(index) if type(index) is int else None
+    if tensor is not None and tensor.direct and tensor.on_device and index not in session.shapes:
+        return replace(tensor, host=None).read().reshape(session.backend.outer(tensor.shape[1:]))
     array = memory(session, index, "get_tensor")
     return array.copy() if array.ndim or array.dtype.hasobject else array[()]
 

@@ -3,7 +3,8 @@
 python -m tools.large.memory FOLDER --device gpu
 
 Weights should take at most 1.15 times the file. On a GPU, the process should peak at 1.3 times the file plus 400 MB at
-most; a CPU device keeps its buffers in the process too. The exit status is 1 if a model failed or passed a bound.
+most; a CPU device keeps its buffers in the process too. The peak includes the driver's compiler for kernels that are
+not in its cache yet. The exit status is 1 if a model failed or passed a bound.
 """
 
 import json
@@ -25,12 +26,19 @@ COLUMNS = {
     "file_bytes": "File",
     "weight_bytes": "Weights on the device",
     "weight_bound": "Bound",
+    "idle_bytes": "Python and the driver",
     "peak_bytes": "Peak host memory",
     "peak_bound": "Bound",
 }
 
 
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def footprint(path: Path, device: str, precision: str) -> Iterator[Reply]:
+    discovery.find(device)
+    idle = peak_bytes()
     interpreter = Interpreter(path, device=device, precision=precision)
     runners = [interpreter.get_signature_runner(key) for key in interpreter.get_signature_list()]
     for runner in runners:
@@ -40,8 +48,9 @@ def footprint(path: Path, device: str, precision: str) -> Iterator[Reply]:
         interpreter.invoke()
     yield {
         "signatures": len(runners),
-        "weight_bytes": interpreter._open_model.backend.weights.nbytes,
-        "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+        "weight_bytes": interpreter.open_model.backend.weights.nbytes,
+        "idle_bytes": idle,
+        "peak_bytes": peak_bytes(),
     }
 
 
