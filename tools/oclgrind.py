@@ -75,6 +75,8 @@ USUAL = (
     "CONV_2D-wide-uint8",
     "CONV_2D-ragged-float32",
     "DEPTHWISE_CONV_2D-strips-uint8",
+    "transformer_layer-float32",
+    "attention-5x9x7-float32",
     "custom",
     "standalone",
 )

@@ -251,6 +251,12 @@ def projections(r, dtype, kind):
     return [projected(r, x, units, 64, kind, bias=units != 10) for units in (36, 10, 21)]
 
 
+@case("projections-after_a_gain", F)
+def after_a_gain(r, dtype):
+    x = normal(r, 1, 19, 64)
+    return [projected(r, affine(r, x, 64), 12, 64, bias=False), projected(r, x, 20, 64)]
+
+
 @case("transformer_layer", F, core=F)
 def transformer_layer(r, dtype, tokens=37, width=64):
     x = normal(r, 1, tokens, width)

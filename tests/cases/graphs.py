@@ -148,3 +148,48 @@ def _(r, dtype):
     size, data, later, _ = split(r, r.parameter([3, 5, 7, 8, 1, 2, 0, 0]), 4, 0)
     y = r.op("RESIZE_BILINEAR", [r.x(dtype, (1, 2, 2, 3)), size])
     return [r.op("RESIZE_NEAREST_NEIGHBOR", [y, r.op("ADD", [later, size])]), r.op("MUL", [data, data]), data]
+
+
+def _same_conv(r, x, outputs, inputs, size=3):
+    return r.conv(x, outputs, size, inputs, padding="SAME")
+
+
+def _silu(r, x):
+    return r.op("MUL", [x, r.logistic(x)])
+
+
+@variants("dense-blocks", ("float32",), {"appending": {"order": 1}, "prepending": {"order": -1}})
+def dense_blocks(r, dtype, order):
+    x = _same_conv(r, r.x(dtype, (1, 9, 7, 3)), 8, 3)
+    for _ in range(2):
+        parts = [x]
+        for outputs in (4, 4, 4, 8):
+            joined = r.op("CONCATENATION", parts[::order], axis=3) if len(parts) > 1 else x
+            y = _same_conv(r, joined, outputs, 4 + 4 * len(parts))
+            parts.append(r.op("LEAKY_RELU", [y], alpha=0.2))
+        x = r.op("ADD", [r.op("MUL", [y, const(0.2, dtype)]), x])
+    return x
+
+
+@variants("split-and-rejoined", ("float32",), {"in-order": {"order": 1}, "swapped": {"order": -1}})
+def split_and_rejoined(r, dtype, order):
+    x = _silu(r, _same_conv(r, r.x(dtype, (1, 9, 7, 3)), 16, 3))
+    halves = [r.op("SLICE", [x, const([0, 0, 0, first]), const([1, 9, 7, 8])]) for first in (0, 8)]
+    y = r.op("ADD", [halves[1], _silu(r, _same_conv(r, halves[1], 8, 8))])
+    return _same_conv(r, r.op("CONCATENATION", [*halves[::order], y], axis=3), 4, 24, 1)
+
+
+@case("activations-between-transposes", ("float32",))
+def activations_between_transposes(r, dtype):
+    x = r.x(dtype, (1, 1, 40, 8))
+    for inputs in (8, 12):
+        x = r.op("GELU", [r.op("TRANSPOSE", [_same_conv(r, x, 12, inputs, (1, 3)), const([0, 3, 1, 2])])])
+        x = r.op("TRANSPOSE", [x, const([0, 2, 3, 1])])
+    return r.op("ADD", [x, r.constant(r.spec(dtype, (40, 12)))])
+
+
+@case("class-token-and-positions", ("float32",))
+def class_token_and_positions(r, dtype):
+    patches = r.conv(r.x(dtype, (1, 12, 12, 3)), 16, 4, 3, padding="VALID", stride_h=4, stride_w=4)
+    tokens = [r.constant(r.spec(dtype, (1, 1, 16))), r.op("RESHAPE", [patches, const([1, 9, 16])])]
+    return r.op("ADD", [r.op("CONCATENATION", tokens, axis=1), r.constant(r.spec(dtype, (1, 10, 16)))])

@@ -81,6 +81,17 @@ def test_other_variants_on_opencl(name, rank, device, monkeypatch):
         assert_matches(run_poisoned(CASES[name], variant), oracle(CASES[name].content, CASES[name].feed))
 
 
+@pytest.mark.parametrize(
+    ("name", "rank"),
+    [("attention-5x9x7", 0), ("attention-37x70x64_select", 5), ("norm-long_rows", 1), ("norm-keras", 2)],
+)
+def test_attention_and_norms_in_a_poisoned_arena_on_opencl(name, rank, device, monkeypatch):
+    force(monkeypatch, rank)
+    with_outputs_in_the_arena(monkeypatch)
+    case = CASES[f"{name}-float32"]
+    assert_matches(run_poisoned(case, portable_gpu(device)), case.expected)
+
+
 @pytest.mark.parametrize("rank", [0, 9, 31])
 @pytest.mark.parametrize(
     "name", ["CONV_2D-pointwise-int8", "CONV_2D-deep-uint8", "CONV_2D-stem-uint8", "FULLY_CONNECTED-kept-uint8"]

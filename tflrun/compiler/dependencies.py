@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tflrun.compiler.fuse import sources
 from tflrun.compiler.layout import Layout
 from tflrun.compiler.lower import Step
+from tflrun.compiler.merging import sources
 from tflrun.kernels.expr import Storage
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from tflrun.compiler.fuse import sources
 from tflrun.compiler.lower import Lowered, Step
+from tflrun.compiler.merging import sources
 from tflrun.kernels.expr import Storage, Value, View
 
 

@@ -129,7 +129,7 @@ class Operator:
     intermediates: tuple[Operand, ...] = ()  # carry the quantisation of values inside the operator
     home: int = 0  # the index of the graph in which the file has it
     bit_exact: bool = False  # its float results must round as LiteRT's do, because a later layer quantises them
-    replaces: tuple["Operator", ...] = ()  # for a fused operator, those of the file whose work it does
+    replaces: tuple["Operator", ...] = ()  # if a pass made it: those of the file whose work it does
 
     @property
     def activation(self) -> str:

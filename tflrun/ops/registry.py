@@ -85,7 +85,7 @@ FUSED: dict[str, Definition] = {}  # the operators that passes make, and that no
 
 
 def definition_of(op: Operator) -> Definition:
-    return (FUSED if op.replaces else REGISTRY)[op.name]
+    return FUSED[op.name] if op.replaces and op.name in FUSED else REGISTRY[op.name]
 
 
 def define_fused(name: str, reference: Any, lower: Any, **details: Any) -> None:

@@ -145,6 +145,11 @@ class Matcher:
         self.operands[index] = Operand(index, name, np.dtype(np.float32), shape)
         return self.operands[index]
 
+    def new_constant(self, name: str, data: np.ndarray) -> Operand:
+        x = self.new_operand(name, data.shape).holding(data)
+        self.operands[x.index] = x
+        return x
+
     def covered(self, last: Operator, inputs: Iterable[Operand], seeds: Collection[Operator]) -> tuple[Operator, ...]:
         """The operators between `inputs` and `last` that serve nothing else. All that follow from `seeds` must."""
         ends, region, pending = {x.index for x in inputs}, set[Operator](), [last]

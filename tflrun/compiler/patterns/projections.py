@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.compiler.patterns.matching import RESHAPES, Matcher, Read, broadcasting
+from tflrun.compiler.patterns.matching import RESHAPES, Matcher, Mismatch, Read, broadcasting
 from tflrun.core.ir import Graph, Operand, Operator
-from tflrun.kernels.strides import collapse
+from tflrun.kernels.strides import collapse, dense
 from tflrun.ops.fused.projections import MOST_LAYERS, PROJECTIONS
 from tflrun.ops.linear.operands import block_size, is_hybrid
 
 _FEW_ROWS = 16  # below this, a product is bound by its weights, and gains nothing from sharing its input
+_FOLDED_WEIGHTS = 1 << 21  # elements of the largest matrix that is copied to fold a gain into it
 _EPILOGUES = ("ADD", "SUB", "MUL", "DIV", "GELU", "LOGISTIC", "TANH", "RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU")
 
 
@@ -26,7 +29,7 @@ class _Layer(NamedTuple):
 
 
 def merge_projections(graph: Graph, untouched: Collection[str]) -> Graph:
-    m, alike = Matcher(graph, untouched), defaultdict(list)
+    m, alike = Matcher(_without_affine(graph, untouched), untouched), defaultdict(list)
     for op in m.named("FULLY_CONNECTED", "BATCH_MATMUL"):
         if m.usable(op) and _is_projection(op) and not _has_epilogue(m, (layer := _layer(m, op)).output):
             alike[_kind(m, op)].append(layer)
@@ -41,7 +44,38 @@ def merge_projections(graph: Graph, untouched: Collection[str]) -> Graph:
             outputs, options = tuple(layer.output for layer in layers), {"layers": products}
             for op in replaced:
                 m.put(op)
-            m.put(first, Operator(first.index, PROJECTIONS, operands, outputs, options, replaces=replaced))
+            originals = tuple(original for op in replaced for original in op.replaces or (op,))
+            m.put(first, Operator(first.index, PROJECTIONS, operands, outputs, options, replaces=originals))
+    return m.rewritten()
+
+
+def _without_affine(graph: Graph, untouched: Collection[str]) -> Graph:
+    """Fold a gain and a bias into a copy of a layer's weights, where it then has the same input as another layer.
+
+    Converters fold a norm's gain into the projections that follow, but leave out those that have no bias of their own.
+    """
+    m = Matcher(graph, untouched)
+    layers = [op for op in m.named("FULLY_CONNECTED") if m.usable(op) and _is_projection(op)]
+    layers = [op for op in layers if op.inputs[1].dtype == np.float32 and not op.inputs[1].narrow]
+    inputs = {m.source(Read.whole(op.inputs[0])).key for op in layers}
+    for op in (op for op in layers if op.inputs[1].size <= _FOLDED_WEIGHTS and not _has_epilogue(m, op.output)):
+        read, weights, bias = m.source(Read.whole(op.inputs[0])), op.inputs[1], op.optional(2)
+        columns = collapse((op.inputs[0].size // weights.shape[1], weights.shape[1]), (0, 1))
+        found = {}
+        for name in ("ADD", "MUL"):
+            pair = m.arguments(read, name)
+            for x, vector in zip(pair, pair[::-1]):
+                if vector.operand.is_constant and vector.axes == columns:
+                    read, found[name] = x, vector.operand.value.ravel()
+        if not found or read.key not in inputs or read.axes != dense(read.operand.size):
+            continue
+        with suppress(Mismatch):
+            skipped = [m.producers[m.source(Read.whole(op.inputs[0])).operand.index]]
+            replaced = m.covered(op, [read.operand], skipped)
+            offsets = weights.value @ found.get("ADD", np.zeros(weights.shape[1])).astype(np.float64)
+            arrays = weights.value * found.get("MUL", 1), offsets + (bias.value.ravel() if bias else 0)
+            operands = read.operand, *(m.new_constant(weights.name, x.astype(np.float32)) for x in arrays)
+            m.put(op, replace(op, operands=operands, replaces=replaced))
     return m.rewritten()
 
 

@@ -1,4 +1,4 @@
-"""Layer, RMS and group normalisation as one value, and its kernel."""
+"""Layer, RMS and group normalisation as one value, and its kernel for GPUs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,9 +26,7 @@ class Norm(Value):
     def of(cls, x: Value, centred: bool, epsilon: float) -> Self:
         return cls(x.shape, x.dtype, (x,), centred, epsilon)
 
-    @property
-    def is_anchor(self) -> bool:
-        return True
+    is_anchor = True
 
     @property
     def rows(self) -> int:
@@ -54,7 +52,7 @@ class RowNorm(Kernel):
 
     @classmethod
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Norm):
+        if isinstance(main, Norm) and not target.caps.cpu:
             runs = [x.widest for x in epilogue_inputs(main.inputs[0]) if x.widest > 1]
             width = min(common_width(main.columns, *runs), target.caps.vector_width)
             for lanes in (1, 2, 4, 8, 16, 32, 64, 128, 256):
@@ -66,18 +64,12 @@ class RowNorm(Kernel):
         """Of a row, for each work-item."""
         return ceil_div(self.main.columns, self.lanes * self.width)
 
-    def _rounds(self, target: Target) -> int:
-        return ceil_div(8192, self.main.columns) if target.caps.cpu else 1
-
     def _tiles(self, target: Target) -> int:
-        return ceil_div(self.main.rows, target.caps.group_size // self.lanes * self._rounds(target))
+        return ceil_div(self.main.rows, target.caps.group_size // self.lanes)
 
     def cost(self, target: Target) -> float:
         sums, x, epilogue = 1 + self.main.centred, self.main.inputs[0], self.epilogue(target)
         reads = 1 if self._vectors <= _BATCH else sums + 1
-        if target.caps.cpu:
-            cycles = reads * cost.cpu_cycles(x, self.width) + cost.cpu_cycles(epilogue, self.width) + 4
-            return cost.cpu_time(target, self._tiles(target), self._rounds(target) * (self._vectors * cycles + 60))
         work = self._vectors * (reads * x.work(self.width) + 5 * self.width + epilogue.work(self.width))
         busy = work * (2 if self.lanes * self.width >= 32 else 6)
         exchanges = sums * (25 * self.lanes.bit_length() + 100 * (self.lanes > 32))
@@ -87,7 +79,7 @@ class RowNorm(Kernel):
     def body(self, target: Target) -> Body:
         norm, batches = self.main, ceil_div(self._vectors, _BATCH)
         defines = {"ROWS": norm.rows, "COLUMNS": norm.columns, "CENTRED": norm.centred, "LANES": self.lanes}
-        defines |= {"ROUNDS": self._rounds(target), "BATCHES": batches, "BATCH": ceil_div(self._vectors, batches)}
+        defines |= {"BATCHES": batches, "BATCH": ceil_div(self._vectors, batches)}
         loads = {"x": Load(norm.inputs[0], self.width, norm.columns)}
         code = Code(source("reduce/row_norm"), defines, loads, scalars={"epsilon": np.float32(norm.epsilon)})
         return Body(code, self._tiles(target), self.width, norm.columns, 4 * target.caps.group_size)

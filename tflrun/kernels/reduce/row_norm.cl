@@ -21,28 +21,26 @@
         result = divide(result, COLUMNS);                               \
     }
 
-ROLLED for (int round = 0; round < ROUNDS; round++) {
-    const int wanted = (tile * ROUNDS + round) * (WG / LANES) + DIV(LID, LANES), row = MIN(wanted, ROWS - 1);
-    VEC(T) loaded[BATCH];
-    OPERANDS operands[BATCH];
-    if (HELD) {
-        const int batch = 0;
+const int wanted = tile * (WG / LANES) + DIV(LID, LANES), row = MIN(wanted, ROWS - 1);
+VEC(T) loaded[BATCH];
+OPERANDS operands[BATCH];
+if (HELD) {
+    const int batch = 0;
+    LOAD_BATCH
+    FETCH_BATCH
+}
+float mean = 0, variance = 0;
+#if CENTRED
+MEAN(mean, loaded[i])
+#endif
+MEAN(variance, (loaded[i] - mean) * (loaded[i] - mean))
+const float factor = divide(1, square_root(variance + epsilon));
+ROLLED for (int batch = 0; batch < BATCHES; batch++) {
+    if (!HELD) {
         LOAD_BATCH
         FETCH_BATCH
     }
-    float mean = 0, variance = 0;
-#if CENTRED
-    MEAN(mean, loaded[i])
-#endif
-    MEAN(variance, (loaded[i] - mean) * (loaded[i] - mean))
-    const float factor = divide(1, square_root(variance + epsilon));
-    ROLLED for (int batch = 0; batch < BATCHES; batch++) {
-        if (!HELD) {
-            LOAD_BATCH
-            FETCH_BATCH
-        }
-        EACH if (wanted < ROWS && INSIDE(i)) FINISH(row, COL(i), operands + i, (loaded[i] - mean) * factor);
-    }
+    EACH if (wanted < ROWS && INSIDE(i)) FINISH(row, COL(i), operands + i, (loaded[i] - mean) * factor);
 }
 #undef HELD
 #undef COL
