@@ -113,7 +113,8 @@ def activate(op: Operator, x: ArrayLike) -> np.ndarray:
 
 def activated(op: Operator, x: Value) -> Value:
     low, high = (x.dtype.type(bound) for bound in fused_bounds(op))
-    return apply("CLAMP(x0, low, high)", op.output.dtype, x, low=low, high=high)
+    floats = x.dtype == op.output.dtype == np.float32
+    return apply("CLAMP(x0, low, high)", op.output.dtype, x, on_vectors=floats, low=low, high=high)
 
 
 def requantize(op: Operator, x: ArrayLike, m: ArrayLike, e: ArrayLike) -> np.ndarray:

@@ -59,7 +59,7 @@ def _plain_bounds(op: Operator) -> tuple[float, float]:
 
 
 def _plain(op: Operator, symbol: str, a: Value, b: Value) -> Value:
-    result = calculate(wrapping(symbol, a.dtype), a.dtype, a, b, cost=1)
+    result = calculate(wrapping(symbol, a.dtype), a.dtype, a, b, cost=1, on_vectors=a.dtype == np.float32)
     if a.dtype != np.float16:
         return q.activated(op, result)
     low, high = map(np.float32, _plain_bounds(op))
