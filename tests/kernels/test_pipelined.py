@@ -31,6 +31,13 @@ PRODUCTS = [
     "narrow-weights-int8-float32",
 ]
 ATTENTION = [name for name in CASES if name.startswith("attention-") and "-1x" not in name and "5x9" not in name]
+FOLDED = [
+    "split-and-rejoined-in-order",
+    "activations-between-transposes",
+    "class-token-and-positions",
+    "dense-blocks-prepending",
+    "projections-after_a_gain",
+]
 NORM_ERRORS = {"fast": 2e-3, "half": 2e-3}
 
 
@@ -41,6 +48,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("product", PRODUCTS if everything else PRODUCTS[:4])
     if "attention" in metafunc.fixturenames:
         metafunc.parametrize("attention", ATTENTION if everything else ATTENTION[:1])
+    if "folded" in metafunc.fixturenames:
+        metafunc.parametrize("folded", FOLDED if everything else FOLDED[2:3])
 
 
 def inner_products(device):
@@ -93,6 +102,15 @@ def test_every_inner_product_on_opencl(product, device, forcing):
                 picked = forcing(rank)
                 assert_close(run_poisoned(case, variant, precision=precision), case.expected, precision)
                 assert picked
+
+
+def test_folded_copies_on_opencl(folded, device, forcing):
+    """Products read and write strided parts of other tensors, which half precision stores as float16."""
+    case, variant = CASES[f"{folded}-float32"], inner_products(device)[0]
+    for precision in ("exact", "half")[not variant.caps.mma :]:
+        picked = forcing(FOLDED.index(folded))
+        assert_close(run_poisoned(case, variant, precision=precision), case.expected, precision)
+        assert picked
 
 
 @pytest.mark.parametrize("name", ["CONV_2D-wide-float32", "CONV_2D-wide-uint8"])
