@@ -18,7 +18,7 @@ from tools import operator_table
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "version errors",
+    "version errors redirect",
     "core",
     "loader metadata kernels",
     "ops labels",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tflrun.model import Model, load
     from tflrun.ops.custom import register_operator
     from tflrun.predictor import Predictor
+    from tflrun.redirect import install
     from tflrun.verify.check import check
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "compiled_model",
     "experimental",
     "functional",
+    "install",
     "lite",
     "load",
     "load_delegate",
@@ -54,6 +56,7 @@ __all__ = [
 
 _HOMES = dict.fromkeys(("Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"), "interpreter") | {
     "check": "verify.check",
+    "install": "redirect",
     "register_operator": "ops.custom",
     "LanguageModel": "language.model",
     "Model": "model",

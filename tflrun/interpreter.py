@@ -49,7 +49,8 @@ class SignatureRunner:
         if signature_key is None or signature_key not in signatures:
             raise InputError(f"the model has no signature {signature_key!r}; it has {list(signatures)}")
         self._open_model, self._signature = interpreter._open_model, signatures[signature_key]
-        self._session = self._open_model.session(self._signature.graph)
+        self._subgraph_index = self._signature.graph  # ai-edge-quantizer reads it
+        self._session = self._open_model.session(self._subgraph_index)
 
     def __call__(self, /, **kwargs: Any) -> dict[str, np.ndarray]:
         """Resize the inputs to fit the arrays, allocate if that is needed, and invoke."""

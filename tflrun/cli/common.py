@@ -31,13 +31,16 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Callable[..., None]
     return decorate
 
 
+device_option = click.option(
+    "--device",
+    help="auto, gpu, cpu, numpy or part of a device's name; gpu:1 is the second GPU. [default: TFLRUN_DEVICE or auto]",
+)
+kernels_option = click.option(
+    "--kernels", help="tuned, portable, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"
+)
 device_options = together(  # the keywords of `Interpreter`
-    click.option(
-        "--device",
-        help="auto, gpu, cpu, numpy or part of a device's name; gpu:1 is the second GPU. "
-        "[default: TFLRUN_DEVICE or auto]",
-    ),
-    click.option("--kernels", help="tuned, portable, simple or simple:OPERATOR,... [default: TFLRUN_KERNELS or tuned]"),
+    device_option,
+    kernels_option,
     click.option("--precision", type=click.Choice(["exact", "fast", "half"]), default="exact", show_default=True),
 )
 picture_options = together(  # the keywords of `Feeder`

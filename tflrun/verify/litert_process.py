@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflrun import redirect
 from tflrun.core.ir import BFLOAT16, STRING
 from tflrun.errors import InputError, ModelError
 from tflrun.perf.timing import caller, median_latency
@@ -27,7 +28,7 @@ class CrashError(ModelError):
 def _call(
     request: dict[str, Any], content: bytes | memoryview, inputs: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    if find_spec("ai_edge_litert") is None:
+    if (spec := find_spec("ai_edge_litert")) is None or redirect.is_stand_in(spec):
         raise InputError("this needs LiteRT: install tflrun's `check` extra, or `pip install ai-edge-litert`")
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -212,5 +213,6 @@ def _serve(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    redirect.withdraw()  # a start-up file may have called `install`, and tflrun must not be its own oracle
     _serve(Path(sys.argv[1]))
     os._exit(0)  # LiteRT's GPU path can hang while the interpreter shuts down
