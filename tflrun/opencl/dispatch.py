@@ -1,7 +1,8 @@
 """Kernels that are built and have their arguments bound, so that running them only enqueues."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,9 @@ class BoundKernel:
 
     def bind(self, buffers: Buffers) -> None:
         """Kernels that are already in a queue keep the buffers that they had."""
-        for number in self._positions.keys() & buffers.keys():
-            self._kernel.set_arg(self._positions[number], buffers[number])
+        for number, buffer in buffers.items():
+            if number in self._positions:
+                self._kernel.set_arg(self._positions[number], buffer)
 
     def bind_first(self, buffers: Sequence[Buffer]) -> None:
         """Bind the buffers with the numbers from 0 on."""
@@ -87,16 +89,16 @@ def build(
     return [*map(bound, launches)]
 
 
-@dataclass
 class Dispatch:
     """The kernels of a plan on a queue."""
 
-    queue: Queue
-    kernels: list[BoundKernel]
+    def __init__(self, queue: Queue, kernels: list[BoundKernel]) -> None:
+        self.queue, self.kernels = queue, kernels
+        self._launches = [partial(driver.enqueue, queue, kernel._kernel, *kernel._grid) for kernel in kernels]
 
     def bind(self, buffers: Buffers) -> None:
         for kernel in self.kernels:
             kernel.bind(buffers)
 
     def enqueue(self) -> list[Event]:
-        return [kernel.enqueue(self.queue) for kernel in self.kernels]
+        return [*map(call, self._launches)]

@@ -49,6 +49,7 @@ class DeviceExecutor:
         self._first_flag = min(flags, default=sizes[OUTPUTS])  # they come behind the outputs
         self._flags = self._host[OUTPUTS][self._first_flag :]
         self._errors = {offset - self._first_flag: message for offset, message in flags.items()}
+        self._only_launches = not flags and not lowered.resident
 
     def _staging(self, size: int) -> np.ndarray:
         """Pages that are not pinned take no memory until they are written."""
@@ -108,6 +109,12 @@ class DeviceExecutor:
             on_device |= own.on_device
         zero_copy = self.plan.zero_copy and not on_device
         try:
+            if zero_copy and self._only_launches:
+                self._on_host_memory.enqueue()
+                self.queue.finish()
+                for tensor in self.outputs.values():
+                    tensor.on_device = False
+                return self.outputs
             sent = self._send(zero_copy, on_device) if self._errors or not zero_copy else None
             kernels = self._on_host_memory if zero_copy else self._on_device_memory
             results = self._resident.enqueue(kernels, tensors, iterations)

@@ -37,8 +37,10 @@ class ResidentTensors:
         if not self._results:
             dispatch.enqueue()
             return {}
-        source, blocks = self._carried_block(tensors), [self.pool.lend() for _ in range(min(iterations, 2))]
+        source, blocks = self._carried_block(tensors), []
         for iteration in range(iterations):
+            if iteration < 2:
+                blocks.append(self.pool.lend())
             block = blocks[iteration % 2]
             self.buffers = {RESULTS: block.buffer, CARRIED: (source or block).buffer}
             dispatch.bind(self.buffers)
@@ -55,10 +57,15 @@ class ResidentTensors:
 
     def _carried_block(self, tensors: Mapping[int, Tensor]) -> Block | None:
         """A block with the carried inputs: the one that they are in, if a run of this plan left them so."""
-        carried = [(offset, tensors[index]) for index, offset in self._carried.items()]
-        blocks = {x.block if x.host is None and x.offset == offset else None for offset, x in carried}
-        if len(blocks) <= 1 and all(block and block.queue is self._arena.queue for block in blocks):
-            return next(iter(blocks), None)
+        block = None
+        for index, offset in self._carried.items():
+            x = tensors[index]
+            block = block or x.block
+            if x.host is not None or x.offset != offset or x.block is not block:
+                break
+        else:
+            if block is None or block.queue is self._arena.queue:
+                return block
         block = self.pool.lend()
-        copy_into(block.queue, block.buffer, carried)
+        copy_into(block.queue, block.buffer, [(offset, tensors[index]) for index, offset in self._carried.items()])
         return block

@@ -65,6 +65,7 @@ class Tensor:
     pitch: int = 0  # bytes from one sample to the next in the block
     on_device: bool = False
     direct: bool = False  # whether a caller's arrays go straight to and from the device, past its room on the host
+    view: np.ndarray | None = None  # `host` in the user's shape, if setting and getting it is a plain copy
 
     @classmethod
     def of(cls, array: np.ndarray, device: Device | None = None) -> Self:

@@ -12,9 +12,29 @@ from tflrun.core.ir import Graph, Operand, Shape
 from tflrun.errors import OperatorError
 from tflrun.opencl.device import Device
 from tflrun.opencl.tensor import Tensor
-from tflrun.runtime.backend import Backend
+from tflrun.runtime.backend import Backend, Executor
 from tflrun.runtime.stages import Kind, Stage, StagedGraph
 from tflrun.runtime.variables import Variables
+
+
+class _Stream:
+    """Invocations of one plan, each on the state that the last one left."""
+
+    def __init__(self, stage: Stage, tensors: dict[int, Tensor], reads: dict[int, Key], variables: Variables) -> None:
+        self._run, self._tensors, self._reads, self._values = stage.executor.run, tensors, reads, variables.values
+        self._before, self._after = [*stage.carried], [*stage.carried.values()]
+        self._keys = [self._reads[index] for index in self._before]
+
+    def invoke(self) -> bool:
+        """False, with nothing done, if the state has been changed from elsewhere."""
+        tensors, values = self._tensors, self._values
+        for index, key in self._reads.items():
+            if values.get(key) is not tensors[index]:
+                return False
+        states = [*map(self._run(tensors).__getitem__, self._after)]
+        values.update(zip(self._keys, states))
+        tensors.update(zip(self._before, states))
+        return True
 
 
 class Session:
@@ -29,6 +49,8 @@ class Session:
         self.outputs: dict[int, Tensor] = {}  # empty while their shapes are unknown
         self._staged: StagedGraph | None = None
         self._reads: dict[int, Key] = {}  # the staged graph's inputs that are variables
+        self._direct: Executor | None = None  # if running it is all that an invocation takes
+        self._stream: _Stream | None = None
 
     @property
     def device(self) -> Device | None:
@@ -58,7 +80,7 @@ class Session:
 
     def release(self) -> None:
         self.allocated, self.inputs, self.outputs = False, {}, {}
-        self.first = self._staged = None
+        self.first = self._staged = self._direct = self._stream = None
 
     def prepare(self, freeze: bool = True) -> tuple[StagedGraph, dict[int, Kind]]:
         """The graph and its inputs. `freeze` makes constants of resource variables that no invocation changes."""
@@ -84,6 +106,11 @@ class Session:
         known = {**inputs, **first.executor.outputs}
         pairs = zip(self.graph.outputs, staged.graph.outputs) if first.rest is None else ()
         self.outputs = {index: known.get(i) or self._before_invoke(first.graph.operands[i]) for index, i in pairs}
+        for tensor in (*first.executor.inputs.values(), *first.executor.outputs.values()):
+            shape = self.backend.outer(tensor.shape[1:])
+            if shape and tensor.host is not None and not tensor.direct:
+                tensor.view = tensor.host.reshape(shape)
+        self._direct = self._stream = None
         self.inputs, self.first, staged.ran, self.allocated = inputs, first, [], True
 
     def _batch_advice(self) -> str:
@@ -130,13 +157,27 @@ class Session:
 
     def invoke(self) -> None:
         """The new state takes effect only if the whole graph has run."""
+        if self._direct:
+            self._direct.run(self.inputs)
+        elif not (self._stream and self._stream.invoke()):
+            self._run_stages()
+
+    def _run_stages(self) -> None:
         assert self._staged is not None
+        self._stream = None
         results = self._staged.run(self.inputs | self.states() if self._reads else self.inputs)
         self.outputs = dict(zip(self.graph.outputs, results))
         if writes := self.functional.writes:
             device, changing = self.device, self.variables.changing
             states = zip(writes, results[len(self.graph.outputs) :])
             self.variables.values |= {key: x.resident(device) if device and key in changing else x for key, x in states}
+        stage, outputs = self._staged.ran[0], self._staged.graph.outputs[: len(self.graph.outputs)]
+        in_place = all(index in stage.executor.outputs for index in outputs)
+        if stage is self.first and stage.rest is None and stage.executor.plan and in_place:
+            if not writes and not self._reads:
+                self._direct = stage.executor
+            elif len(stage.carried) == len(writes):
+                self._stream = _Stream(stage, self.inputs | self.states(), self._reads, self.variables)
 
     def operand(self, index: int) -> Operand:
         """The operand with the best shape that is known by now."""

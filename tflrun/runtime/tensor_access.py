@@ -125,6 +125,10 @@ def put(session: Session, index: int, value: Any) -> None:
         if x.index not in session.shapes and not x.is_variable and not computed:
             raise InputError(f"tensor {index} cannot be set; the inputs are {list(session.graph.inputs)}")
         tensor = _tensor(session, x, "set_tensor")
+    view = tensor.view
+    if view is not None and type(value) is np.ndarray and value.shape == view.shape and value.dtype == view.dtype:
+        view[...], tensor.on_device = value, False
+        return
     tensor.write(_fitting(session, index, value, tensor.dtype, session.backend.outer(tensor.shape[1:])))
 
 
@@ -172,6 +176,8 @@ def _tensor(session: Session, x: Operand, call: str) -> Tensor:
 def get(session: Session, index: int) -> Any:
     """A copy. As in LiteRT, that of a number without axes is a NumPy scalar."""
     tensor = session.outputs.get(index) if type(index) is int else None
+    if tensor is not None and tensor.view is not None and not tensor.on_device:
+        return tensor.view.copy()
     if tensor is not None and tensor.direct and tensor.on_device and index not in session.shapes:
         return replace(tensor, host=None).read().reshape(session.backend.outer(tensor.shape[1:]))
     array = memory(session, index, "get_tensor")
