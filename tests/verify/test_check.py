@@ -14,22 +14,37 @@ from cases.weights import weights_of
 from commands import as_json, run
 from support import ours, tamper
 from tflrun import Interpreter
-from tflrun.compiler import fuse
+from tflrun.compiler import copies, merging
 from tflrun.kernels.expr import View, apply
 from tflrun.opencl import discovery
 from tflrun.opencl.device import Device
-from tflrun.verify import check, litert_process
+from tflrun.verify import check, diagnose, litert_process, spill
 from tflrun.verify.compare import compare, scales
-from tflrun.verify.diagnose import judge
 from tools.builder import Tensor, const
 
 
-def test_the_first_wrong_operator_is_named(monkeypatch):
+@pytest.mark.parametrize("spilled", [False, True])
+def test_the_first_wrong_operator_is_named(spilled, monkeypatch):
+    if spilled:  # as for a large model
+        monkeypatch.setattr(spill, "_HELD_BYTES", 0)
+        monkeypatch.setattr(diagnose, "_SEGMENT_BYTES", 5000)
     tamper(monkeypatch, "DEPTHWISE_CONV_2D", lambda result: result ^ 8)
     report = tflrun.check(CASES["inverted-residuals-uint8"].content, device="numpy")
     difference = report.first_difference
     assert not report and (difference.operator, difference.index) == ("DEPTHWISE_CONV_2D", 2)
     assert (difference.comparison.count, difference.comparison.worst) == (9 * 9 * 48, 8)
+
+
+def test_a_graph_gives_the_same_tensors_in_segments_and_from_disk(monkeypatch):
+    case = CASES["inverted-residuals-uint8"]
+    session = Interpreter(model_content=case.content, device="numpy")._session
+    run = check.record(session, None, case.feed, "").invocation
+    whole = dict(diagnose._results(session.backend, run.graph, run.given))
+    monkeypatch.setattr(spill, "_HELD_BYTES", 0)
+    monkeypatch.setattr(spill, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(diagnose, "_SEGMENT_BYTES", 0)
+    assert len(list(diagnose._segments(run.graph))) == len(run.graph.operators)
+    np.testing.assert_equal(dict(diagnose._results(session.backend, run.graph, run.given)), whole)
 
 
 @pytest.mark.parametrize(("offset", "passed", "drift"), [(0, True, False), (1000, True, True), (30000, False, False)])
@@ -151,8 +166,9 @@ def test_drift_does_not_excuse_a_fused_kernel_on_opencl(in_place_too, device, mo
         right = isinstance(value, View) or (isinstance(x, View) and not in_place_too)
         return reading(value, storage, x if right else apply("x0 * 1.003f", x.dtype, x))
 
-    reading = fuse._reading
-    monkeypatch.setattr(fuse, "_reading", faulty)
+    reading = merging.reading
+    monkeypatch.setattr(merging, "reading", faulty)
+    monkeypatch.setattr(copies, "reading", faulty)
     r = Recipe(0)
     report = tflrun.check(r.finish(r.op("NEG", [r.op("ABS", [r.x("float32", (99,))])])), device=device)
     assert not report and report.first_difference.operator == "NEG" and "fused" in report.notes[0]
@@ -163,7 +179,7 @@ def judged(content, feed, change, **options):
     session = Interpreter(model_content=content, **options)._session
     _, call, invocation = check.record(session, None, feed, "")
     invocation = replace(invocation, outputs={index: change(x) for index, x in invocation.outputs.items()})
-    return judge(invocation, session.backend, litert_process.tensors(content, [call], "BUILTIN_REF")[0])
+    return diagnose.judge(invocation, session.backend, litert_process.tensors(content, [call], "BUILTIN_REF")[0])
 
 
 def test_drift_does_not_excuse_what_no_kernel_explains(backend):

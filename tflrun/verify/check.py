@@ -83,6 +83,7 @@ def check(
             else:
                 feed = [np.asarray(x) for x in inputs]
             runs.append(record(session, entries[index] if index else None, feed, ", ".join(label)))
+        session.release()
 
     report = Report(interpreter.device_name, _REFERENCE, passed=True)
     calls = [run.call for run in runs]

@@ -1,6 +1,7 @@
 """Judging one invocation against LiteRT's tensors, and finding where a difference comes from."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,10 +26,12 @@ from tflrun.verify.compare import (
     compare,
     relative_error,
 )
+from tflrun.verify.spill import Spill
 
 Tensors = Mapping[int, np.ndarray]
 Spread = Mapping[int, float]  # for each output, the `relative_error` between LiteRT's own kernel sets
 SPREADS = 2  # two results that are each within the spread of the true one can be twice as far apart
+_SEGMENT_BYTES = 128 << 20  # of the tensors that the operators of one plan read and write
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def fused_tensors(graph: Graph, stages: Sequence[Stage]) -> set[int]:
 
 def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[], Spread] = dict) -> Verdict:
     """`theirs` has all of LiteRT's tensors. `spread` is called only if the verdict depends on it."""
-    verdict, graph, theirs = Verdict(), run.graph, {**theirs, **run.given}
+    verdict, graph, theirs = Verdict(), run.graph, _merged(run.given, theirs)
     corrected, tainted = _corrected(graph, theirs, verdict.notes)
     expected = corrected
 
@@ -118,7 +121,7 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
         return verdict
     if tainted:
         verdict.notes.append("each operator holds, and the outputs are compared with tflrun's own formulas in NumPy")
-        expected = {**corrected, **_results(replace(backend, device=None), graph, run.given)}
+        expected = _merged(_results(replace(backend, device=None), graph, run.given), corrected)
         if outputs_hold(tolerance):
             return verdict
     unfused = _results(backend, graph, run.given)
@@ -162,20 +165,20 @@ def _wrong_fusion(run: Invocation, backend: Backend, theirs: Tensors, unfused: T
     its operators one by one. If all give the same bits both ways, the whole model has no reason to differ.
     """
     tolerance = FAST_TOLERANCE if backend.options.fast else FUSED_TOLERANCE
-    alone = _results(backend, *_isolated(run.graph, {**run.given, **unfused}))
+    alone = _results(backend, *_isolated(run.graph, _merged(unfused, run.given)))
     if difference := _first_difference(run.graph, unfused, alone, tolerance):
         return difference
     whole = _first_difference(run.graph, run.outputs, unfused, MODEL_TOLERANCE)
     if whole is None:
         return None
-    apart, given = _isolated(run.graph, {index: x for index, x in theirs.items() if index not in run.fused})
+    apart, given = _isolated(run.graph, _Renamed(theirs, {index: index for index in theirs if index not in run.fused}))
     producers = run.graph.producers()
     ends = [index for index in producers if index not in run.fused or index in run.outputs]
     fused, singly = _results(backend, apart, given, ends), _results(backend, apart, given)
     if not any(relative_error(fused[index], singly[index]) for index in ends):
         return whole
-    fused = {index: x for index, x in fused.items() if not _flips(producers[index], x, singly[index])}
-    return _first_difference(run.graph, fused, singly, tolerance)
+    steady = {index: index for index, x in fused.items() if not _flips(producers[index], x, singly[index])}
+    return _first_difference(run.graph, _Renamed(fused, steady), singly, tolerance)
 
 
 def _flips(op: Operator, one: np.ndarray, other: np.ndarray) -> bool:
@@ -200,7 +203,7 @@ def _sets_in_at_once(graph: Graph, ours: Tensors, expected: Tensors) -> bool:
 
 def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
     """LiteRT's tensors, with our formula's values where a known bug affects them, and whether those flow further."""
-    corrected, tainted, consumers = dict(theirs), False, graph.consumers()
+    corrected, tainted, consumers = Spill(), False, graph.consumers()
     for op in graph.operators:
         if op.name not in REGISTRY or any(not x.is_constant and x.index not in theirs for x in op.inputs):
             continue
@@ -214,17 +217,69 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
         given: list[Any] = [None if x is None else x.data if x.is_constant else theirs[x.index] for x in op.operands]
         if bug := litert_bugs.find(op, given, results):
             formula = reference.evaluate(op, given)
-            corrected |= {x.index: np.where(*choice) for x, *choice in zip(op.outputs, bug.masks, formula, results)}
+            corrected.update(
+                {x.index: np.where(*choice) for x, *choice in zip(op.outputs, bug.masks, formula, results)}
+            )
             tainted |= any(consumers[x.index] for x in op.outputs)
             notes.append(f"{op}: {bug.reason}; there tflrun is compared with its own formula")
-    return corrected, tainted
+    return _merged(corrected, theirs), tainted
 
 
 def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
     """The results of a graph: by default of all its operators, so that none is fused with the next."""
-    staged = StagedGraph(replace(graph, outputs=tuple(wanted or graph.producers())), backend)
-    results = staged.run({index: Tensor.of(given[index][None]) for index in graph.inputs})
-    return {index: result.read()[0, ...] for index, result in zip(staged.graph.outputs, results)}
+    outputs, found = tuple(wanted or graph.producers()), Spill()
+    known = _merged(found, given)
+    for segment in _segments(replace(graph, outputs=outputs)):
+        results = StagedGraph(segment, backend).run({index: Tensor.of(known[index][None]) for index in segment.inputs})
+        found.update((index, result.read()[0, ...]) for index, result in zip(segment.outputs, results))
+        del results
+    return _Renamed(found, {index: index for index in outputs})
+
+
+def _segments(graph: Graph) -> Iterator[Graph]:
+    """Consecutive parts of a graph, so that the memory for all of its tensors is never needed at once."""
+    parts, size = [list[Operator]()], 0
+    for op in graph.operators:
+        if size > _SEGMENT_BYTES:
+            parts, size = [*parts, []], 0
+        parts[-1].append(op)
+        size += sum(x.size * x.dtype.itemsize for x in op.inputs + op.outputs if not x.is_constant)
+    if len(parts) == 1:
+        yield graph
+        return
+    last_read = {x.index: number for number, part in enumerate(parts) for op in part for x in op.inputs}
+    last_read |= dict.fromkeys(graph.outputs, len(parts))
+    available = set(graph.inputs)
+    for number, part in enumerate(parts):
+        inputs = dict.fromkeys(x.index for op in part for x in op.inputs if x.index in available)
+        outputs = [x.index for op in part for x in op.outputs if last_read.get(x.index, 0) > number]
+        available.update(outputs)
+        yield replace(graph, operators=tuple(part), inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def _merged(*tables: Any) -> Tensors:
+    """The first table that has a tensor gives it, and none is read before it is asked for."""
+    return ChainMap(*tables)
+
+
+@dataclass
+class _Renamed(Tensors):
+    """Some of the tensors of a table, which are not read before they are asked for."""
+
+    table: Tensors
+    indices: Mapping[int, int]  # for each of its own, the table's
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.table[self.indices[index]]
+
+    def __contains__(self, index: object) -> bool:
+        return index in self.indices
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
 
 
 def _isolated(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
@@ -238,7 +293,9 @@ def _isolated(graph: Graph, theirs: Tensors) -> tuple[Graph, Tensors]:
         replace(op, operands=tuple(x and detached(x) for x in op.operands)) for op in graph.operators
     ]
     table = {x.index: x for op in operators for x in op.inputs + op.outputs}
-    given = {index: theirs[index - first] for index, x in table.items() if index >= first and not x.is_constant}
+    given = _Renamed(
+        theirs, {index: index - first for index, x in table.items() if index >= first and not x.is_constant}
+    )
     return Graph(graph.name, table, tuple(operators), tuple(given), ()), given
 
 

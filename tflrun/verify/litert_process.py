@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,7 @@ from tflrun import redirect
 from tflrun.core.ir import BFLOAT16, STRING
 from tflrun.errors import InputError, ModelError
 from tflrun.perf.timing import caller, median_latency
+from tflrun.verify.spill import Spill
 
 PEER_MODES = ("xnnpack-1", "xnnpack-4", "xnnpack-16", "gpu-fp16", "gpu-fp32")
 
@@ -27,13 +29,14 @@ class CrashError(ModelError):
 
 def _call(
     request: dict[str, Any], content: bytes | memoryview, inputs: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The results come one at a time, since together they may be very large."""
     if (spec := find_spec("ai_edge_litert")) is None or redirect.is_stand_in(spec):
         raise InputError("this needs LiteRT: install tflrun's `check` extra, or `pip install ai-edge-litert`")
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(content)
-        _save(folder / "inputs.npz", inputs)
+        _save(folder / "inputs.npz", inputs.items())
         (folder / "request.json").write_text(json.dumps(request))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-m", "tflrun.verify.litert_process", name]
@@ -45,23 +48,25 @@ def _call(
             raise ModelError(
                 f"LiteRT cannot run this model: {(done.stderr.strip().splitlines() or ['no reason given'])[-1]}"
             )
-        return _load(folder / "results.npz")
+        yield from _load(folder / "results.npz")
 
 
-def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def _save(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
     """Strings get a last character, since NumPy's type for bytes drops zeros at the end."""
-    plain = {key: np.array(x + b".", "S") if x.dtype == STRING else x for key, x in arrays.items()}
-    np.savez(path, allow_pickle=False, **plain)
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, x in arrays:
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.array(x + b".", "S") if x.dtype == STRING else x, allow_pickle=False)
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def _load(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     def restored(x: np.ndarray) -> np.ndarray:
         if x.dtype.kind == "S":
             return np.array([text[:-1] for text in x.ravel().tolist()], STRING).reshape(x.shape)
         return x.view(BFLOAT16) if x.dtype.kind == "V" else x
 
     with np.load(path) as stored:
-        return {key: restored(x) for key, x in stored.items()}
+        yield from ((key, restored(stored[key])) for key in stored)
 
 
 def _settable(x: np.ndarray) -> np.ndarray:
@@ -80,7 +85,7 @@ class Call(NamedTuple):
 
 def tensors(
     content: bytes | memoryview, calls: Sequence[Call], resolver: str, outputs_only: bool = False
-) -> list[dict[int, np.ndarray]]:
+) -> list[Spill]:
     """The wanted tensors that LiteRT's resolver of that name has after each of these calls on one interpreter.
 
     If only outputs are wanted, LiteRT can run the model as it does for its users.
@@ -90,9 +95,9 @@ def tensors(
     return by_invocation(_call(request, content, inputs), len(calls))
 
 
-def by_invocation(arrays: Mapping[str, np.ndarray], invocations: int) -> list[dict[int, np.ndarray]]:
-    found: list[dict[int, np.ndarray]] = [{} for _ in range(invocations)]
-    for key, array in arrays.items():
+def by_invocation(arrays: Iterable[tuple[str, np.ndarray]], invocations: int) -> list[Spill]:
+    found = [Spill() for _ in range(invocations)]
+    for key, array in arrays:
         number, index = map(int, key.split("_"))
         found[number][index] = array
     return found
@@ -101,7 +106,7 @@ def by_invocation(arrays: Mapping[str, np.ndarray], invocations: int) -> list[di
 def latency(content: bytes | memoryview, feeds: Sequence[Sequence[np.ndarray]], mode: str, runs: int) -> float:
     """LiteRT's median microseconds from host arrays in to host arrays out, in one of `PEER_MODES`."""
     inputs = {f"{number}_{i}": x for number, feed in enumerate(feeds) for i, x in enumerate(feed)}
-    return float(_call({"mode": mode, "runs": runs, "invocations": len(feeds)}, content, inputs)["latency"])
+    return float(dict(_call({"mode": mode, "runs": runs, "invocations": len(feeds)}, content, inputs))["latency"])
 
 
 def _interpreter(path: str, feed: Sequence[np.ndarray], **options: Any) -> Any:
@@ -130,10 +135,15 @@ def _with_outputs(path: str, calls: Sequence[Call]) -> None:
     Path(path).write_bytes(builder.Output())
 
 
-def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only: bool = False) -> dict[str, np.ndarray]:
+def serve_tensors(path: str, calls: Sequence[Call], resolver: str) -> list[tuple[str, np.ndarray]]:
+    """What `tensors` gets from its process, computed in this one."""
+    return list(_tensors(path, calls, resolver, False))
+
+
+def _tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only: bool) -> Iterator[tuple[str, np.ndarray]]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    delegated, results = resolver == "AUTO", {}
+    delegated = resolver == "AUTO"
     if delegated and not outputs_only:
         _with_outputs(path, calls)
     interpreter = Interpreter(
@@ -157,10 +167,8 @@ def serve_tensors(path: str, calls: Sequence[Call], resolver: str, outputs_only:
             shape, dtype = details[index]["shape"], details[index]["dtype"]
             dtype = STRING if dtype is np.bytes_ else dtype
             with suppress(ValueError):  # it has no memory for a tensor that nothing needs
-                results[f"{number}_{index}"] = (
-                    np.empty(shape, dtype) if 0 in shape else interpreter.get_tensor(index, call.graph)
-                )
-    return results
+                value = np.empty(shape, dtype) if 0 in shape else interpreter.get_tensor(index, call.graph)
+                yield f"{number}_{index}", value
 
 
 def _gpu_caller(
@@ -202,14 +210,14 @@ def _serve_latency(path: str, feeds: list[list[np.ndarray]], mode: str, runs: in
 
 def _serve(folder: Path) -> None:
     path, request = str(folder / "model.tflite"), json.loads((folder / "request.json").read_text())
-    inputs = {key: _settable(x) for key, x in _load(folder / "inputs.npz").items()}
+    inputs = ((key, _settable(x)) for key, x in _load(folder / "inputs.npz"))
     feeds = by_invocation(inputs, request.get("invocations") or len(request["calls"]))
     if "mode" in request:
-        results = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
+        figures = _serve_latency(path, [list(feed.values()) for feed in feeds], request["mode"], request["runs"])
+        _save(folder / "results.npz", figures.items())
     else:
         calls = [Call(*call)._replace(inputs=feed) for call, feed in zip(request["calls"], feeds)]
-        results = serve_tensors(path, calls, request["resolver"], request["outputs_only"])
-    _save(folder / "results.npz", results)
+        _save(folder / "results.npz", _tensors(path, calls, request["resolver"], request["outputs_only"]))
 
 
 if __name__ == "__main__":
