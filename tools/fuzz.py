@@ -14,6 +14,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -30,13 +31,16 @@ from cases import CASES
 from support import CPU, HOPPER
 from tflrun.compiler.plan import plan_graph
 from tflrun.kernels.target import Target
+from tflrun.loader import bundle
 from tflrun.perf.timing import caller
 from tflrun.verify.random_inputs import random_inputs
-from tools import bundles
+from tools import bundles, language_models
 from tools.builder import pack
+from tools.language_models import Form
 
 LIMITS = {"TFLRUN_MAX_MEMORY_BYTES": str(4 << 20), "TFLRUN_MAX_LOOP_ITERATIONS": "40"}  # so that a mutant is quick
 SECONDS = 60
+FORMS = [Form(), Form(mask=None), Form(mask="bool", param_tensor=True), Form(embedder=(1,)), Form(window=3, ring=4)]
 INTEGERS = [0, 0, 1, 1, -1, -1, 2, 3, 4, 5, -2, 7, 16, 127, 128, 255, 1000, 2**15, 2**16, 2**30, 2**31 - 1, -(2**31)]
 FLOATS = [0.0, -1.0, 1.0, np.nan, np.inf, -np.inf, 1e-45, 1e-30, 1e-9, 1e9, 3e38]
 
@@ -98,8 +102,13 @@ def mutant(seed):
         for _ in range(draw.choice([1, 1, 2, 8])):
             content[draw.randrange(min(len(content), 3000))] = draw.choice([0, 1, 127, 128, 255, draw.randrange(256)])
         return case, bytes(content)
+    return case, altered(case.content, draw)
+
+
+def altered(content, draw):
+    """The model with other values in a few fields."""
     while True:
-        model = schema.ModelT.InitFromPackedBuf(case.content)
+        model = schema.ModelT.InitFromPackedBuf(content)
         for _ in range(draw.choice([1, 1, 1, 2, 3])):
             by_kind = {}
             for table, name in fields(model):
@@ -112,7 +121,7 @@ def mutant(seed):
             old = getattr(table := draw.choice(tables), name)
             setattr(table, name, other_number(old, draw) if np.isscalar(old) else other_vector(old, name, draw))
         try:
-            return case, pack(model)
+            return pack(model)
         except Exception:  # the value does not fit its field
             continue
 
@@ -131,21 +140,49 @@ def deadline():
         signal.signal(signal.SIGALRM, before)
 
 
+def is_language(seed):
+    return seed % 50 == 8
+
+
+def language_mutant(seed):
+    """A language model's bundle with a mutant for its decoder, or with damage in one of its other parts."""
+    draw = random.Random(seed)
+    form = replace(draw.choice(FORMS), prefills=(2,), context=9)
+    if draw.random() < 0.5:
+        return language_models.bundle(form, models={"prefill_decode": altered(language_models.tflite(form), draw)})
+    whole = bytearray(content := language_models.bundle(form, jinja_prompt_template=""))
+    part = draw.choice([x for x in bundle.parts(content, "") if x.name != "prefill_decode"]).content
+    for _ in range(draw.choice([1, 1, 2, 8])):
+        place = content.index(part) + draw.randrange(min(len(part), 1000))
+        whole[place] = draw.choice([0, 1, 127, 128, 255, draw.randrange(256)])
+    return bytes(whole)
+
+
+def generate(content, device):
+    with tflrun.LanguageModel(content, device=device) as model:
+        list(model.generate_tokens([1, 2, 3, 4], 2, top_k=2))
+        list(model.generate("the cat", 1, raw=True))
+
+
+def invoke(case, content, seed, device):
+    interpreter = tflrun.Interpreter(model_content=content, device=device)
+    interpreter.get_tensor_details(), interpreter._get_ops_details()
+    interpreter.allocate_tensors()
+    feed = random_inputs(interpreter, seed)
+    own = [(x.shape, x.dtype) for x in feed] == [(x.shape, x.dtype) for x in case.feed]
+    caller(interpreter)(case.feed if own else feed)
+    for stage in interpreter.open_model.session(0).stages if device == "numpy" else ():
+        target, settings = Target((HOPPER, CPU)[seed % 2]), interpreter.open_model.session(0).backend.options
+        plan_graph(stage.runnable, target, settings, stage.resident, stage.carried)
+
+
 def attempt(seed, device="numpy"):
     """Gives "ran" or "refused". Any other exception is a fault."""
     with np.errstate(all="ignore"):
-        case, content = mutant(seed)
+        run = partial(generate, language_mutant(seed)) if is_language(seed) else partial(invoke, *mutant(seed), seed)
     try:
         with patch.dict(os.environ, LIMITS), deadline():
-            interpreter = tflrun.Interpreter(model_content=content, device=device)
-            interpreter.get_tensor_details(), interpreter._get_ops_details()
-            interpreter.allocate_tensors()
-            feed = random_inputs(interpreter, seed)
-            own = [(x.shape, x.dtype) for x in feed] == [(x.shape, x.dtype) for x in case.feed]
-            caller(interpreter)(case.feed if own else feed)
-            for stage in interpreter.open_model.session(0).stages if device == "numpy" else ():
-                target, settings = Target((HOPPER, CPU)[seed % 2]), interpreter.open_model.session(0).backend.options
-                plan_graph(stage.runnable, target, settings, stage.resident, stage.carried)
+            run(device)
     except tflrun.Error as error:
         if isinstance(error, tflrun.DeviceError):
             raise
@@ -159,7 +196,8 @@ def outcome(seed, device):
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/tflrun/" in frame.filename]
         place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-        return f"FAULT {place} {type(error).__name__}", f"{seed} ({mutant(seed)[0].name}): {str(error)[:120]}"
+        name = "language model" if is_language(seed) else mutant(seed)[0].name
+        return f"FAULT {place} {type(error).__name__}", f"{seed} ({name}): {str(error)[:120]}"
 
 
 def capped():
