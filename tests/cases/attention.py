@@ -266,3 +266,53 @@ def transformer_layer(r, dtype, tokens=37, width=64):
     x = r.op("ADD", [projected(r, y, width, width), x])
     y = r.op("GELU", [projected(r, normalized(r, x, (1, tokens, width), form="keras"), 2 * width, width)])
     return r.op("ADD", [projected(r, y, width, 2 * width), x])
+
+
+def window(keys, start, end, hidden=-np.inf):
+    return np.where((start <= np.arange(keys)) & (np.arange(keys) < end), 0, hidden)
+
+
+DECODING = {  # with a mask for each query
+    "filling": dict(keys=1280, size=64, masks=[(0, 1), (0, 129), (0, 1280)]),
+    "transposed": dict(keys=1024, size=64, masks=[(0, 514), (301, 777)], transposed=True),
+    "transposed_ragged": dict(keys=263, size=80, masks=[(0, 263), (5, 6), (0, 130, -1e4)], transposed=True),
+    "all_hidden": dict(keys=150, size=256, masks=[(0, 0, LOWEST), (0, 0, -2e30), (140, 150, LOWEST)]),
+}
+
+
+@variants("attention-decoding", F, DECODING)
+def decoding(r, dtype, keys, size, masks, transposed=False):
+    q, k = normal(r, 1, 2, len(masks), size, spread=size**-0.5), normal(r, 1, 2, keys, size)
+    v = normal(r, 1, 2, size, keys) if transposed else normal(r, 1, 2, keys, size)
+    mask = r.x(dtype, (1, 1, len(masks), keys), [window(keys, *bounds) for bounds in masks])
+    scores = r.op("ADD", [r.op("BATCH_MATMUL", [q, k], adj_y=True), mask])
+    return r.op("BATCH_MATMUL", [r.op("SOFTMAX", [scores], beta=1.0), v], adj_y=transposed)
+
+
+@variants("decoder_layer", F, {"int8": {"kind": "int8"}}, core=F)
+@variants("decoder_layer", F, {"float16": {"kind": "float16"}})
+def decoder_layer(r, dtype, kind, width=256, size=128, keys=72, position=40):
+    """One token, with a rotary embedding. The first two inputs and outputs are the KV cache."""
+    heads, shape = width // size, (1, 1, width)
+    caches, x = [normal(r, 1, keys, heads, size) for _ in range(2)], normal(r, *shape)
+    cos, sin = (r.x(dtype, (size,), f(np.tile(np.arange(size // 2), 2))) for f in (np.cos, np.sin))
+    start, mask = r.x("int32", (4,), [0, position, 0, 0]), r.x(dtype, (keys,), window(keys, 0, position + 1))
+
+    def rms_norm(x):
+        y = normalized(r, x, shape, variance="rms", form="centred")
+        return r.op("MUL", [y, number(r.random.normal(1, 0.3, width))])
+
+    def rotated(x):
+        front, back = (r.op("SLICE", [x, const([0, 0, 0, i]), const([1, 1, heads, size // 2])]) for i in (0, size // 2))
+        turned = r.op("CONCATENATION", [r.op("NEG", [back]), front], axis=3)
+        return r.op("ADD", [r.op("MUL", [x, cos]), r.op("MUL", [turned, sin])])
+
+    y = rms_norm(x)
+    q, k, v = (reshape(r, projected(r, y, width, width, kind, False), 1, 1, heads, size) for _ in range(3))
+    k, v = (r.op("DYNAMIC_UPDATE_SLICE", [cache, new, start]) for cache, new in zip(caches, (rotated(k), v)))
+    y = attend(r, rotated(q), k, v, (1, heads, heads, 1, keys, size, size), between=lambda x: r.op("ADD", [x, mask]))
+    x = r.op("ADD", [x, projected(r, y, width, width, kind, False)])
+    y = rms_norm(x)
+    gate, up = (projected(r, y, 400, width, kind, False) for _ in range(2))
+    y = r.op("MUL", [r.op("MUL", [gate, r.logistic(gate)]), up])
+    return [k, v, r.op("ADD", [x, projected(r, y, width, 400, kind, False)])]

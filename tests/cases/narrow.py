@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cases.base import case, variants
-from cases.weights import layer, weights_of
+from cases.weights import OPTIMISED, activations, blockwise, layer, weights_of
 from tools.builder import Tensor, const
 
 KINDS = {kind: {"kind": kind} for kind in ("float16", "int8", "uint8", "int4", "int2")}
@@ -47,3 +47,30 @@ def _(r, dtype):
 @variants("FULLY_CONNECTED-deep-rows", ("int8",), {kind: {"kind": kind} for kind in ("int8", "int4")}, core=("int8",))
 def _(r, dtype, kind):
     return layer(r, "FULLY_CONNECTED", r.x(dtype, (11, 4272)), (21, 4272), kind)
+
+
+FEW_ROWS = {  # the rows, units and depth; the weights; and the options of a dynamic-range layer
+    "int8": ((1, 75, 576), "int8", {}),
+    "int8-asymmetric": ((3, 1100, 1552), "int8", {"asymmetric_quantize_inputs": True}),
+    "int4": ((2, 333, 2080), "int4", {"fused_activation_function": "RELU"}),
+    "int4-asymmetric": ((1, 41, 96), "int4", {"asymmetric_quantize_inputs": True, "per_channel": False}),
+    "int4-blocks": ((4, 700, 576), "int4", {"block": 32}),
+    "int4-long-blocks": ((1, 37, 8192), "int4", {"block": 128}),
+    "float32": ((1, 131, 4100), "float32", None),
+    "float16": ((3, 1001, 72), "float16", None),
+    "int8-weights-only": ((2, 129, 528), "int8", None),
+    "int4-weights-only": ((1, 129, 544), "int4", None),
+}
+
+
+@variants("few-rows", ("float32",), {label: {"form": form} for label, form in FEW_ROWS.items()})
+def _(r, dtype, form):
+    (rows, *shape), kind, options = form
+    x, shape = activations(r, dtype, (rows, shape[1])), tuple(shape)
+    if options is None:
+        floats = const(r.random.normal(0, 0.02, shape), dtype)
+        weights = floats if kind == dtype else dequantized(r, kind, shape)
+        return r.op("FULLY_CONNECTED", [x, weights, r.constant(Tensor(dtype, shape[:1]))])
+    if "block" in options:
+        r.resolver, options = OPTIMISED, {"weights": blockwise(r, kind, shape, options["block"])}
+    return layer(r, "FULLY_CONNECTED", x, shape, kind, **options)

@@ -86,5 +86,5 @@ def test_fusion_keeps_every_element_of_random_graphs(request):
     for seed in range(1000 if request.config.getoption("--everything") else 15):
         random = np.random.default_rng(seed)
         moves = [(random.choice(MOVES), random.choice([0, 0, 1, 2]), random.integers(9999)) for _ in range(10)]
-        lowered = lower(graph_of(build(("float32", (1, 4, 6, 8), False, moves))[0]))
+        lowered = lower(graph_of(build(("float32", (1, 4, 6, 8), False, moves))[0]), Target())
         assert hashes(fuse(lowered, Target(HOPPER))) == hashes(lowered), seed

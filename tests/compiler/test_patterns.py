@@ -9,6 +9,7 @@ from cases.base import Case, Recipe
 from support import CPU, HOPPER, assert_matches, graph_of, operators_by_step, plan_of
 from tflrun.compiler.passes import optimize
 from tflrun.kernels.attention.attention import Attention
+from tflrun.kernels.attention.decoding import MergedSplits
 from tflrun.kernels.expr import View
 from tflrun.kernels.gemm.stacked import Stacked
 from tflrun.kernels.reduce.norm import Norm
@@ -39,7 +40,8 @@ def test_each_form_becomes_one_operator_and_one_step(name):
     else:
         steps = [step for step in plan.steps if step.operators]
         masks = [step for step in steps if "SOFTMAX" not in (op.name for op in step.operators)]
-        assert len(steps) - len(masks) * (family == "attention") == 1 and len(masks) <= 1
+        merges = len(values(plan, MergedSplits))  # the step after one that splits the keys
+        assert len(steps) - len(masks) * (family == "attention") - merges == 1 and len(masks) <= 1
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,7 @@ NEAR_MISSES = {
     "scale for each key": _between(lambda r, x: r.op("MUL", [x, number(np.arange(6))])),
     "scores move between heads": _between(lambda r, x: r.op("REVERSE_V2", [x, const([1])])),
     "select that hides nothing": _between(_weak_select),
-    "few queries and many keys": lambda r: attention(r, "float32", 1, 300, 4),
+    "few queries, many keys and an odd size": lambda r: attention(r, "float32", 1, 300, 5),
     "variance is an output": _norm_with_output("variance"),
     "root is an output": _norm_with_output("root"),
     "mean of the columns": _spoiled("mean", lambda r, y: transpose(r, y, 1, 0)),

@@ -9,6 +9,7 @@ import numpy as np
 from tflrun.core.ir import Graph, Operator
 from tflrun.kernels.elementwise.narrow import narrow_constant
 from tflrun.kernels.expr import Displaced, Storage, Value, View, constant
+from tflrun.kernels.target import Target
 from tflrun.ops.reference import blaming
 from tflrun.ops.registry import definition_of
 
@@ -57,6 +58,7 @@ class _Lowering:
     lowered: Lowered
     op: Operator
     plain: bool
+    target: Target
 
     def _emit(self, value: Value, output: Value) -> None:
         assert isinstance(output, View) and (value.size, value.dtype) == (output.size, output.dtype), self.op
@@ -92,6 +94,7 @@ class _Lowering:
 
 def lower(
     graph: Graph,
+    target: Target,
     simple: Collection[str] = (),
     resident: Collection[int] = (),
     carried: Mapping[int, int] = {},
@@ -114,7 +117,7 @@ def lower(
         return views[index]
 
     for op in graph.operators:
-        lowering = _Lowering(lowered, op, op.name in simple)
+        lowering = _Lowering(lowered, op, op.name in simple, target)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
             lower_operator = definition_of(op).lower

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from tflrun.compiler import dependencies, host_io
+from tflrun.compiler import decoding, dependencies, host_io
 from tflrun.compiler.fuse import fuse
 from tflrun.compiler.half import to_half
 from tflrun.compiler.in_place import in_place
@@ -66,10 +66,11 @@ def plan_graph(
     carried: Mapping[int, int] = {},
     external: Mapping[int, int] = {},
 ) -> Plan:
-    lowered = lower(optimize(graph, options.simple, not target.caps.cpu), options.simple, resident, carried, external)
+    graph = optimize(graph, options.simple, not target.caps.cpu)
+    lowered = lower(graph, target, options.simple, resident, carried, external)
     caps, products = target.caps, sum(_products(step) for step in lowered.steps) * target.batch
     target = replace(target, throughput=not caps.cpu and products >= _THROUGHPUT_PRODUCTS)
-    lowered = fuse(in_place(lowered), target)
+    lowered = decoding.after_fusion(fuse(in_place(decoding.before_fusion(lowered, target)), target), target)
     lowered = to_half(lowered) if target.half else lowered
     times = [step.estimate for step in lowered.steps]
     short = caps.cpu or target.throughput or sum(times) < SHORT_STEP_US * len(times)

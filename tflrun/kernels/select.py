@@ -2,6 +2,7 @@
 
 import hashlib
 
+from tflrun.kernels.attention.decoding import DecodingAttention
 from tflrun.kernels.attention.portable import TiledAttention
 from tflrun.kernels.attention.tensor_cores import TensorCoreAttention
 from tflrun.kernels.attention.vector import VectorAttention
@@ -10,6 +11,7 @@ from tflrun.kernels.elementwise.evaluate import Evaluate
 from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, epilogue_inputs
 from tflrun.kernels.gemm.dot import DotProducts
+from tflrun.kernels.gemm.gemv.kernel import Gemv
 from tflrun.kernels.gemm.outer import OuterProducts
 from tflrun.kernels.gemm.pipelined.kernel import PipelinedConv
 from tflrun.kernels.gemm.tiled import TiledConv
@@ -34,8 +36,10 @@ KERNELS: tuple[type[Kernel], ...] = (
     BilinearColumns,
     BilinearLines,
     Decay,
+    DecodingAttention,
     DepthwiseStrips,
     DotProducts,
+    Gemv,
     OuterProducts,
     PipelinedConv,
     RankSort,

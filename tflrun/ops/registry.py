@@ -11,6 +11,7 @@ from flatbuffers import flexbuffers
 from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import Invalid, require
 from tflrun.kernels.expr import Displaced, Value, View
+from tflrun.kernels.target import Target
 
 FLOAT = ("float32",)
 BYTES = ("uint8", "int8")
@@ -25,6 +26,7 @@ class Lowering(Protocol):
     """What an operator's `lower` may ask for, beyond building values."""
 
     plain: bool  # whether the simplest form is wanted
+    target: Target
 
     def store(self, value: Value) -> View:
         """Compute `value` into memory. Fusion may undo that."""

@@ -32,12 +32,12 @@ class _Scores(NamedTuple):
     floor: float  # LiteRT's ADD and MUL turn -inf into the lowest float
 
 
-def fuse_attention(graph: Graph, untouched: Collection[str]) -> Graph:
+def fuse_attention(graph: Graph, untouched: Collection[str], gpu: bool = False) -> Graph:
     m, shared = Matcher(graph, untouched), dict[object, Operand]()
     for last in m.named("BATCH_MATMUL"):
         for side in (0, 1):
             with suppress(Mismatch):
-                m.put(last, *_attention(m, last, side, shared))
+                m.put(last, *_attention(m, last, side, shared, gpu))
                 break
     return m.rewritten()
 
@@ -109,7 +109,7 @@ def _repeats(read: Read, shape: Shape) -> int:
     return heads[-1][0] if heads and heads[-1][1] == 0 else 1
 
 
-def _attention(m: Matcher, last: Operator, side: int, shared: dict[object, Operand]) -> list[Operator]:
+def _attention(m: Matcher, last: Operator, side: int, shared: dict[object, Operand], gpu: bool) -> list[Operator]:
     """`side` is the input of `last` that has the softmax."""
     expect(m.usable(last))
     (matrices, own, depth), (value_matrices, features, along_keys) = _factor(last, side), _factor(last, 1 - side)
@@ -124,7 +124,8 @@ def _attention(m: Matcher, last: Operator, side: int, shared: dict[object, Opera
     if (unscaled := m.unscaled(v))[1] == 1:  # one converter broadcasts by multiplying with ones
         v = unscaled[0]
     size, value_size = _size(q.axes) // (heads * queries), features[0]
-    expect(max(size, value_size) <= _LARGEST_HEAD and (queries >= _FEW_QUERIES or keys < _MANY_KEYS))
+    splits_keys = gpu and size % 4 == value_size % 4 == 0  # as `DecodingAttention` does
+    expect(max(size, value_size) <= _LARGEST_HEAD and (queries >= _FEW_QUERIES or keys < _MANY_KEYS or splits_keys))
 
     # Heads that share their keys come as repeated keys, or as one head with the queries of all.
     group = math.gcd(_repeats(k, (heads, keys, size)), _repeats(v, (heads, keys, value_size)))

@@ -119,6 +119,41 @@ INLINE float to_tf32(float x) {
 }
 #endif
 
+// ACROSS_LANES for up to 32 lanes, and for the whole work-group. On a GPU with PTX they take words of 32 bits.
+#if HAS_PTX
+INLINE float shuffle_float(float x, const int distance) {
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(distance));
+    return x;
+}
+
+INLINE float2 shuffle_float2(float2 x, const int d) { return (float2)(shuffle_float(x.x, d), shuffle_float(x.y, d)); }
+INLINE float4 shuffle_float4(float4 x, const int d) { return (float4)(shuffle_float2(x.lo, d), shuffle_float2(x.hi, d)); }
+INLINE int2 shuffle_int2(int2 x, const int d) { return as_int2(shuffle_float2(as_float2(x), d)); }
+
+#define ACROSS_WARP(lanes, type, variable, combine)                      \
+    UNROLL for (int distance = lanes / 2; distance; distance /= 2) {     \
+        const type a = variable, b = shuffle_##type(variable, distance); \
+        variable = combine;                                              \
+    }
+#define ACROSS_GROUP(type, variable, combine)                                \
+    {                                                                        \
+        ACROSS_WARP(32, type, variable, combine)                             \
+        SYNC();                                                              \
+        if (MOD(LID, 32) == 0) ((local type*)scratch)[DIV(LID, 32)] = variable; \
+        SYNC();                                                              \
+        variable = *(local type*)scratch;                                    \
+        UNROLL for (int warp = 1; warp < WG / 32; warp++) {                  \
+            const type a = variable, b = ((local type*)scratch)[warp];       \
+            variable = combine;                                              \
+        }                                                                    \
+    }
+#define PREFETCH_L2(p) __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(p))
+#else
+#define ACROSS_WARP(lanes, type, variable, combine) ACROSS_LANES(lanes, type, variable, combine)
+#define ACROSS_GROUP(type, variable, combine) ACROSS_LANES(WG, type, variable, combine)
+#define PREFETCH_L2(p) ((void)(p))
+#endif
+
 // Counters through which work-groups of one launch hand memory to each other. What a group wrote before
 // `count_release` is visible to one that has seen the count through `count_acquire`.
 #if HAS_PERSISTENT && HAS_PTX

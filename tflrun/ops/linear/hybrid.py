@@ -106,7 +106,7 @@ class Ranges:
         return apply(expression, dtype, x, self._spread(x), cost=12, on_vectors=True)
 
 
-def _asymmetric(op: Operator) -> bool:
+def is_asymmetric(op: Operator) -> bool:
     x, weights = op.inputs[:2]
     if op.name in MATRIX_PRODUCTS:
         return bool(block_size(weights) or op.options.get("asymmetric_quantize_inputs"))
@@ -115,14 +115,14 @@ def _asymmetric(op: Operator) -> bool:
 
 def channel_first(op: Operator) -> bool:
     """Whether the accumulators are multiplied by the two scales one after the other, and not by their product."""
-    return op.name == "CONV_2D" and _asymmetric(op)
+    return op.name == "CONV_2D" and is_asymmetric(op)
 
 
 def accumulate(
     op: Operator, multiply: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     leading = x.shape[:-1] if op.name in MATRIX_PRODUCTS else x.shape[:1]
-    whole, steps = quantize(x.reshape(np.prod(leading), -1), _asymmetric(op))
+    whole, steps = quantize(x.reshape(np.prod(leading), -1), is_asymmetric(op))
     steps, scales = steps.reshape(leading + (1,) * (x.ndim - len(leading))), scales_of(op.inputs[1])
     weights = weights.view(np.int8).astype(np.float64)
     if block := block_size(op.inputs[1]):
@@ -132,7 +132,7 @@ def accumulate(
 
 
 def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> Value:
-    ranges, scales = Ranges.of(ctx, product.x, samples, _asymmetric(op)), scales_of(op.inputs[1])
+    ranges, scales = Ranges.of(ctx, product.x, samples, is_asymmetric(op)), scales_of(op.inputs[1])
     weights, data = product.weights, data_of(product.weights)
     if weights.dtype == np.uint8:
         weights = apply("as_char(x0)", np.int8, weights) if data is None else constant(data.view(np.int8))

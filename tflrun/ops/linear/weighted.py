@@ -11,6 +11,7 @@ from tflrun.kernels.expr import Value, apply, constant, data_of
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.ops import quantized as q
 from tflrun.ops.linear import hybrid
+from tflrun.ops.linear.matrix_vector import matrix_vector
 from tflrun.ops.linear.operands import (
     MATRIX_PRODUCTS,
     is_hybrid,
@@ -63,8 +64,9 @@ def lowered(op: Operator, ctx: Lowering, product: Product, bias: Value | None = 
     if halves and (data := data_of(product.weights)) is not None:  # the operator has rearranged them in float32
         product = replace(product, weights=floats(constant(data, np.float16)))
     bias = bias and arranged(ctx, bias, (product.channels,))
-    if is_hybrid(op):
-        sums = hybrid.accumulated(op, ctx, product, product.x.shape[0] * groups)
+    sums: Value | None = matrix_vector(op, ctx, product)
+    if sums or is_hybrid(op):
+        sums = sums or hybrid.accumulated(op, ctx, product, product.x.shape[0] * groups)
         sums = apply("x0 + x1", np.float32, sums, bias, on_vectors=True) if bias else sums
     else:
         sums = product.wide_sums(ctx, bias) if product.x.dtype == np.int16 else product.sums(ctx, bias)

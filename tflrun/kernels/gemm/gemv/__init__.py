@@ -1,0 +1,1 @@
+"""The matrix-vector product of a GPU."""
