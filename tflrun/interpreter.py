@@ -14,7 +14,7 @@ from tflrun import loader
 from tflrun.compiler.options import Options
 from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.opencl.device import Device
-from tflrun.runtime import tensor_access
+from tflrun.runtime import composites, tensor_access
 from tflrun.runtime.backend import Backend, choose_device
 from tflrun.runtime.open_model import OpenModel
 
@@ -129,7 +129,8 @@ class Interpreter:
         self._graph = self._model.graphs[0]
         chosen = choose_device(device)
         backend = Backend(chosen.portable if chosen and options.portable else chosen, options, self._model.content)
-        self._open_model = OpenModel(self._model, backend, experimental_preserve_all_tensors)
+        preserve = experimental_preserve_all_tensors or os.environ.get("TFLRUN_PRESERVE_ALL_TENSORS") == "1"
+        self._open_model = OpenModel(self._model, backend, preserve)
         self._session = self._open_model.session(0)
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
@@ -230,9 +231,8 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an output, an input, a variable or a constant."""
         with self._open_model.lock:
-            return tensor_access.get(
-                self._open_model.session(subgraph_index) if subgraph_index else self._session, tensor_index
-            )
+            session = composites.replayed(self._open_model, subgraph_index) if subgraph_index else self._session
+            return tensor_access.get(session, tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""

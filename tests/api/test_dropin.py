@@ -195,6 +195,27 @@ def signatures(module):
     yield made(module).get_signature_runner()(x=X), attempt(made(module, "summing").get_signature_runner)
 
 
+def composites(module):
+    """A calibrator reads every tensor of a composite's graph after each invocation."""
+    r, spec = Recipe(0), Tensor("float32", (2, 3))
+
+    def call(graph, *operands):
+        options = {"name": "test", "version": 1, "composite_attributes": [0], "decomposition_subgraph_index": graph}
+        return r.op("STABLEHLO_COMPOSITE", operands, spec, **options)
+
+    inner = r.subgraph([spec, spec], lambda x, y: r.op("NEG", [r.op("MUL", [x, y], spec)], spec))
+    outer = r.subgraph([spec], lambda x: call(inner, r.op("ADD", [x, x], spec), const(X + 1, "float32")))
+    interpreter = module.Interpreter(
+        model_content=r.finish(call(outer, call(outer, r.input(spec)))),
+        experimental_op_resolver_type=module.OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    for x in X, X - 4:
+        yield result(interpreter, x)
+        yield [interpreter.get_tensor(index, graph) for graph in (inner, outer) for index in range(4)]
+
+
 def state(module):
     interpreter = ready(module, "summing")
     yield result(interpreter), result(interpreter), interpreter.get_tensor(1)
@@ -243,6 +264,7 @@ def plain(item):
         resizing_one_input_of_two,
         shapes_from_data,
         signatures,
+        composites,
         state,
         resource_variables,
     ],

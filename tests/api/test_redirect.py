@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from commands import COLOURS, in_scratch_folder, python, run  # noqa: F401
 from tflrun import Interpreter, check
+from tools.builder import Builder, Tensor
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -148,6 +150,24 @@ def test_check_asks_the_real_litert_even_if_every_python_installs_tflrun_at_star
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     assert check(COLOURS)
     assert Path("installed").exists() and Path("real").exists()
+
+
+def test_the_environment_makes_intermediates_readable_for_a_library_that_does_not_ask(monkeypatch):
+    b = Builder()
+    hidden = b.op("NEG", [b.input(Tensor("float32", (2,)))])
+    content = b.finish(b.op("ABS", [hidden]))
+
+    def read():
+        interpreter = Interpreter(model_content=content)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, np.float32([1, -2]))
+        interpreter.invoke()
+        return interpreter.get_tensor(hidden).tolist()
+
+    with pytest.raises(ValueError, match="TFLRUN_PRESERVE_ALL_TENSORS=1"):
+        read()
+    monkeypatch.setenv("TFLRUN_PRESERVE_ALL_TENSORS", "1")
+    assert read() == [-1, 2]
 
 
 def test_a_signature_runner_has_litert_s_subgraph_index(public):

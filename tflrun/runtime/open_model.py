@@ -46,7 +46,7 @@ class OpenModel:
     """Whoever uses a session holds `lock`."""
 
     def __init__(self, model: ModelFile, backend: Backend, preserve: bool = False) -> None:
-        self.model, self.backend, self._preserve = model, backend, preserve
+        self.model, self.backend, self.preserve = model, backend, preserve
         entries = dict.fromkeys([0, *(signature.graph for signature in model.signatures.values())])
         self.variables = Variables([model.graphs[index] for index in entries])
         self.sessions: dict[int, Session] = {}
@@ -61,7 +61,7 @@ class OpenModel:
                 raise InputError(f"there is no subgraph {index!r}: the model has {len(self.model.graphs)}")
             graph = with_variables(self.model.graphs[index])
             self.sessions.setdefault(
-                index, Session(_with_all_outputs(graph) if self._preserve else graph, self.backend, self.variables)
+                index, Session(_with_all_outputs(graph) if self.preserve else graph, self.backend, self.variables)
             )
         return self.sessions[index]
 

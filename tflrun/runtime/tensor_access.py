@@ -167,7 +167,10 @@ def _tensor(session: Session, x: Operand, call: str) -> Tensor:
     if x.unsupported:
         raise InputError(f"tensor {index} is of type {x.unsupported}, which cannot be read")
     if x.index in session.graph.producers():
-        raise InputError(f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it")
+        raise InputError(
+            f"tensor {index} is an intermediate: set experimental_preserve_all_tensors to read it, "
+            "or TFLRUN_PRESERVE_ALL_TENSORS=1 in the environment"
+        )
     if x.size:
         raise InputError(f"tensor {index} has no value: no operator writes it")
     return session.backend.zeros(x.shape, x.dtype)
