@@ -123,8 +123,8 @@ def taking(shape):
 def repeated(field, count):
     """One entry many times over, as a hostile file can list it at four bytes each."""
     content = bytearray(CASES["ADD-float32"].content)
-    graph = tflrun.loader.reader.Reader(bytes(content)).tables[0]._tab
-    start = graph.Vector(graph.Offset({"tensors": 4, "operators": 10}[field]))
+    graph = tflrun.loader.reader.Reader(bytes(content)).tables[0]
+    start, _ = graph.vector(getattr(tflrun.loader.schema.Graph, field.upper()))
     content[start - 4 : start] = count.to_bytes(4, "little")
     return bytes(content) + bytes(4 * count)
 

@@ -4,19 +4,29 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
 from tflrun.core.packing import PACKED_BITS, unpack
 from tflrun.errors import require
 
 Shape = tuple[int, ...]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 STRING = np.dtype(object)  # each element is `bytes`, as LiteRT's Python interface gives them
 
 
+def dtype_named(name: str) -> np.dtype:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name, and takes longer to import than NumPy itself)
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
+@cache  # NumPy works it out in Python each time
 def type_name(dtype: np.dtype) -> str:
     return "string" if dtype == STRING else dtype.name
 

@@ -1,44 +1,50 @@
 """Walks the tables of a .tflite file."""
 
 import math
-import mmap
 import re
 from collections.abc import Sized
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import tflite
 
 from tflrun.core import limits, packing
-from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Quantization, Shape, Signature
+from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Quantization, Shape, Signature, dtype_named
 from tflrun.errors import require
 from tflrun.loader import encodings, schema, versions
+from tflrun.loader.flatbuffer import INT8, INT32, UINT8, UINT32, UINT64, Bytes, Table
 
 _NUMPY_TYPES = re.compile(r"bfloat16|float(16|32|64)|u?int(8|16|32|64)|complex\d+|bool")
-_OTHER_TYPES = {"string": np.object_, "resource": np.object_, "variant": np.object_, "uint4": np.uint8}
+_OTHER_TYPES = {"string": "object", "resource": "object", "variant": "object", "uint4": "uint8"}
+_NO_BYTES = np.empty(0, np.uint8)
 _MAX_ELEMENTS = 2**62
 _EXPANSION = 1024  # how much larger than the file its sparse constants may become
 _COPIES, _SPARE_BYTES = 8, 16 << 20  # how often the file's size may be copied out of it as names, lists and options
 _Copied = TypeVar("_Copied", bound=Sized)
 
 
-def _quantization(table: Any) -> Quantization | None:
-    if table is None or table.ScaleLength() == 0:
+def _quantization(table: Table | None) -> Quantization | None:
+    if table is None or not (scales := table.array(schema.Quantization.SCALES, np.float32)).size:
         return None
-    scales = table.ScaleAsNumpy()
-    zero_points = table.ZeroPointAsNumpy() if table.ZeroPointLength() else np.zeros(1, np.int64)
-    require(len(zero_points) in (1, len(scales)), "a tensor's counts of scales and zero points differ")
-    return Quantization(scales, np.broadcast_to(zero_points, scales.shape), table.QuantizedDimension())
+    zero_points = table.array(schema.Quantization.ZERO_POINTS, np.int64)
+    if len(zero_points) != len(scales):
+        require(len(zero_points) <= 1, "a tensor's counts of scales and zero points differ")
+        zero_points = np.broadcast_to(zero_points if zero_points.size else np.int64(0), scales.shape)
+    return Quantization(scales, zero_points, table.number(schema.Quantization.AXIS, INT32))
 
 
-def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Operand:
+def _details_type(table: Table) -> int:
+    return table.number(schema.Quantization.DETAILS_TYPE, UINT8)
+
+
+def _blockwise(operand: Operand, table: Table, operands: dict[int, Operand]) -> Operand:
     """A tensor's blockwise quantisation, whose scales and zero points are tensors of their own."""
-    details = table.Details()
+    details, fields = table.table(schema.Quantization.DETAILS), schema.Blockwise
     require(details is not None, f"tensor {operand.index} lacks the details of its quantisation")
-    scales, zeros, block = (schema.int_field(details, position) for position in range(3))
-    *across, block = schema.int_vector(details, 3) or (block,)
-    if table.DetailsType() == schema.MULTI_AXIS or across not in ([], [1] * (operand.rank - 1)):
+    assert details is not None
+    scales, zeros, block = (details.number(x, INT32) for x in (fields.SCALES, fields.ZERO_POINTS, fields.BLOCK_SIZE))
+    *across, block = details.ints(fields.BLOCK_SHAPE) or (block,)
+    if _details_type(table) == schema.MULTI_AXIS or across not in ([], [1] * (operand.rank - 1)):
         return replace(operand, unsupported="quantisation along several axes")
     require(scales in operands and operands[scales].is_constant, f"tensor {operand.index} lacks its scales")
     fits = block > 0 and operand.rank and operand.shape[-1] % block == 0
@@ -49,8 +55,8 @@ def _blockwise(operand: Operand, table: Any, operands: dict[int, Operand]) -> Op
     if zeros != -1:
         require(zeros in operands and operands[zeros].size == found.size, f"tensor {operand.index} lacks zero points")
         offsets = operands[zeros].value.astype(np.int64).ravel()
-    quantization = Quantization(found, np.broadcast_to(offsets, found.shape), table.QuantizedDimension(), block)
-    return replace(operand, quantization=quantization)
+    axis = table.number(schema.Quantization.AXIS, INT32)
+    return replace(operand, quantization=Quantization(found, np.broadcast_to(offsets, found.shape), axis, block))
 
 
 def _unused(operands: dict[int, Operand]) -> int:
@@ -61,18 +67,18 @@ def _unused(operands: dict[int, Operand]) -> int:
 
 
 class Reader:
-    def __init__(self, content: bytes | mmap.mmap | memoryview) -> None:
+    def __init__(self, content: Bytes) -> None:
         self.content = content
         self.allowance = _COPIES * len(content) + _SPARE_BYTES
         self.decoded: dict[int, np.ndarray] = {}  # strings by their buffer, which signatures share
-        self.root = root = tflite.Model.GetRootAs(content)
-        self.tables = self.entries(root.Subgraphs, root.SubgraphsLength(), "graphs")
-        limits.enforce("tensors", sum(self.fitting(t.TensorsLength()) for t in self.tables), "the model has {} tensors")
-        operators = sum(self.fitting(table.OperatorsLength()) for table in self.tables)
-        limits.enforce("operators", operators, "the model has {} operators")
-        codes = self.entries(root.OperatorCodes, root.OperatorCodesLength(), "opcodes")
+        self.root = root = Table(content)
+        self.buffers = root.vector(schema.Model.BUFFERS)
+        self.tables = self.entries(root, schema.Model.GRAPHS, "graphs")
+        for field, what in ((schema.Graph.TENSORS, "tensors"), (schema.Graph.OPERATORS, "operators")):
+            limits.enforce(what, sum(self.fitting(t.length(field)) for t in self.tables), f"the model has {{}} {what}")
+        codes = self.entries(root, schema.Model.OPERATOR_CODES, "opcodes")
         self.names = [self.copied(schema.operator_name(code)) for code in codes]
-        self.versions = [code.Version() for code in codes]
+        self.versions = [code.number(schema.OperatorCode.VERSION, INT32, 1) for code in codes]
         self.graphs: dict[int, Graph] = {}
         self.depths: dict[int, int] = {}
         self.dense_bytes = 0
@@ -83,40 +89,41 @@ class Reader:
         require(self.allowance >= 0, "its tables refer to the same bytes over and over")
         return item
 
-    def text(self, raw: bytes | None) -> str:
-        return self.copied(schema.text(raw))
+    def text(self, table: Table, field: int) -> str:
+        return self.copied(table.text(field))
 
-    def ints(self, vector: Any) -> tuple[int, ...]:
-        return self.copied(schema.ints(vector), 16)
+    def ints(self, table: Table, field: int) -> tuple[int, ...]:
+        return self.copied(table.ints(field), 16)
 
     def fitting(self, count: int) -> int:
         require(4 * count <= len(self.content), f"a table claims {count} entries, which the file is too short for")
         return count
 
-    def entries(self, accessor: Any, count: int, what: str) -> list[Any]:
-        limits.enforce("operators", self.fitting(count), f"the model has {{}} {what}")
-        return [accessor(i) for i in self.copied(range(count), 64)]
+    def entries(self, table: Table, field: int, what: str) -> list[Table]:
+        count = self.fitting(table.length(field))
+        limits.enforce("operators", count, f"the model has {{}} {what}")
+        self.copied(range(count), 64)
+        return table.tables(field)
+
+    def named(self, table: Table, field: int, what: str) -> list[tuple[str, int]]:
+        entries = self.entries(table, field, what)
+        return [(self.text(x, schema.Named.NAME), x.number(schema.Named.INDEX, UINT32)) for x in entries]
 
     def model(self) -> ModelFile:
         root = self.root
         require(self.tables, "it has no graph")
         graphs = tuple(self.graph(index, ()) for index in range(len(self.tables)))
-        definitions = self.entries(root.SignatureDefs, root.SignatureDefsLength(), "signatures")
-        signatures = {self.text(table.SignatureKey()): self.signature(table) for table in definitions}
-        notes = self.entries(root.Metadata, root.MetadataLength(), "entries of metadata")
-        metadata = {
-            self.text(t.Name()): self.buffer(t.Buffer()).data for t in notes if t.Buffer() < root.BuffersLength()
-        }
+        definitions = self.entries(root, schema.Model.SIGNATURES, "signatures")
+        signatures = {self.text(table, schema.Signature.KEY): self.signature(table) for table in definitions}
+        notes = self.named(root, schema.Model.METADATA, "entries of metadata")
+        metadata = {name: self.buffer(index).data for name, index in notes if index < self.buffers[1]}
         builtins = (pair for pair in zip(self.names, self.versions) if pair[0] in schema.BUILTINS)
-        versions.warn_of_newer(root.Version(), builtins, len(self.content))
+        versions.warn_of_newer(root.number(schema.Model.VERSION, UINT32), builtins, len(self.content))
         return ModelFile(graphs, signatures, memoryview(self.content), metadata)
 
-    def signature(self, table: Any) -> Signature:
-        def names(accessor: Any, count: int) -> dict[str, int]:
-            return dict(sorted((self.text(x.Name()), x.TensorIndex()) for x in self.entries(accessor, count, "names")))
-
-        index = table.SubgraphIndex()
-        inputs, outputs = names(table.Inputs, table.InputsLength()), names(table.Outputs, table.OutputsLength())
+    def signature(self, table: Table) -> Signature:
+        index, sides = table.number(schema.Signature.GRAPH, UINT32), (schema.Signature.INPUTS, schema.Signature.OUTPUTS)
+        inputs, outputs = (dict(sorted(self.named(table, side, "names"))) for side in sides)
         require(index in self.graphs, f"a signature names graph {index} of {len(self.graphs)}")
         known = self.graphs[index].operands.keys()
         require({*inputs.values(), *outputs.values()} <= known, "a signature names no tensor")
@@ -134,10 +141,13 @@ class Reader:
 
     def read_graph(self, number: int, callers: tuple[int, ...]) -> Graph:
         table = self.tables[number]
-        tensors = [table.Tensors(i) for i in range(table.TensorsLength())]
+        tensors = table.tables(schema.Graph.TENSORS)
         operands = {i: self.operand(i, tensor) for i, tensor in enumerate(tensors)}
         for i, tensor in enumerate(tensors):
-            if (q := tensor.Quantization()) is not None and q.DetailsType() in (schema.BLOCKWISE, schema.MULTI_AXIS):
+            if (q := tensor.table(schema.Tensor.QUANTIZATION)) and _details_type(q) in (
+                schema.BLOCKWISE,
+                schema.MULTI_AXIS,
+            ):
                 operands[i] = _blockwise(operands[i], q, operands)
                 self.copied(getattr(operands[i].quantization, "scales", ()))
 
@@ -146,9 +156,9 @@ class Reader:
             return operands[index]
 
         operators = []
-        for index in range(table.OperatorsLength()):
-            op = table.Operators(index)
-            require(op.OpcodeIndex() < len(self.names), f"operator {index} has no entry in the table of opcodes")
+        for index, op in enumerate(table.tables(schema.Graph.OPERATORS)):
+            code = op.number(schema.Operator.CODE, UINT32)
+            require(code < len(self.names), f"operator {index} has no entry in the table of opcodes")
             options = schema.options(op)
             for value in options.values():
                 if isinstance(value, tuple | bytes):
@@ -157,35 +167,41 @@ class Reader:
             operators.append(
                 Operator(
                     index,
-                    self.names[op.OpcodeIndex()],
-                    tuple(None if i == -1 else find(i) for i in self.ints(op.InputsAsNumpy())),
-                    tuple(map(find, self.ints(op.OutputsAsNumpy()))),
+                    self.names[code],
+                    tuple(None if i == -1 else find(i) for i in self.ints(op, schema.Operator.INPUTS)),
+                    tuple(map(find, self.ints(op, schema.Operator.OUTPUTS))),
                     options,
                     self.copied(self.custom_options(op)),
                     tuple(self.graph(i, callers) for i in called),
-                    tuple(map(find, self.ints(op.IntermediatesAsNumpy()))),
+                    tuple(map(find, self.ints(op, schema.Operator.INTERMEDIATES))),
                     number,
                 )
             )
-        outputs = tuple(find(i).index for i in self.ints(table.OutputsAsNumpy()))
-        given = [None if i == -1 and number else find(i).index for i in self.ints(table.InputsAsNumpy())]
+        outputs = tuple(find(i).index for i in self.ints(table, schema.Graph.OUTPUTS))
+        given = [None if i == -1 and number else find(i).index for i in self.ints(table, schema.Graph.INPUTS)]
         inputs = tuple(_unused(operands) if i is None else i for i in given)
-        return Graph(self.text(table.Name()), operands, tuple(operators), inputs, outputs, number)
+        return Graph(self.text(table, schema.Graph.NAME), operands, tuple(operators), inputs, outputs, number)
 
-    def custom_options(self, op: Any) -> bytes:
-        if op.LargeCustomOptionsOffset() > 1:
-            return self.behind(op.LargeCustomOptionsOffset(), op.LargeCustomOptionsSize()).tobytes()
-        return op.CustomOptionsAsNumpy().tobytes() if op.CustomOptionsLength() else b""
+    def custom_options(self, op: Table) -> bytes:
+        if (offset := op.number(schema.Operator.LARGE_OPTIONS_OFFSET, UINT64)) > 1:
+            return self.behind(offset, op.number(schema.Operator.LARGE_OPTIONS_SIZE, UINT64)).tobytes()
+        return op.array(schema.Operator.CUSTOM_OPTIONS, np.uint8).tobytes()
 
-    def operand(self, index: int, table: Any) -> Operand:
-        require(table.ShapeLength() <= limits.MOST_AXES, f"tensor {index} has {table.ShapeLength()} axes")
-        shape, kind = self.ints(table.ShapeAsNumpy()), schema.TYPES.get(table.Type(), f"type {table.Type()}").lower()
+    def operand(self, index: int, table: Table) -> Operand:
+        fields = schema.Tensor
+        rank, number, buffer = (
+            table.length(fields.SHAPE),
+            table.number(fields.TYPE, INT8),
+            table.number(fields.BUFFER, UINT32),
+        )
+        require(rank <= limits.MOST_AXES, f"tensor {index} has {rank} axes")
+        shape, kind = self.ints(table, fields.SHAPE), schema.TYPES.get(number, f"type {number}").lower()
         valid = min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) < _MAX_ELEMENTS
         require(valid, f"tensor {index} has the impossible shape {list(shape)}")
-        native, raw = _NUMPY_TYPES.fullmatch(kind), self.buffer(table.Buffer())
+        native, raw = _NUMPY_TYPES.fullmatch(kind), self.buffer(buffer)
         packed = kind if kind in packing.PACKED_BITS and raw.size else None
-        dtype = np.dtype(kind if native else _OTHER_TYPES.get(kind, np.int8))
-        sparsity = None if table.Sparsity() is None else schema.sparsity(table.Sparsity())
+        dtype = dtype_named(kind if native else _OTHER_TYPES.get(kind, "int8"))
+        sparsity = schema.sparsity(sparse) if (sparse := table.table(fields.SPARSITY)) else None
         for level in sparsity["dim_metadata"] if sparsity else ():
             self.copied(level.get("array_segments", ()), 4)
             self.copied(level.get("array_indices", ()))
@@ -195,19 +211,19 @@ class Reader:
         elif native and (raw.size or sparsity):
             data = self.contents(index, raw[: raw.size - raw.size % dtype.itemsize].view(dtype), shape, sparsity)
         elif kind == "string" and raw.size:
-            data = self.contents(index, self.strings(table.Buffer()), shape, None)
+            data = self.contents(index, self.strings(buffer), shape, None)
         if data is not None:
             data.flags.writeable = False
-        elsewhere = data is None and schema.int_field(table._tab, schema.EXTERNAL_BUFFER)
+        elsewhere = data is None and table.number(fields.EXTERNAL_BUFFER, UINT32)
         return Operand(
             index,
-            self.text(table.Name()),
+            self.text(table, fields.NAME),
             dtype,
             shape,
-            _quantization(table.Quantization()),
+            _quantization(table.table(fields.QUANTIZATION)),
             data,
-            self.ints(table.ShapeSignatureAsNumpy()) or None,
-            table.IsVariable(),
+            self.ints(table, fields.SHAPE_SIGNATURE) or None,
+            bool(table.number(fields.IS_VARIABLE, UINT8)),
             "weights in another file" if elsewhere else None if native or packed or kind == "string" else kind,
             packed,
             sparsity,
@@ -241,12 +257,13 @@ class Reader:
 
     def buffer(self, index: int) -> np.ndarray:
         if index == 0:
-            return np.empty(0, np.uint8)
-        require(index < self.root.BuffersLength(), f"buffer {index} does not exist")
-        table = self.root.Buffers(index)
-        if table.Offset() > 1:
-            return self.behind(table.Offset(), table.Size())
-        return table.DataAsNumpy() if table.DataLength() else np.empty(0, np.uint8)
+            return _NO_BYTES
+        start, count = self.buffers
+        require(index < count, f"buffer {index} does not exist")
+        table = Table(self.content, start + 4 * index)
+        if (offset := table.number(schema.Buffer.OFFSET, UINT64)) > 1:
+            return self.behind(offset, table.number(schema.Buffer.SIZE, UINT64))
+        return table.array(schema.Buffer.DATA, np.uint8)
 
     def behind(self, offset: int, size: int) -> np.ndarray:
         """Bytes that are stored behind the flatbuffer, as in files over 2 GB."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tflrun.core.ir import BFLOAT16, STRING, Shape, type_name
+from tflrun.core.ir import STRING, Shape, is_bfloat16, type_name
 from tflrun.errors import InputError
 
 
@@ -59,8 +59,8 @@ class TensorSpec:
         check(all(wanted in (-1, length) for wanted, length in zip(signature[first:], array.shape[first:])))
         if array.dtype == self.dtype or (self.dtype == STRING and array.dtype.kind in "SU"):
             return array
-        if self.dtype == BFLOAT16:
-            return replace(self, dtype=np.dtype(np.float32)).fitted(array, what, many).astype(BFLOAT16)
+        if is_bfloat16(self.dtype):
+            return replace(self, dtype=np.dtype(np.float32)).fitted(array, what, many).astype(self.dtype)
         alike = any(array.dtype.kind in kinds and self.dtype.kind in kinds for kinds in ("biu", "f", "c"))
         whole = array.dtype.kind in "biu"
         check(alike or (whole and self.dtype.kind == "f"), "; an array is neither normalised nor quantised")

@@ -1,12 +1,11 @@
 """What a model's outputs mean: the first decoder that recognises them gives the answer."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tflrun.core.ir import BFLOAT16, STRING, type_name
+from tflrun.core.ir import STRING, is_bfloat16, type_name
 from tflrun.errors import InputError, Invalid
 from tflrun.metadata.calibration import Calibration
 from tflrun.metadata.tensor_spec import TensorSpec
@@ -87,12 +86,9 @@ def _calibration(model: Model, spec: TensorSpec) -> Calibration | str | None:
         return str(error)
 
 
-_type_name = cache(type_name)  # NumPy works it out in Python each time
-
-
 def _summary(array: np.ndarray) -> dict[str, Any]:
-    summary = {"dtype": _type_name(array.dtype), "shape": list(array.shape)}
-    array = array.astype(np.float32) if array.dtype == BFLOAT16 else array
+    summary = {"dtype": type_name(array.dtype), "shape": list(array.shape)}
+    array = array.astype(np.float32) if is_bfloat16(array.dtype) else array
     if array.dtype == STRING:
         summary["values"] = [text.decode(errors="backslashreplace") for text in array.flat]
     elif array.size and array.dtype.kind in "biuf":

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflrun import redirect
-from tflrun.core.ir import BFLOAT16, STRING
+from tflrun.core.ir import STRING, dtype_named
 from tflrun.errors import InputError, ModelError
 from tflrun.perf.timing import caller, median_latency
 from tflrun.verify.spill import Spill
@@ -63,7 +63,7 @@ def _load(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     def restored(x: np.ndarray) -> np.ndarray:
         if x.dtype.kind == "S":
             return np.array([text[:-1] for text in x.ravel().tolist()], STRING).reshape(x.shape)
-        return x.view(BFLOAT16) if x.dtype.kind == "V" else x
+        return x.view(dtype_named("bfloat16")) if x.dtype.kind == "V" else x
 
     with np.load(path) as stored:
         yield from ((key, restored(stored[key])) for key in stored)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tflrun.compiler.passes.prune import verify
 from tflrun.core import limits
-from tflrun.core.ir import BFLOAT16, STRING, Graph, Operator, type_name
+from tflrun.core.ir import STRING, Graph, Operator, is_bfloat16, type_name
 from tflrun.errors import UnsupportedError, require
 from tflrun.ops import REGISTRY
 from tflrun.ops.control import CALLING, CONTROL
@@ -28,7 +28,7 @@ def lack(op: Operator) -> str | None:
     if problem is None and main and definition.dtypes and type_name(main.dtype) not in definition.dtypes:
         problem = type_name(main.dtype)
     if problem is None and op.name not in CONTROL and definition.on_device:
-        rare = (type_name(x.dtype) for x in (*op.inputs, *op.outputs) if x.dtype in (STRING, BFLOAT16))
+        rare = (type_name(x.dtype) for x in (*op.inputs, *op.outputs) if x.dtype == STRING or is_bfloat16(x.dtype))
         problem = next((name for name in rare if name not in definition.dtypes), None)
     if problem is None and op.outputs and all(op.optional(i) for i in range(definition.inputs[0])):
         with blaming(op):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflrun.core import fixed_point
-from tflrun.core.ir import BFLOAT16, Operand, Operator, Shape
+from tflrun.core.ir import Operand, Operator, Shape, is_bfloat16
 from tflrun.errors import require
 from tflrun.kernels.codegen.emitter import c_type
 from tflrun.kernels.elementwise.narrow import Dequantized, floats
@@ -23,6 +23,7 @@ _HELD = {  # types that kernels hold as integers, and how to get from those to n
     "float64": ("as_double({})", "as_ulong((double)({}))"),
     "complex64": ("as_float2({})", "as_ulong({})"),
 }
+_VIA_FLOAT32 = ("float16", "bfloat16", "complex64")
 _QUANTIZED = {"float32": (*BYTES, "int16"), "int16": ("int8", "int16", "int32"), "int32": ("int8", "int16")}
 _QUANTIZED |= dict.fromkeys(BYTES, (*BYTES, "int16"))
 
@@ -49,7 +50,7 @@ def _cast(op: Operator, x: np.ndarray) -> np.ndarray:
     """Floats are cut towards zero and saturate, and NaN becomes the largest integer."""
     dtype = op.output.dtype
     x = x if dtype.kind == "c" else x.real
-    if dtype in (np.float16, BFLOAT16) or x.dtype == BFLOAT16:
+    if dtype == np.float16 or is_bfloat16(dtype) or is_bfloat16(x.dtype):
         x = x.astype(np.float32)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
@@ -62,9 +63,9 @@ def converted(x: Value, dtype: np.dtype) -> Value:
         return x
     if (x.dtype, dtype) == (np.float16, np.float32):
         return floats(x)
-    if x.dtype in (np.float16, BFLOAT16, np.complex64):
+    if x.dtype.name in _VIA_FLOAT32:
         return converted(calculate("x0.x" if x.dtype.kind == "c" else "x0", np.float32, x), dtype)
-    if dtype in (np.float16, BFLOAT16, np.complex64):
+    if dtype.name in _VIA_FLOAT32:
         return calculate("(float2)((float)x0, 0.0f)" if dtype.kind == "c" else "(float)x0", dtype, x)
     if dtype.kind == "b" or x.dtype.kind == "b":
         return calculate("x0 != 0", dtype, x)
