@@ -12,6 +12,7 @@ from tflrun.opencl import discovery
 
 ROOT = Path(__file__).parent.parent
 IN_CI = bool(os.environ.get("CI"))
+os.environ["TFLRUN_MAX_CACHE_BYTES"] = "0"  # tests replace parts of the compiler, which a plan's key does not cover
 
 
 def pytest_addoption(parser):

@@ -60,7 +60,8 @@ def measure(path, device, ceilings):
         "device_us": profile.device_microseconds(executor),
         "steps": len(executor.plan.specs),
         "launches": executor.plan.launch_count,
-        "floor_us": asdict(floor := roofline.floor(executor.plan, device, ceilings)) | {"total": floor.total},
+        "floor_us": asdict(floor := roofline.floor(executor.plan.with_steps(), device, ceilings))
+        | {"total": floor.total},
         "litert": peers(path, feeds, device.kind == "gpu"),
     }
     row["speedup"] = min(row["litert"].values()) / row["latency_us"]

@@ -130,6 +130,7 @@ def for_latency(kernel):
 def simulate(name, log, report):
     """In a process of its own, whose complaints go to `log`. It reports the kernels and values that it ran."""
     os.dup2(log.fileno(), 2)
+    os.environ["TFLRUN_MAX_CACHE_BYTES"] = "0"  # the key of a plan does not cover the replacements below
     reached, configure, fuse, header = set(), Kernel.configure, schedule.fuse, entry.header
     Kernel.configure = lambda self, target: reached.update(kinds_in(self, target)) or configure(self, target)
     schedule.fuse = lambda *arguments: host_io.add_copies(

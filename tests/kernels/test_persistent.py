@@ -11,7 +11,7 @@ from cases import CASES
 from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, separate_launches
 from tflrun.compiler.layout import ARENA
-from tflrun.compiler.merging import sources
+from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
 from tflrun.opencl import discovery, programs
 from tflrun.perf.timing import caller

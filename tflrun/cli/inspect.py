@@ -95,7 +95,7 @@ def _ran(request: "Request") -> _Findings:
     from tflrun.runtime.stages import host_operators
 
     request.run_once()
-    session, plans = request.session, [executor.plan for executor in request.executors()]
+    session, plans = request.session, [executor.plan.with_steps() for executor in request.executors()]
     return {i: session.operand(i) for i in session.graph.operands}, plans, host_operators(session.stages)
 
 

@@ -30,7 +30,8 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
     request.run_once()
     executors, ceilings, kernels = request.executors(), roofline.measure(device), list[dict[str, Any]]()
     for stage, executor in enumerate(executors):
-        plan, start = executor.plan, max((k["start_us"] + k["time_us"] for k in kernels), default=0)
+        plan = executor.plan.with_steps()
+        start = max((k["start_us"] + k["time_us"] for k in kernels), default=0)
         kernels += [
             {
                 "kernel": spec.name,
@@ -42,7 +43,7 @@ def command(model: Path, as_json: bool, trace: Path | None, **options: Any) -> N
             }
             for step, spec, span in zip(plan.steps, plan.specs, profile.spans(executor))
         ]
-    floors = [roofline.floor(executor.plan, device, ceilings) for executor in executors]
+    floors = [roofline.floor(executor.plan.with_steps(), device, ceilings) for executor in executors]
     terms = {term.name: sum(asdict(floor)[term.name] for floor in floors) for term in fields(roofline.Floor)}
     total, device_us = sum(floor.total for floor in floors), sum(map(profile.device_microseconds, executors))
     trace = trace or Path(f"{model.stem}.trace.json")

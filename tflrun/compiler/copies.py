@@ -3,14 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from tflrun.compiler.lower import Step
+from tflrun.compiler.lower import Step, sources
 from tflrun.compiler.merging import (
     estimate,
     feasible,
     operators_of,
     permutation,
     reading,
-    sources,
     with_leaves,
 )
 from tflrun.kernels.expr import Storage, Value, View, epilogue_inputs

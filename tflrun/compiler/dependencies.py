@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tflrun.compiler.layout import Layout
-from tflrun.compiler.lower import Step
-from tflrun.compiler.merging import sources
+from tflrun.compiler.lower import Step, sources
 from tflrun.kernels.expr import Storage
 
 

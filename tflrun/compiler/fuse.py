@@ -4,14 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tflrun.compiler.copies import drop_copies, drop_transposes, split_over_parts
-from tflrun.compiler.lower import Lowered, Step
+from tflrun.compiler.lower import Lowered, Step, sources
 from tflrun.compiler.merging import (
     estimate,
     feasible,
     merged_into,
     operators_of,
     permutation,
-    sources,
 )
 from tflrun.kernels.expr import Storage
 from tflrun.kernels.target import Target

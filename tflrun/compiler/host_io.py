@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tflrun.compiler import arena
-from tflrun.compiler.lower import Lowered, Step
-from tflrun.compiler.merging import sources
+from tflrun.compiler.lower import Lowered, Step, sources
 from tflrun.kernels.expr import Storage, Value, View
 
 _SCATTERED_BYTES = 4096  # an output this small may be written piece by piece

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from tflrun.compiler.lower import Lowered, Step
-from tflrun.compiler.merging import sources
+from tflrun.compiler.lower import Lowered, Step, sources
 from tflrun.kernels.expr import Storage, Value, View
 
 

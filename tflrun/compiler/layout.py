@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tflrun.compiler import arena
-from tflrun.compiler.lower import Lowered
-from tflrun.compiler.merging import sources
+from tflrun.compiler.lower import Lowered, sources
 from tflrun.errors import DeviceError
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen.entry import Place

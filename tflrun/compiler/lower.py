@@ -27,22 +27,22 @@ class Step:
         return [f"{op.name} #{f'{op.home}.' if op.home else ''}{op.index}" for op in self.operators] or ["copy"]
 
 
-@dataclass
-class Lowered:
-    """Steps in an order in which they can run. Each element of a storage is written once, unless a step `overwrites`.
+def sources(step: Step) -> list[Storage]:
+    """The storages that a step reads, other than constants."""
+    return list(dict.fromkeys(view.storage for view in step.value.views if view.storage.data is None))
 
-    Inputs and outputs go by their tensors' indices.
-    """
+
+@dataclass
+class Interface:
+    """What passes into and out of a plan. Inputs and outputs go by their tensors' indices."""
 
     inputs: dict[int, View]
     outputs: dict[int, View]
     resident: frozenset[int] = frozenset()  # those inputs and outputs that stay on the device
     carried: Mapping[int, int] = field(default_factory=dict)  # for a resident input, the output that it is next time
-    steps: list[Step] = field(default_factory=list)
     error_flags: dict[Storage, str] = field(default_factory=dict)  # each with the error to raise if it is set
     # The inputs and outputs in a caller's device memory, each with the first of them that has the same memory.
     external: Mapping[int, int] = field(default_factory=dict)
-    updates: dict[Storage, tuple[View, Displaced]] = field(default_factory=dict)  # results that are a base and a patch
 
     def host_io(self, views: Mapping[int, View]) -> dict[int, View]:
         """Those of the inputs or outputs that the host writes or reads."""
@@ -51,6 +51,14 @@ class Lowered:
     @property
     def boundary(self) -> set[Storage]:
         return {view.storage for view in (*self.inputs.values(), *self.outputs.values())}
+
+
+@dataclass
+class Lowered(Interface):
+    """Steps in an order that they can run in. Each element of a storage is written once, unless a step `overwrites`."""
+
+    steps: list[Step] = field(default_factory=list)
+    updates: dict[Storage, tuple[View, Displaced]] = field(default_factory=dict)  # results that are a base and a patch
 
 
 @dataclass

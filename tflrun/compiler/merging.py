@@ -13,11 +13,6 @@ from tflrun.kernels.target import Target
 _MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
 
 
-def sources(step: Step) -> list[Storage]:
-    """The storages that a step reads, other than constants."""
-    return list(dict.fromkeys(view.storage for view in step.value.views if view.storage.data is None))
-
-
 def reading(value: Value, storage: Storage, content: Value) -> Value:
     """`value` with `content` in place of what `storage` held."""
 

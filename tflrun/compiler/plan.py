@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from tflrun.compiler import decoding, dependencies, host_io
+from tflrun.compiler.executable import Executable
 from tflrun.compiler.fuse import fuse
 from tflrun.compiler.half import to_half
 from tflrun.compiler.in_place import in_place
-from tflrun.compiler.launches import SHORT_STEP_US, Launch, group
-from tflrun.compiler.layout import Layout, lay_out
+from tflrun.compiler.launches import SHORT_STEP_US, group
+from tflrun.compiler.layout import lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
 from tflrun.compiler.options import Options
 from tflrun.compiler.passes import optimize
@@ -18,7 +19,6 @@ from tflrun.errors import UnsupportedError
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, KernelSpec
 from tflrun.kernels.cost import LONG_STEP_US
-from tflrun.kernels.expr import Storage
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Target
 
@@ -28,34 +28,18 @@ _EXCLUSIVE_SHARE = 0.6  # of the short steps' time in large tiles, from which a 
 
 
 @dataclass(frozen=True)
-class Plan:
-    """All that a device needs to run a graph. `kernels`, `specs` and `waits` go with `steps`."""
+class Plan(Executable):
+    """An executable with what it was made from. `kernels`, `specs` and `waits` go with `steps`."""
 
-    target: Target
     lowered: Lowered
     kernels: list[Kernel]
-    specs: list[KernelSpec]
-    waits: list[list[int]]
-    layout: Layout
-    launches: list[Launch]
-    zero_copy: bool  # whether the kernels reach the inputs and outputs in host memory
 
     @property
     def steps(self) -> list[Step]:
         return self.lowered.steps
 
-    @property
-    def constants(self) -> list[Storage]:
-        pointed = (view.storage for spec in self.specs for view in spec.pointers)
-        return [storage for storage in dict.fromkeys(pointed) if storage.data is not None]
-
-    @property
-    def persistent(self) -> bool:
-        return any(launch.persistent for launch in self.launches)
-
-    @property
-    def launch_count(self) -> int:
-        return len(self.launches)
+    def with_steps(self) -> "Plan":
+        return self
 
 
 def plan_graph(
@@ -118,7 +102,7 @@ def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persis
     times = [times[i] for i in order]
     layout = lay_out(lowered, specs, [starts[i] for i in order], times, target)
     waits = dependencies.waits(lowered.steps, layout) if persistent else [[] for _ in order]
-    return Plan(target, lowered, kernels, specs, waits, layout, group(specs, times, target, persistent), zero_copy)
+    return Plan(target, lowered, specs, waits, layout, group(specs, times, target, persistent), zero_copy, kernels)
 
 
 def _configured(kernel: Kernel, step: Step, target: Target) -> KernelSpec:

@@ -2,8 +2,10 @@
 
 import json
 import math
+import mmap
 import os
 import shutil
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -45,6 +47,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def release_pages(content: bytes | memoryview) -> None:
+    """Give back the pages of a mapped file that have been read. The system reads them again if they are needed."""
+    if isinstance(mapping := memoryview(content).obj, mmap.mmap) and sys.platform != "win32":
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def read_array(file: IO[bytes], size: int) -> np.ndarray:

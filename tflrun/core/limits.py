@@ -13,6 +13,7 @@ DEFAULTS = {
     "loop_iterations": 1_000_000,
     "archive_bytes": 256 << 20,
     "picture_pixels": 210_000_000,  # just above the largest phone cameras
+    "cache_bytes": 2 << 30,
 }
 
 

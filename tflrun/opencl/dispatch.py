@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.compiler.executable import Executable
 from tflrun.compiler.launches import Launch, programs
-from tflrun.compiler.plan import Plan
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Places
@@ -59,7 +59,7 @@ def plain(program: Any, name: str, spec: KernelSpec, places: Places, target: Tar
 
 
 def build(
-    device: Device, plan: Plan, launches: Sequence[Launch], places: Places, traces: Mapping[Launch, Buffer] = {}
+    device: Device, plan: Executable, launches: Sequence[Launch], places: Places, traces: Mapping[Launch, Buffer] = {}
 ) -> list[BoundKernel]:
     """A kernel for each launch. The persistent ones fill their `traces`, if there are any."""
     target, specs = plan.target, plan.specs

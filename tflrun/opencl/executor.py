@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from tflrun.compiler.executable import Executable
 from tflrun.compiler.launches import Launch
 from tflrun.compiler.layout import ARENA, CONSTANTS, EXTERNAL, INPUTS, OUTPUTS
-from tflrun.compiler.plan import Plan
 from tflrun.errors import OperatorError
 from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import View
@@ -28,7 +28,7 @@ _DIRECT_BYTES = 64 << 10  # then tensors of this size move one by one
 class DeviceExecutor:
     """Host I/O is zero-copy, or else one transfer each way. Once an input is on the device, outputs stay there too."""
 
-    def __init__(self, plan: Plan, weights: WeightStore) -> None:
+    def __init__(self, plan: Executable, weights: WeightStore) -> None:
         self.plan, self.device, sizes = plan, weights.device, plan.layout.sizes
         device, lowered = self.device, plan.lowered
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):

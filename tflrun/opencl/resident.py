@@ -3,8 +3,8 @@
 import weakref
 from collections.abc import Mapping
 
+from tflrun.compiler.executable import Executable
 from tflrun.compiler.layout import CARRIED, RESULTS
-from tflrun.compiler.plan import Plan
 from tflrun.opencl.dispatch import Dispatch
 from tflrun.opencl.driver import Buffer
 from tflrun.opencl.tensor import Block, Pool, Tensor, copy_into
@@ -13,7 +13,7 @@ from tflrun.opencl.tensor import Block, Pool, Tensor, copy_into
 class ResidentTensors:
     """Results go to a block from a pool. Carried inputs are read from an earlier one, the others from the arena."""
 
-    def __init__(self, plan: Plan, arena: Block) -> None:
+    def __init__(self, plan: Executable, arena: Block) -> None:
         lowered, places, self._arena = plan.lowered, plan.layout.places, arena
         offsets = {i: places[x.storage].offset for i, x in lowered.inputs.items() if i in lowered.resident}
         self._carried = {index: offset for index, offset in offsets.items() if index in lowered.carried}

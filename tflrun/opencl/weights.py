@@ -1,8 +1,6 @@
 """The weight store: one copy on the device of each of a model's constants, for all of its plans."""
 
 import hashlib
-import mmap
-import sys
 import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -12,6 +10,7 @@ import numpy as np
 
 from tflrun.compiler.arena import align
 from tflrun.compiler.layout import ALIGNMENT, CONSTANTS
+from tflrun.core.files import release_pages
 from tflrun.core.packing import weights_as_float16
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen.entry import Place
@@ -38,7 +37,7 @@ class WeightStore:
 
     def __init__(self, device: Device, content: bytes | memoryview = b"") -> None:
         self.device, self._file = device, np.frombuffer(content, np.uint8)
-        self._mapping = memoryview(content).obj
+        self._content = content
         self._homes: weakref.WeakValueDictionary[Hashable, Segment] = weakref.WeakValueDictionary()
 
     @property
@@ -105,13 +104,8 @@ class WeightStore:
                         raw = (weights_as_float16(piece) if storages[key].as_half else piece).view(np.uint8)
                         driver.copy(queue, segment.buffer, raw, dst_offset=offset)
                         offset += raw.size
-                        self._release_pages()
+                        release_pages(self._content)
         return segments
-
-    def _release_pages(self) -> None:
-        """Give back the pages of a mapped file that have been read. The system reads them again if they are needed."""
-        if isinstance(self._mapping, mmap.mmap) and sys.platform != "win32":
-            self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _pieces(data: np.ndarray) -> Iterator[np.ndarray]:

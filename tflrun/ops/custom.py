@@ -81,6 +81,6 @@ def register_operator(
         scalars = {key: np.float32(x) if isinstance(x, float) else np.int32(x) for key, x in numbers}
         return Custom(op.output.shape, op.output.dtype, tuple(x for x in values if x is not None), opencl, scalars)
 
-    details = {"inputs": (0, MANY), "result_type": declared_types, "builtin": False}
+    details = {"inputs": (0, MANY), "result_type": declared_types, "builtin": False, "from_user": True}
     details |= {"on_device": opencl is not None, "constant_foldable": numpy is not None}
     define(name, (), infer, reference, lower, **details)

@@ -63,6 +63,7 @@ class Definition:
     refuses: Callable[[Operator], str | None] = lambda op: None  # names a variant that is not supported
     precheck: Callable[[Operator], None] = lambda op: None  # what can be refused before any shape is known
     builtin: bool = True
+    from_user: bool = False  # by `register_operator`
     shape_only: bool = False  # the result follows from the inputs' shapes
     state: Positions | Callable[[Operator], Positions] = ()  # the variable inputs that it updates
     counted: tuple[int, ...] = ()  # outputs with room for the most rows, of which only the first `count` are the result

@@ -24,7 +24,7 @@ class Outcome:
 
 def search(executor: DeviceExecutor, weights: WeightStore, rounds: int, advance: Callable[[], object]) -> Outcome:
     """`advance` is called after each round. Every trial runs on the inputs that `executor` has."""
-    plan, target = executor.plan, executor.plan.target
+    plan, target = executor.plan.with_steps(), executor.plan.target
     steps = plan.steps
     keys = {step: select.fingerprint(step.value, step.output, target) for step in steps}
     options = [
@@ -48,7 +48,8 @@ def search(executor: DeviceExecutor, weights: WeightStore, rounds: int, advance:
     for rank in range(rounds):
         if rank == 0 or any(rank < len(kernels) for kernels in options):
             other = trial([kernels[rank if rank < len(kernels) else 0] for kernels in options])
-            for step, kernel, span in zip(other.plan.steps, other.plan.kernels, profile.spans(other)):
+            tried = other.plan.with_steps()
+            for step, kernel, span in zip(tried.steps, tried.kernels, profile.spans(other)):
                 times[keys[step]][kernel.name].append(span.end - span.start)
         advance()
 

@@ -6,14 +6,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Protocol
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from tflrun.compiler import arena
+from tflrun.compiler.executable import Executable
 from tflrun.compiler.options import Options
-from tflrun.compiler.plan import Plan, plan_graph
 from tflrun.core import limits
 from tflrun.core.ir import Graph, Shape
 from tflrun.errors import DeviceError, HostMemoryError, InputError
@@ -24,6 +24,10 @@ from tflrun.opencl.executor import DeviceExecutor
 from tflrun.opencl.tensor import Tensor
 from tflrun.opencl.weights import WeightStore
 from tflrun.runtime.numpy_executor import NumPyExecutor
+from tflrun.runtime.plan_cache import PlanCache
+
+if TYPE_CHECKING:
+    from tflrun.compiler.plan import Plan
 
 
 class Executor(Protocol):
@@ -38,7 +42,7 @@ class Executor(Protocol):
         """Its own tensors for the outputs that the host reads. Each run overwrites them."""
 
     @property
-    def plan(self) -> Plan | None: ...
+    def plan(self) -> Executable | None: ...
 
     @property
     def device_bytes(self) -> int: ...
@@ -84,6 +88,10 @@ class Backend:
         assert self.device is not None
         return WeightStore(self.device, self.content)
 
+    @cached_property
+    def _plans(self) -> PlanCache:
+        return PlanCache(self.content)
+
     def batched(self, data: np.ndarray) -> Tensor:
         return Tensor.of(np.broadcast_to(data, (self.options.batch, *data.shape)))
 
@@ -109,12 +117,22 @@ class Backend:
         resident: Collection[int] = (),
         carried: Mapping[int, int] = {},
         external: Mapping[int, int] = {},
-    ) -> Plan:
+    ) -> "Plan":
+        from tflrun.compiler.plan import plan_graph  # a stored plan needs neither the passes nor the kernels
+
+        return plan_graph(graph, self._target(), self.options, resident, carried, external)
+
+    def _target(self) -> Target:
         assert self.device is not None
-        target = Target(
+        return Target(
             self.device.caps, self.options.batch, self.options.fast, tuning_cache.stored(self.device), self.options.half
         )
-        return plan_graph(graph, target, self.options, resident, carried, external)
+
+    def _executable(
+        self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], external: Mapping[int, int]
+    ) -> Executable:
+        planner = partial(self.plan, graph, resident, carried, external)
+        return self._plans.get(planner, graph, self._target(), self.options, resident, carried, external)
 
     def executor(
         self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], on_device: bool
@@ -123,7 +141,7 @@ class Backend:
         if self.device is None or not on_device:
             return NumPyExecutor(graph, self.options.batch, carried)
         with _host_memory():
-            executor = DeviceExecutor(self.plan(graph, resident, carried), self.weights)
+            executor = DeviceExecutor(self._executable(graph, resident, carried, {}), self.weights)
         executor.build()
         return executor
 
@@ -131,7 +149,7 @@ class Backend:
         """One that can run once it is `attached` to the memory of the `external` tensors."""
         self._enforce_limit(graph)
         with _host_memory():
-            return DeviceExecutor(self.plan(graph, external=external), self.weights)
+            return DeviceExecutor(self._executable(graph, (), {}, external), self.weights)
 
     def _enforce_limit(self, graph: Graph) -> None:
         limits.enforce("memory_bytes", _peak(graph) * self.options.batch, "the model's tensors need {} bytes at once")

@@ -77,7 +77,7 @@ def traced(stages: Sequence[Stage]) -> Graph:
 
 def fused_tensors(graph: Graph, stages: Sequence[Stage]) -> set[int]:
     """The tensors of the `traced` graph whose producer shares a kernel with a consumer, or has none, as a view."""
-    steps = [step for stage in stages if stage.executor.plan for step in stage.executor.plan.steps]
+    steps = [step for stage in stages if stage.executor.plan for step in stage.executor.plan.with_steps().steps]
     kernels: dict[int, set[int]] = {}  # by an operator's first output
     for number, step in enumerate(steps):
         for op in step.operators:
