@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tflrun.compiler.lower import Lowered, Step
-from tflrun.compiler.merging import operators_of, sources
+from tflrun.compiler.lower import Lowered, Step, sources
+from tflrun.compiler.merging import operators_of
 from tflrun.kernels import select
 from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.attention.decoding import MergedSplits, SplitAttention
