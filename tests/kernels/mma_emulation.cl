@@ -18,3 +18,26 @@ INLINE float to_tf32(float x) { return as_float((as_uint(x) + 0x1000) & 0xffffe0
 DEFINE_MMA(char, int)
 DEFINE_MMA(uchar, int)
 DEFINE_MMA(float, float)
+
+// Fragments in registers pass between the lanes through local memory.
+#undef SCRATCH
+#define SCRATCH(vectors) local uint4 scratch[MAX(vectors, 2 * WG)]
+#define WARP_MMA(type, a, b, sums) CAT(warp_mma_, type)(a, b, sums, scratch)
+#define DEFINE_WARP_MMA(type, sum)                                                                         \
+    static sum##4 warp_mma_##type(uint4 a, uint2 b, sum##4 c, local uint4* scratch) {                      \
+        SYNC();                                                                                            \
+        scratch[LID] = a, scratch[WG + LID] = b.xyxy;                                                      \
+        SYNC();                                                                                            \
+        sum sums[] = {c.s0, c.s1, c.s2, c.s3};                                                             \
+        for (int i = 0; i < 4; i++) for (int k = 0; k < 4; k++) {                                          \
+            const uint4 x = scratch[LID / 4 * 4 + k];                                                      \
+            const uint4 w = scratch[WG + LID / 32 * 32 + (LID % 4 * 2 + i % 2) * 4 + k];                   \
+            sums[i] = dot_##type(i < 2 ? x.s1 : x.s3, w.s1, dot_##type(i < 2 ? x.s0 : x.s2, w.s0, sums[i])); \
+        }                                                                                                  \
+        return (sum##4)(sums[0], sums[1], sums[2], sums[3]);                                               \
+    }
+DEFINE_WARP_MMA(char, int)
+DEFINE_WARP_MMA(uchar, int)
+DEFINE_WARP_MMA(ushort, float)
+DEFINE_WARP_MMA(float, float)
+#define multiply_floats(a, b, split, large, small) *(large) = WARP_MMA(float, a, b, *(large))

@@ -4,7 +4,6 @@ A device without tensor cores runs the portable inner product alone.
 """
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +14,8 @@ from cases import CASES
 from cases.base import Recipe
 from support import assert_matches, oracle, ours, portable_gpu
 from tflrun.kernels import select
+from tflrun.kernels.gemm.stationary import StationaryConv
+from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
 from tools.builder import Tensor, const
 
 PRODUCTS = [
@@ -29,6 +30,16 @@ PRODUCTS = [
     "FULLY_CONNECTED-deep-rows-int4-int8",
     "BATCH_MATMUL-large-int8",
     "narrow-weights-int8-float32",
+]
+SHORT_PRODUCTS = [
+    "CONV_2D-stem-uint8",
+    "CONV_2D-pointwise-float32",
+    "CONV_2D-pointwise-int8",
+    "CONV_2D-stem-float32",
+    "CONV_2D-dilated-uint8",
+    "CONV_2D-dilated-float32",
+    "CONV_2D-weights-as-inputs-float32",
+    "CONV_2D-window-beyond-input-int8",
 ]
 ATTENTION = [name for name in CASES if name.startswith("attention-") and "-1x" not in name and "5x9" not in name]
 FOLDED = [
@@ -46,6 +57,8 @@ def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--everything")
     if "product" in metafunc.fixturenames:
         metafunc.parametrize("product", PRODUCTS if everything else PRODUCTS[:4])
+    if "short_product" in metafunc.fixturenames:
+        metafunc.parametrize("short_product", SHORT_PRODUCTS if everything else SHORT_PRODUCTS[:2])
     if "attention" in metafunc.fixturenames:
         metafunc.parametrize("attention", ATTENTION if everything else ATTENTION[:1])
     if "folded" in metafunc.fixturenames:
@@ -61,15 +74,13 @@ def inner_products(device):
 
 @pytest.fixture
 def forcing(monkeypatch):
-    """A function after which the kernels with large tiles are picked, by their rank. It gives a list of the picks."""
+    """A function after which kernels of a kind, or those with large tiles, are picked by rank. It lists the picks."""
 
-    def force(rank):
+    def force(rank, kind=None):
         def pick(value, output, target):
             both = [replace(target, caps=replace(target.caps, groups_per_unit=n)) for n in (1, 2)]
             kernels = [k for form in both[:: 1 - rank % 2 * 2] for k in select.candidates(value, output, form, 500)]
-            large = [
-                kernel for kernel in kernels if kernel.has_large_tiles or kernel.name.startswith("DepthwiseStrips")
-            ]
+            large = [kernel for kernel in kernels if (isinstance(kernel, kind) if kind else kernel.has_large_tiles)]
             picked.extend(large[rank % len(large) :][:1] if large else [])
             return picked[-1] if large else kernels[0]
 
@@ -113,22 +124,41 @@ def test_folded_copies_on_opencl(folded, device, forcing):
         assert picked
 
 
-@pytest.mark.parametrize("name", ["CONV_2D-wide-float32", "CONV_2D-wide-uint8"])
-def test_samples_become_rows_of_one_product_on_opencl(name, device, forcing):
-    case = CASES[name]
+def test_input_stationary_product_on_opencl(short_product, tensor_cores, forcing):
+    case, seed, real = CASES[short_product], SHORT_PRODUCTS.index(short_product), tensor_cores.caps.ptx
+    device = tensor_cores.assuming(replace(tensor_cores.caps, splits_floats=True))
+    for precision in ("half", "exact", "fast")[: 3 if real and "float32" in short_product else 1]:
+        for rank in (seed, 5 + 3 * seed, 11 + 7 * seed)[: 3 if real else 1]:
+            picked = forcing(rank, StationaryConv)
+            assert_close(run_poisoned(case, device, precision=precision), case.expected, precision)
+            assert picked
+
+
+def assert_batch_matches(case, device):
     feeds = [[np.roll(x, shift) for x in case.feed] for shift in range(3)]
     expected = [np.concatenate(results) for results in zip(*(oracle(case.content, feed) for feed in feeds))]
-    batch = SimpleNamespace(content=case.content, feed=[np.concatenate(arrays) for arrays in zip(*feeds)])
+    batch = [np.concatenate(arrays) for arrays in zip(*feeds)]
+    assert_matches(ours(case.content, batch, device, batch_size=3), expected)
+
+
+@pytest.mark.parametrize("name", ["CONV_2D-wide-float32", "CONV_2D-wide-uint8"])
+def test_samples_become_rows_of_one_product_on_opencl(name, device, forcing):
     for variant in inner_products(device):
         picked = forcing(3)
-        assert_matches(ours(batch.content, batch.feed, variant, batch_size=3), expected)
+        assert_batch_matches(CASES[name], variant)
         assert picked
+
+
+def test_samples_become_rows_of_an_input_stationary_product_on_opencl(tensor_cores, forcing):
+    picked = forcing(0, StationaryConv)
+    assert_batch_matches(CASES["CONV_2D-stem-uint8"], tensor_cores)
+    assert picked
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_depthwise_strips_on_opencl(dtype, device, forcing):
     case = CASES[f"DEPTHWISE_CONV_2D-strips-{dtype}"]
-    picked = forcing(dtype == "int8")
+    picked = forcing(dtype == "int8", DepthwiseStrips)
     assert_matches(run_poisoned(case, portable_gpu(device) if device.caps.cpu else device), case.expected)
     assert len(picked) == 2
 

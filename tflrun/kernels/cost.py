@@ -43,6 +43,14 @@ def streaming_time(target: Target, tiles: int, work: float) -> float:
     return float(gpu_time(target, tiles, 3 * work, TRIP_CYCLES))
 
 
+def issue_time(caps: Capabilities, tiles: int, work: float, waiting: float = TRIP_CYCLES) -> float:
+    """Microseconds for the `tiles` of all samples, if each work-item issues `work` instructions with no barrier."""
+    per_unit = -(-tiles // caps.compute_units)
+    issuing = per_unit * 3 * work + waiting
+    resident = caps.groups_per_unit if issuing < LONG_STEP_US * GPU_CYCLES_PER_US else 2
+    return 2 * STEP_US + max(issuing, -(-per_unit // resident) * (4 * work + waiting)) / GPU_CYCLES_PER_US
+
+
 def cpu_time(target: Target, tiles: int, cycles: float) -> float:
     """Microseconds for `tiles` of `cycles` each."""
     rounds = max(tiles * target.batch / target.caps.compute_units, 1)

@@ -1,15 +1,9 @@
-// Adds the product of two fragments. That of split float32 factors has a large term and two small ones: `a` is rounded
-// to tf32, `b` is truncated by the tensor cores, and the remainders are exact.
+// Adds the product of two fragments. `small` gets the small terms of split factors.
 INLINE void $product(const uint4 a, const uint2 b, float4* large, float4* small) {
 #if HALF
     *large = mma_ushort(a, b, *large);
-#elif SPLIT_FACTORS
-    const uint4 high = (a + 0x1000u) & 0xffffe000u;
-    *small = mma_float(as_uint4(as_float4(a) - as_float4(high)), b, *small);
-    *small = mma_float(high, as_uint2(as_float2(b) - as_float2(b & 0xffffe000u)) + 0x1000u, *small);
-    *large = mma_float(high, b, *large);
 #else
-    *large = mma_float(rounded_to_tf32(a), rounded_to_tf32(b.xyxy).lo, *large);
+    multiply_floats(a, b, SPLIT_FACTORS, large, small);
 #endif
 }
 

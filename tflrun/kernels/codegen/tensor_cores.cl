@@ -23,10 +23,24 @@ INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;"); }
 DEFINE_LOAD_MATRICES(load_matrices, "")
 DEFINE_LOAD_MATRICES(load_transposed, ".trans")
 DEFINE_MMA(ushort, float, "m16n8k16", "f32.f16.f16.f32", "+f")
+#define WARP_MMA(type, a, b, sums) CAT(mma_, type)(a, b, sums)  // on fragments in registers
 
 INLINE uint4 rounded_to_tf32(uint4 bits) {
     const float4 x = as_float4(bits);
     return as_uint4((float4)(to_tf32(x.x), to_tf32(x.y), to_tf32(x.z), to_tf32(x.w)));
+}
+
+// Adds the product of two float32 fragments. That of split factors has a large term and two small ones: `a` is rounded
+// to tf32, `b` is truncated by the tensor cores, and the remainders are exact.
+INLINE void multiply_floats(const uint4 a, const uint2 b, const bool split, float4* large, float4* small) {
+    if (split) {
+        const uint4 high = (a + 0x1000u) & 0xffffe000u;
+        *small = mma_float(as_uint4(as_float4(a) - as_float4(high)), b, *small);
+        *small = mma_float(high, as_uint2(as_float2(b) - as_float2(b & 0xffffe000u)) + 0x1000u, *small);
+        *large = mma_float(high, b, *large);
+    } else {
+        *large = mma_float(rounded_to_tf32(a), rounded_to_tf32(b.xyxy).lo, *large);
+    }
 }
 
 INLINE uint pack_halves(float2 x) {

@@ -50,7 +50,7 @@ class DepthwiseStrips(Kernel):
         work += self.strip * (
             12 * len(_terms(self.main)) * (1 if target.caps.ptx else 8) + self.epilogue(target).work(4)
         )
-        return cost.streaming_time(target, ceil_div(self._items, target.caps.group_size), work)
+        return cost.issue_time(target.caps, ceil_div(self._items, target.caps.group_size) * target.batch, work)
 
     def body(self, target: Target) -> Body:
         conv, terms, x, bias = self.main, np.array(_terms(self.main)), self.main.inputs[0], data_of(self.main.inputs[2])

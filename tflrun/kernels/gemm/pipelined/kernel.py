@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from tflrun.kernels.base import Body, Kernel
-from tflrun.kernels.codegen.emitter import c_type, undefining, word_type
-from tflrun.kernels.elementwise.narrow import Narrowed
-from tflrun.kernels.expr import Code, Load, Produced, Storage, Value, View, epilogue_inputs, source
+from tflrun.kernels.codegen.emitter import undefining
+from tflrun.kernels.expr import Code, Produced, Storage, Value, View, epilogue_inputs, source
+from tflrun.kernels.gemm import operand
 from tflrun.kernels.gemm.convolution import Convolution
-from tflrun.kernels.gemm.operand import PIECE_BYTES, in_half, piece_load
+from tflrun.kernels.gemm.operand import PIECE_BYTES, piece_load
 from tflrun.kernels.gemm.pipelined.tiling import MMA, PORTABLE, WGMMA, Problem, Tiling, ranked
 from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
@@ -25,20 +25,8 @@ _WGMMA_TYPES = {  # by the patches' type: the reduction's length, the types, and
 }
 
 
-def _factors(conv: Convolution) -> list[Value]:
-    """The patches and the weights in the type that the inner product takes."""
-    return [conv.inputs[0], conv.signed_weights] if conv.integer else in_half(conv.inputs[:2], conv.overflow)
-
-
-def _samples(conv: Convolution, target: Target) -> int:
-    """How many samples become rows of one product."""
-    return target.batch if conv.constant and conv.rows * target.batch < 2**30 else 1
-
-
 def _problem(value: Value, conv: Convolution, target: Target) -> Problem:
-    """With half precision, fusion asks for an estimate before the factors have become float16."""
-    caps, (x, weights) = target.caps, _factors(conv)
-    size = 2 if target.half and not conv.integer else x.dtype.itemsize
+    caps, (x, weights), size = target.caps, operand.factors(conv), operand.item_size(conv, target)
     on_tensor_cores = caps.ptx and caps.mma and (size < 4 or target.fast or caps.splits_floats)
     inner = PORTABLE if not on_tensor_cores else WGMMA if caps.wgmma else MMA
     works, blocking = [], False
@@ -49,7 +37,7 @@ def _problem(value: Value, conv: Convolution, target: Target) -> Problem:
         works.append(4 + 6 * taps if is_async else 4 + vectors * work)
         blocking |= not is_async
     epilogue = value.substitute(lambda node: Produced(conv.shape, conv.dtype, ()) if node is conv else None)
-    width, samples = min(common_width(conv.outputs), 4), _samples(conv, target)
+    width, samples = min(common_width(conv.outputs), 4), operand.samples(conv, target)
     streamed = (x for node in epilogue_inputs(epilogue) for x in node.views if x.source_size >= conv.size)
     return Problem(
         conv.rows * samples,
@@ -67,27 +55,6 @@ def _problem(value: Value, conv: Convolution, target: Target) -> Problem:
         (value.dtype.itemsize + sum(x.dtype.itemsize for x in streamed)) * 4 / width,
         samples == target.batch,
     )
-
-
-def _loader(name: str, factor: Value, run: int, fills: bool, target: Target) -> tuple[Load, dict[str, int | str]]:
-    """A factor that is rounded to float16 is loaded as float32 first: the overflow check would stall later loads."""
-    load, is_async = piece_load(factor, run, target)
-    if narrows := isinstance(factor, Narrowed):
-        load = load._replace(value=factor.inputs[0])
-    dtype, elements = factor.inputs[0].dtype if narrows else factor.dtype, PIECE_BYTES // factor.dtype.itemsize
-    lane = np.dtype(f"u{min(dtype.itemsize * load.width, 4)}") if dtype.itemsize < 4 else dtype
-    piece = c_type(lane, elements * dtype.itemsize // lane.itemsize)
-    defines: dict[str, int | str] = {
-        "ASYNC": is_async,
-        "FILLS": fills,
-        "WIDTH": load.width,
-        "WORDS": word_type(dtype, load.width),
-        "LANE": c_type(lane),
-        "PIECE": piece,
-        "JOINED(v)": f"({piece})({', '.join(f'v[{i}]' for i in range(elements // load.width))})",
-        "STORED(piece)": "as_uint4(narrow8(piece, overflow))" if narrows else "as_uint4(piece)",
-    }
-    return load, {f"{name}_{key}": item for key, item in defines.items()}
 
 
 def _wgmma_defines(dtype: np.dtype, columns: int) -> dict[str, int | str]:
@@ -134,16 +101,12 @@ class PipelinedConv(Kernel):
 
     def body(self, target: Target) -> Body:
         conv, t, problem = self.main, self.tiling, _problem(self.value, self.main, target)
-        (x, weights), samples, pipeline = _factors(conv), _samples(conv, target), t.pipeline(problem, target.caps)
-        assert x.dtype.itemsize == problem.item_size
-        x_load, x_defines = _loader("X", x, conv.channels, conv.input_zero != 0, target)
-        w_load, w_defines = _loader("W", weights, conv.depth, False, target)
+        samples, pipeline = operand.samples(conv, target), t.pipeline(problem, target.caps)
+        factors = operand.code(conv, target, PIECE_BYTES, t.chunks(problem) * t.split_k * t.pieces * PIECE_BYTES)
         width = min(common_width(conv.outputs), 4 if self.value.dtype.itemsize > 2 else 8)
         rounds, down = ceil_div(int(pipeline.pass_rows) * t.bn // width, 256), ceil_div(problem.rows, t.bm)
         most = 4 if t.exclusive or t.tm * t.tn <= 8 or width <= 4 else 2  # more operands would spill registers
         defines: dict[str, int | str | np.dtype] = {
-            "X": x.dtype,
-            "SAMPLES": samples,
             "OVERFLOW": "overflow" if conv.overflow else "0",
             "BM": t.bm,
             "BN": t.bn,
@@ -155,31 +118,21 @@ class PipelinedConv(Kernel):
             "TF32": problem.rounds,
             "SPLIT_FACTORS": problem.terms > 1,
             "CONSTANT_WEIGHTS": conv.constant,
-            "OFFSET_WEIGHTS": conv.signed_weight_zero != 0,
             "PROLOGUE_LOOP": "UNROLL" if not problem.blocking and conv.window.pointwise else "ROLLED",
             "REDUCE_LOOP": "UNROLL" if t.split_k * t.tm * t.tn <= 24 else '_Pragma("unroll 2")',
             "OUT_PITCH": t.out_pitch,
             "BATCH": ceil_div(rounds, ceil_div(rounds, most)),
             **{name.upper(): int(size) for name, size in (t._asdict() | pipeline._asdict()).items()},
-            **x_defines,
-            **w_defines,
-            **(_wgmma_defines(x.dtype, t.tn * 8) if self.inner == WGMMA else {}),
-            **conv.defines(),
+            **(_wgmma_defines(operand.factors(conv)[0].dtype, t.tn * 8) if self.inner == WGMMA else {}),
+            **factors.defines,
         }
         tiles = t.tiles(problem) * samples // target.batch
         loader = source("gemm/pipelined/loader")
-        helpers = source("gemm/pipelined/layout") + loader.replace("@", "X") + loader.replace("@", "W")
-        helpers += source(f"gemm/pipelined/{self.inner}")
+        helpers = factors.helpers + source("gemm/pipelined/layout")
+        helpers += loader.replace("@", "X") + loader.replace("@", "W") + source(f"gemm/pipelined/{self.inner}")
         text = source("gemm/pipelined/mainloop") + source("gemm/pipelined/epilogue")
-        scalars = {
-            "padding": np.uint32(conv.input_zero % 256 * 0x01010101),
-            "weight_zero": np.int32(conv.signed_weight_zero),
-        }
-        pointers = self._workspace(tiles, samples, conv.dtype) if t.split_k > 1 else {}
-        pointers |= {"overflow": conv.overflow} if conv.overflow else {}
-        code = Code(
-            text + undefining(helpers + text), defines, {"x": x_load, "weights": w_load}, pointers, scalars, helpers
-        )
+        pointers = {**factors.pointers, **(self._workspace(tiles, samples, conv.dtype) if t.split_k > 1 else {})}
+        code = Code(text + undefining(helpers + text), defines, factors.loads, pointers, factors.scalars, helpers)
         return Body(
             code,
             tiles,

@@ -4,7 +4,9 @@
 INLINE void $load_@(const $Args* args, local uint4* stage, const int first, const int group, const int chunk,
                     const uint padding, global int* overflow) {
     const int piece = MOD(ITEM, PIECES), k = (chunk * PIECES + piece) * PER_PIECE;
+#if !@_ASYNC
     @_PIECE loaded[ROUNDS(@_ROWS)];
+#endif
     UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
         const int line = r * LINES + DIV(ITEM, PIECES);
         if (@_ROWS % LINES && line >= @_ROWS) continue;
@@ -16,19 +18,15 @@ INLINE void $load_@(const $Args* args, local uint4* stage, const int first, cons
         if (@_FILLS && present && !inside) stage[SLOT(line, piece)] = (uint4)padding;
         else copy_async(stage + SLOT(line, piece), @_READ(row, k), present && inside);
 #else
-        @_WORDS vectors[PER_PIECE / @_WIDTH];
-        UNROLL for (int i = 0; i < PER_PIECE / @_WIDTH; i++) {
-            const int at = k + i * @_WIDTH;
-            vectors[i] = wanted && IN_DEPTH(at) && @_FILLS ? (@_WORDS)(@_LANE)padding : (@_WORDS)0;
-            if (wanted && IN_DEPTH(at) && @_INSIDE(row, at)) vectors[i] = AS(@_WORDS, @_READ(row, at));
-        }
-        loaded[r] = @_JOINED(vectors);
+        loaded[r] = $read_@(args, row, group, k, wanted, padding);
 #endif
     }
-    UNROLL for (int r = 0; r < (@_ASYNC ? 0 : ROUNDS(@_ROWS)); r++) {
+#if !@_ASYNC
+    UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
         const int line = r * LINES + DIV(ITEM, PIECES);
         if (@_ROWS % LINES == 0 || line < @_ROWS) stage[SLOT(line, piece)] = @_STORED(loaded[r]);
     }
+#endif
 }
 
 // Tensor cores truncate floats to tf32, which would bias every sum, so they are rounded first. If they are split, the
