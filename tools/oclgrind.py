@@ -52,7 +52,12 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),
 }
-WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
+WITH_PTX = {
+    "TensorCoreAttention",
+    "StationaryConv",
+    "Address",
+    "Narrowed",
+}  # only tensor cores reach these in exact precision
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
     "hybrid-after-depthwise-float32",

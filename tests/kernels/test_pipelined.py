@@ -160,7 +160,7 @@ def test_depthwise_strips_on_opencl(dtype, device, forcing):
     case = CASES[f"DEPTHWISE_CONV_2D-strips-{dtype}"]
     picked = forcing(dtype == "int8", DepthwiseStrips)
     assert_matches(run_poisoned(case, portable_gpu(device) if device.caps.cpu else device), case.expected)
-    assert len(picked) == 2
+    assert len({kernel.main for kernel in picked}) == 2
 
 
 def test_attention_on_opencl(attention, device, forcing):

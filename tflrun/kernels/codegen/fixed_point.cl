@@ -13,14 +13,31 @@ INLINE int rescale(int x, int m, int e) {
     return shift_round(high_mul((int)((uint)x << MAX(e, 0)), m), MAX(-e, 0));
 }
 
-// The same on vectors for e < 0, given -e - 1. Shifting by all but one bit leaves the rounding bit last.
+// The upper word of x * m + addend in each lane. NVIDIA's cards do that in one instruction, which a compiler misses
+// once it has moved the widening of `m` out of a loop.
 #define WIDEN(x) CONVERT(VEC(long), (VEC(int))(x))
-#define SHRINK(x, m, shift) \
-    ((((CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (1 << 30)) >> 31) + (x >> 31)) >> shift) + 1) >> 1)
+#if HAS_PTX
+INLINE int high_mad(int x, int m, long addend) {
+    __asm__("mad.wide.s32 %0, %1, %2, %0;" : "+l"(addend) : "r"(x), "r"(m));
+    return (int)(addend >> 32);
+}
+#define DEFINE_HIGH_MAD(n, part)                                                                   \
+    INLINE int##n high_mad##n(int##n x, int##n m, long##n addend) {                                \
+        return (int##n)(high_mad##part(x.lo, m.lo, addend.lo), high_mad##part(x.hi, m.hi, addend.hi)); \
+    }
+DEFINE_HIGH_MAD(2, ) DEFINE_HIGH_MAD(4, 2) DEFINE_HIGH_MAD(8, 4) DEFINE_HIGH_MAD(16, 8)
+#define HIGH_MAD(x, m, addend) VEC(high_mad)(x, (VEC(int))(m), addend)
+#else
+#define HIGH_MAD(x, m, addend) CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + (addend)) >> 32)
+#endif
 
-// If only positive results count, ties may all go up, and both roundings become one addend of the product.
-#define SHRINK_POSITIVE(x, m, shift) \
-    (CONVERT(VEC(int), (WIDEN(x) * WIDEN(m) + ((VEC(long))(1L << 31) << WIDEN(shift)) + (1 << 30)) >> 32) >> shift)
+// `rescale` on vectors for e < 0, given -e - 1. Both roundings become one addend of the product: the second rounds
+// ties away from zero, which for a negative number is to round up from one less.
+#define ROUNDINGS(shift) (((VEC(long))(1L << 31) << WIDEN(shift)) + (1 << 30))
+#define SHRINK(x, m, shift) (HIGH_MAD(x, m, ROUNDINGS(shift) - CONVERT(VEC(long), AS(VEC(uint), x) & 0x80000000u)) >> shift)
+
+// If only positive results count, ties may all go up.
+#define SHRINK_POSITIVE(x, m, shift) (HIGH_MAD(x, m, ROUNDINGS(shift)) >> shift)
 
 // round((double)x * ratio), ties away from zero, for ratio = m * 2^(e - 64) with the top bit of m set.
 // The product is rounded to a double's 53 bits first, as LiteRT's is.

@@ -16,6 +16,7 @@ from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Capabilities, Target
 
 _LONGEST_BYTES = 384  # of a patch
+_PATCH_WORK = 10  # instructions for an element of a patch; computing more on the way would spill registers
 _FRAGMENT_REGISTERS = 96  # for patches, weights and accumulators together
 
 
@@ -95,6 +96,8 @@ class StationaryConv(Kernel):
             return
         size = operand.item_size(main, target)
         if main.depth * size > _LONGEST_BYTES or (main.integer and not main.on_signed_weights):
+            return
+        if main.inputs[0].work(1) > _PATCH_WORK:
             return
         if size < 4 or target.fast or target.caps.splits_floats:
             for time, tm, width, parts in _ranked(_problem(value, main, target), target.caps)[:count]:
