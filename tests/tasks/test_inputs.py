@@ -167,8 +167,8 @@ def test_a_wav_file_of_floats_with_an_extended_header():
     form = struct.pack("<HHIIHHHHIH14x", 0xFFFE, 1, 8000, 32000, 4, 32, 22, 32, 4, 3)
     chunks = b"LIST\1\0\0\0x\0fmt \x28\0\0\0" + form + b"data\x0c\0\0\0" + np.float32([0.5, -1, 1]).tobytes()
     Path("sound.wav").write_bytes(b"RIFF\0\0\0\0WAVE" + chunks)
-    assert received(echo(Tensor(shape=(2,))), "sound.wav")[0].tolist() == [0.5, -1]
-    assert "cut to 2 samples" in run("echo.tflite", "sound.wav").stderr
+    assert received(echo(Tensor(shape=(3,))), "sound.wav")[0].tolist() == [0.5, -1, 1]
+    assert "cut to 2 samples" in run("check", echo(Tensor(shape=(2,))), "sound.wav").stderr
 
 
 def test_a_sound_is_resampled_to_the_rate_in_the_metadata():
@@ -403,10 +403,10 @@ def test_an_output_keeps_its_link_and_its_permissions():
     assert received("echo.tflite", "green.png")[0].any() and Path("kept.npz").is_file()
 
 
-def test_a_batch_says_how_it_cut_a_sound():
-    Path("in").mkdir(), Path(write_wav([0.5] * 9)).rename("in/long.wav")
+def test_a_batch_says_how_it_padded_a_sound():
+    Path("in").mkdir(), Path(write_wav([0.5] * 3)).rename("in/short.wav")
     run("batch", echo(Tensor(shape=(1, 5))), "in", "--output", "out.jsonl")
-    assert "cut to 5 samples" in Path("out.jsonl").read_text()
+    assert "padded with silence to 5 samples" in Path("out.jsonl").read_text()
 
 
 @pytest.mark.parametrize(

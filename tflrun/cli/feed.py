@@ -17,7 +17,7 @@ from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
-from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.tasks.feeding import Feeder, Follow, Sample
 from tflrun.tasks.media.pixels import Numbers
 from tflrun.verify.random_inputs import random_arrays
 
@@ -33,6 +33,9 @@ class Request:
         mean: Numbers = None,
         std: Numbers = None,
         fit: str = "stretch",
+        rate: int | None = None,
+        hop: float | None = None,
+        follow: Follow = "never",
         **keywords: Any,
     ) -> None:
         self.model, self._seed = load(path, **keywords), seed
@@ -40,7 +43,7 @@ class Request:
         self.files = [self._addressed(argument) for argument in inputs]
         batched = (keywords.get("batch_size") or 1) > 1  # files hold one sample
         single = load(path, self.model.signature, device="numpy") if batched else self.model
-        self._feeder = Feeder(single.inputs, mean, std, fit)
+        self._feeder = Feeder(single.inputs, mean, std, fit, rate=rate, hop=hop, follow=follow)
 
     def announce_graph(self) -> None:
         if self.model.signature is None and len(self.model.signatures) > 1:

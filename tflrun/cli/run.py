@@ -2,14 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tflrun.cli.common import answer_options, model_options, note, print_json, print_table, say
 from tflrun.errors import InputError
 
+if TYPE_CHECKING:
+    from tflrun.tasks.feeding import Sample
+
 _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}
+_OVER_TIME = (".jsonl", ".mp4")
 
 
 @click.command("run")
@@ -18,7 +22,11 @@ _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".
 @click.option(
     "--output",
     type=click.Path(path_type=Path),
-    help="Draw the answer on the picture (.png, .jpg, .webp, .bmp), or save the outputs by name (.npz).",
+    help="Draw the answer on the picture (.png, .jpg, .webp, .bmp) or the video (.mp4), "
+    "write a line for each frame or window (.jsonl), or save the outputs by name (.npz).",
+)
+@click.option(
+    "--batch-size", type=click.IntRange(1), help="Frames or windows at once. [default: up to 64 on a GPU, else 1]"
 )
 def command(
     model: Path,
@@ -26,12 +34,14 @@ def command(
     labels: Path | None,
     task: str,
     threshold: float | None,
+    sigmoid: bool,
     output: Path | None,
+    batch_size: int | None,
     **options: Any,
 ) -> None:
     """Run MODEL on INPUTS and give its answer.
 
-    INPUTS are pictures, WAV, text, .npy or .npz files, in order or as NAME=FILE.
+    INPUTS are pictures, videos, sounds, text, .npy or .npz files, in order or as NAME=FILE.
     """
     from tflrun.cli.feed import Request
     from tflrun.core import files
@@ -40,17 +50,32 @@ def command(
     from tflrun.tasks.answers import Reader
 
     suffix = output.suffix.lower() if output else ""
-    if output and suffix != ".npz" and suffix not in _PICTURES:
-        raise InputError(f"--output must name a .npz file or a picture ({', '.join(_PICTURES)}), not {output}")
-    request = Request(model, **options)
+    if output and suffix not in (".npz", *_OVER_TIME, *_PICTURES):
+        kinds = f"a .npz, .jsonl or .mp4 file or a picture ({', '.join(_PICTURES)})"
+        raise InputError(f"--output must name {kinds}, not {output}")
+    request = Request(model, follow="always" if suffix in _OVER_TIME else "long", **options)
     if output and os.path.exists(output) and any(os.path.exists(x) and output.samefile(x) for _, x in request.files):
         raise InputError(f"--output would replace the input {output}")
     loaded = request.model
-    reader = Reader(loaded, task, read_labels(labels) if labels else None, threshold)
+    reading: Any = dict(task=task, labels=read_labels(labels) if labels else None, threshold=threshold, sigmoid=sigmoid)
+    reader, heading = Reader(loaded, **reading), {"model": str(model), "device": loaded.interpreter.device_name}
     request.announce_graph()
     sample, feed = request.read()
-    if suffix in _PICTURES and sample.picture is None:
-        raise InputError(f"--output {output} needs a picture among the inputs to draw on")
+    if output:
+        _check_output(output, sample)
+    if sample.recording:
+        from tflrun.cli.timeline import follow
+        from tflrun.predictor import Predictor
+
+        choices = {key: value for key, value in options.items() if key not in ("inputs", "seed")}
+        predictor = Predictor(bytes(loaded._stored.content), batch_size=batch_size, **reading, **choices)
+        whole = follow(predictor, sample, output, heading, as_json)
+        if "outputs" in whole and not as_json:
+            say("Over the whole recording:")
+            _print(whole)
+        if "error" in whole:
+            raise InputError(whole["error"])
+        return
     arrays = loaded.run(feed)
     answer = reader(arrays, sample.viewport)
     if output and suffix == ".npz":
@@ -68,12 +93,26 @@ def command(
             draw(sample.picture, sample.viewport, answer).save(file, _PICTURES[suffix], quality=92)
     for text in answer.notes:
         note(text)
-    device = loaded.interpreter.device_name
     if as_json:
-        print_json({"model": str(model), "device": device, "notes": sample.notes + answer.notes, **answer.result})
+        print_json({**heading, "notes": sample.notes + answer.notes, **answer.result})
     else:
-        say(f"{model.name} on {device}")
+        say(f"{model.name} on {heading['device']}")
         _print(answer.result)
+
+
+def _check_output(output: Path, sample: "Sample") -> None:
+    """Refuse a file that these inputs cannot give."""
+    from tflrun.tasks.media.recordings import SOUND, VIDEO
+
+    suffix, kind = output.suffix.lower(), sample.recording and sample.recording.kind
+    if suffix in _PICTURES and kind == VIDEO:
+        raise InputError(f"for a video, --output must name a .jsonl, .mp4 or .npz file, not {output}")
+    if suffix in _PICTURES and (kind or sample.picture is None):
+        raise InputError(f"--output {output} needs a picture among the inputs to draw on")
+    if suffix == ".mp4" and kind in (None, SOUND):
+        raise InputError(f"--output {output} needs a video among the inputs to draw on")
+    if suffix == ".jsonl" and not kind:
+        raise InputError(f"--output {output} needs a video or a sound among the inputs")
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from tflrun.core import files
 from tflrun.core.ir import Shape
@@ -18,10 +20,14 @@ from tflrun.errors import Error, InputError
 from tflrun.interpreter import Interpreter
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
-from tflrun.predictor.runner import Runner, Traits
+from tflrun.predictor.frames import Frames
+from tflrun.predictor.runner import Arrays, Outcome, Runner, Traits
+from tflrun.predictor.timeline import Timeline, UnreadableError
 from tflrun.runtime.backend import choose_device
 from tflrun.tasks.answers import Reader
+from tflrun.tasks.decoders.base import Answer
 from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.tasks.media.pictures import Viewport
 from tflrun.tasks.media.pixels import Numbers
 
 _ALWAYS_IN_DIGEST = ("fit", "labels", "mean", "precision", "signature", "std", "task", "threshold")  # never add one
@@ -48,6 +54,9 @@ class Predictor:
         mean: Numbers = None,
         std: Numbers = None,
         fit: str = "stretch",
+        hop: float | None = None,
+        rate: int | None = None,
+        sigmoid: bool = False,
         batch_size: int | None = None,
         **keywords: Any,
     ) -> None:
@@ -57,14 +66,18 @@ class Predictor:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
         labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
         threshold = None if threshold is None else float(threshold)
+        hop, rate = None if hop is None else float(hop), None if rate is None else int(rate)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
         self.choices: dict[str, Any] = dict(
             labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
         )
+        self.choices |= dict(hop=hop, rate=rate, sigmoid=bool(sigmoid))
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
-            self.feeder, self.reader = Feeder(host.inputs, mean, std, fit), Reader(host, task, labels, threshold)
+            self.feeder = Feeder(host.inputs, mean, std, fit, rate=rate, hop=hop, follow="long")
+            self.reader, self.outputs = Reader(host, task, labels, threshold, sigmoid), host.outputs
             self._traits = Traits.of(host)
+        self._lock = threading.Lock()
         self.largest_batch = self._traits.largest_batch(batch_size)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,7 +109,14 @@ class Predictor:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(partial(load, self.content, **self._keywords), self._traits, self.batch_size)
+        return self._runner_for(self.batch_size)
+
+    @cached_property
+    def _one_frame(self) -> Frames:
+        return Frames(self, self._runner if self.batch_size == 1 else self._runner_for(1))
+
+    def _runner_for(self, batch_size: int) -> Runner:
+        return Runner(partial(load, self.content, **self._keywords), self._traits, batch_size)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
@@ -113,23 +133,54 @@ class Predictor:
             results = [files.to_json(result) for result in self.results(samples)]
         return {key: column for key, column in batch.items() if key != "bytes"} | {"result": np.array(results, object)}
 
+    def predict(self, frame: np.ndarray | Image.Image) -> dict[str, Any]:
+        """The answer for a Pillow picture, or for an array of uint8 as [height, width, 3] in RGB order."""
+        with self._lock:
+            (outcome,) = self._one_frame.outcomes([frame])
+        return _unless_failed(outcome)
+
+    def predict_many(self, frames: Iterable[np.ndarray | Image.Image]) -> Iterator[dict[str, Any]]:
+        """`predict` for each, in order. It reads `batch_size` frames ahead, and is done with each before the next."""
+        return map(_unless_failed, Frames(self, self._runner).outcomes(frames))
+
     def results(self, samples: Iterable[Sample | str]) -> Iterator[dict[str, Any]]:
         """For each sample its answer, or `error`. A text in place of a sample says why it could not be read."""
         stream = iter(samples)
         while group := list(islice(stream, self.batch_size)):
-            outputs = iter(self._runner.run([self.feeder.complete(x) for x in group if isinstance(x, Sample)]))
+            outcomes = iter(
+                [*self.outcomes([x for x in group if isinstance(x, Sample) and not x.recording], self._runner)]
+            )
             for sample in group:
                 if isinstance(sample, str):
                     yield {"error": sample}
-                elif isinstance(arrays := next(outputs), Error):
-                    yield {"error": str(arrays)}
                 else:
-                    yield self._answer(arrays, sample)
+                    result = self._over_time(sample) if sample.recording else next(outcomes).answer.result
+                    yield result | ({"notes": sample.notes} if sample.notes and "outputs" in result else {})
 
-    def _answer(self, arrays: Sequence[np.ndarray], sample: Sample) -> dict[str, Any]:
-        """Outputs that cannot be read are this sample's error, unless the task or the labels fit no sample's."""
+    def timeline(self, sample: Sample) -> Timeline:
+        """For a sample that has a `recording`."""
+        return Timeline(self, self._runner.continuous(), sample)
+
+    def outcomes(self, samples: Iterable[Sample], runner: Runner) -> Iterator[Outcome]:
+        stream = iter(samples)
+        while group := list(islice(stream, runner.batch_size)):
+            outputs = runner.run([self.feeder.complete(sample) for sample in group])
+            yield from map(self.outcome, outputs, (sample.viewport for sample in group))
+
+    def _over_time(self, sample: Sample) -> dict[str, Any]:
+        timeline = self.timeline(sample)
         try:
-            return self.reader(arrays, sample.viewport).result | ({"notes": sample.notes} if sample.notes else {})
+            entries = [moment.entry for moment in timeline.moments()]
+        except UnreadableError as error:
+            return {"error": str(error)}
+        return timeline.whole()[0].result | {timeline.key: entries}
+
+    def outcome(self, arrays: Arrays | Error, viewport: Viewport | None) -> Outcome:
+        """Outputs that cannot be read are this sample's error, unless the task or the labels fit no sample's."""
+        if isinstance(arrays, Error):
+            return Outcome(Answer({"error": str(arrays)}), (), viewport)
+        try:
+            return Outcome(self.reader(arrays, viewport), arrays, viewport)
         except InputError as error:
             shapes = [array.shape for array in arrays]
             if (
@@ -137,7 +188,7 @@ class Predictor:
                 or self._reads_zeros(shapes)
                 or self._reads_zeros(self._traits.shapes)
             ):
-                return {"error": str(error)}
+                return self.outcome(error, viewport)
             raise
 
     def _reads_zeros(self, shapes: Sequence[Shape]) -> bool:
@@ -166,3 +217,9 @@ class Predictor:
             tensor.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
             for tensor, column in zip(self._traits.outputs, zip(*rows))
         }
+
+
+def _unless_failed(outcome: Outcome) -> dict[str, Any]:
+    if "error" in outcome.answer.result:
+        raise InputError(outcome.answer.result["error"])
+    return outcome.answer.result

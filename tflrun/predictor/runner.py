@@ -1,9 +1,11 @@
 """The model's stage of the pipeline: samples run in batches where the model allows that, and else one by one."""
 
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,12 +14,23 @@ from tflrun.core.ir import Operator, Shape
 from tflrun.errors import DeviceError, Error, OperatorError
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
+from tflrun.opencl.device import Device
+from tflrun.tasks.decoders.base import Answer
+from tflrun.tasks.media.pictures import Viewport
 
 _BATCH = 64
 _BATCH_BYTES = 256 << 20  # of the largest tensor, over a batch
 _LASTING = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")  # state that outlives a reset
 
 Arrays = Sequence[np.ndarray]  # one for each of a model's inputs, or of its outputs
+
+
+class Outcome(NamedTuple):
+    """A sample's way through the model. After a failure the answer has only `error`, and there are no arrays."""
+
+    answer: Answer
+    arrays: Arrays = ()
+    viewport: Viewport | None = None
 
 
 def _is_serial(op: Operator) -> bool:
@@ -67,6 +80,7 @@ class Runner:
 
     def __init__(self, load: Callable[..., Model], traits: Traits, batch_size: int) -> None:
         self._load, self._traits, self.batch_size = load, traits, batch_size
+        self._lock = threading.Lock()  # around the use of `_stacks`
 
     @cached_property
     def _single(self) -> Model:
@@ -79,6 +93,14 @@ class Runner:
     @cached_property
     def _stacks(self) -> list[np.ndarray]:
         return [np.empty((self.batch_size, *tensor.shape), tensor.dtype) for tensor in self._traits.inputs]
+
+    @property
+    def device(self) -> Device | None:
+        return (self._single if self.batch_size == 1 else self._batched).session.device
+
+    def continuous(self) -> "Runner":
+        """One for the windows or frames of one recording, through which a streaming model's resource variables last."""
+        return Runner(self._load, replace(self._traits, lasting=False), 1) if self._traits.lasting else self
 
     def run(self, feeds: Sequence[Arrays]) -> Sequence[Arrays | Error]:
         """A batch that fails is run again one by one, to put the blame on the right samples."""
@@ -95,6 +117,18 @@ class Runner:
                 self.batch_size = 1  # the model's shapes depend on its data
             return results
 
+    def run_stack(self, feed: Arrays, position: int, stack: Any, count: int) -> Sequence[Arrays | Error]:
+        """`count` samples that differ in one input. `stack` is a device array with that input for a whole batch."""
+        if len(stack) == self.batch_size:
+            with suppress(OperatorError):
+                stacks = [
+                    stack if i == position else np.broadcast_to(x, (len(stack), *x.shape)) for i, x in enumerate(feed)
+                ]
+                if self.batch_size > 1:
+                    return self._stacked(stacks, count)
+                return [self._alone([x.reshape(x.shape[1:]) for x in stacks])]
+        return self.run([[*feed[:position], row, *feed[position + 1 :]] for row in stack.get()[:count]])
+
     def _alone(self, feed: Arrays) -> Arrays | Error:
         try:
             if self._traits.lasting:
@@ -110,11 +144,15 @@ class Runner:
 
     def _together(self, feeds: Sequence[Arrays]) -> list[Arrays]:
         """Rows that a short batch leaves over repeat its last sample."""
-        for position, stack in enumerate(self._stacks):
-            for row, feed in enumerate(feeds):
-                stack[row] = feed[position]
-            stack[len(feeds) :] = feeds[-1][position]
+        with self._lock:
+            for position, stack in enumerate(self._stacks):
+                for row, feed in enumerate(feeds):
+                    stack[row] = feed[position]
+                stack[len(feeds) :] = feeds[-1][position]
+            return self._stacked(self._stacks, len(feeds))
+
+    def _stacked(self, stacks: Sequence[Any], count: int) -> list[Arrays]:
         model = self._batched
-        outputs = model.run([stack.reshape(tensor.shape) for stack, tensor in zip(self._stacks, model.inputs)])
+        outputs = model.run([stack.reshape(tensor.shape) for stack, tensor in zip(stacks, model.inputs)])
         outputs = [x if x.ndim == len(shape) + 1 else x[:, None] for x, shape in zip(outputs, self._traits.shapes)]
-        return [[x[i, ...] for x in outputs] for i in range(len(feeds))]
+        return [[x[i, ...] for x in outputs] for i in range(count)]

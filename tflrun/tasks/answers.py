@@ -26,13 +26,21 @@ class Reader:
     """Turns one model's outputs into answers. `labels` take the place of the model's own, and have to fit."""
 
     def __init__(
-        self, model: Model, task: str = "auto", labels: Sequence[str] | None = None, threshold: float | None = None
+        self,
+        model: Model,
+        task: str = "auto",
+        labels: Sequence[str] | None = None,
+        threshold: float | None = None,
+        sigmoid: bool = False,
     ) -> None:
         if task not in TASKS:
             raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
         if threshold is not None and np.isnan(threshold):
             raise InputError("threshold must be a number")
-        self._task, self._labels, self._threshold = task, labels, threshold
+        if sigmoid and task not in ("auto", "classify"):
+            raise InputError(f"sigmoid is for a classifier's logits, not for the task {task!r}")
+        self._task, self._labels, self._threshold = "classify" if sigmoid else task, labels, threshold
+        self._sigmoid = sigmoid
         self.remark: str | None = None  # the latest note that holds for all inputs
         producers = model.graph.producers()
         self._outputs = [
@@ -43,10 +51,8 @@ class Reader:
         while head and head.name in _VALUE_PRESERVING and head.inputs:
             head = producers.pop(head.inputs[0].index, None)
         self._head = head.name if head else None
-        self._headings = [
-            {"name": (model.signature is None and spec.tensor_name) or spec.name, "index": spec.index}
-            for spec in model.outputs
-        ]
+        self.names = [(model.signature is None and spec.tensor_name) or spec.name for spec in model.outputs]
+        self._headings = [{"name": name, "index": spec.index} for name, spec in zip(self.names, model.outputs)]
         self._picture = next(((spec, axes) for spec in model.inputs if (axes := layout(spec))), None)
 
     def __call__(self, arrays: Sequence[np.ndarray], viewport: Viewport | None = None) -> Answer:
@@ -65,6 +71,7 @@ class Reader:
             user_labels=self._labels is not None,
             user_threshold=self._threshold,
             answer=answer,
+            sigmoid=self._sigmoid,
         )
         tasks = (task for task in _DECODERS if self._task in ("auto", task) and _DECODERS[task].decode(decoding))
         answer.result["task"] = task = next(tasks, "raw")

@@ -36,7 +36,8 @@ def colour(index: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw(picture: Image.Image, viewport: Viewport, answer: Answer) -> Image.Image:
+def draw(picture: Image.Image, viewport: Viewport, answer: Answer, steady: bool = False) -> Image.Image:
+    """With `steady`, for a video, the picture keeps its size and the legend its corner."""
     plain, result = picture.convert("RGB"), answer.result
     canvas, unit = plain.copy(), max(min(plain.size) / 400, 1)
     font = ImageFont.load_default(13 * unit)
@@ -50,6 +51,11 @@ def draw(picture: Image.Image, viewport: Viewport, answer: Answer) -> Image.Imag
         tops = (top for output in result["outputs"] for top in output.get("top", []))
         legend = [(None, f"{top['score']:.2f}  {_name(top)}") for top in tops]
     legend = legend or [(None, f"no score reaches {result['threshold']:g}")]
+    if steady:
+        box = _legend(legend, unit, font)
+        box.thumbnail((max(canvas.width // 2, 1), max(canvas.height // 2, 1)))
+        canvas.paste(box)
+        return canvas
     return _placed(_legend(legend, unit, font), canvas, plain, round(6 * unit))
 
 

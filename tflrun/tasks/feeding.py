@@ -1,11 +1,12 @@
-"""From pictures, sounds, texts and arrays to a model's inputs. Decoding processes import this, so it stays light."""
+"""From media, texts and arrays to a model's inputs. Decoding processes import this, so it stays light."""
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -15,11 +16,17 @@ from tflrun.core.ir import STRING
 from tflrun.errors import Error, InputError
 from tflrun.metadata.archive import open_archive
 from tflrun.metadata.tensor_spec import TensorSpec, find
-from tflrun.tasks.media import pictures, sounds, texts
+from tflrun.tasks.media import pictures, recordings, texts
+from tflrun.tasks.media.containers import best_stream
 from tflrun.tasks.media.pictures import Viewport
 from tflrun.tasks.media.pixels import Numbers, Pixels
+from tflrun.tasks.media.recordings import ANIMATION, SOUND, VIDEO, Recording
+from tflrun.tasks.media.sounds import Waveform
+from tflrun.tasks.media.wav import Wav
 
 _NPY = b"\x93NUMPY"
+_FIRST_FRAME = "only the first frame of the animation (--output FILE.jsonl or FILE.mp4 takes them all)"
+Follow = Literal["never", "long", "always"]
 
 
 @dataclass
@@ -30,24 +37,41 @@ class Sample:
     viewport: Viewport | None = None  # of the first picture
     picture: Image.Image | None = None
     notes: list[str] = field(default_factory=list)  # what was chosen
+    recording: Recording | None = None  # a file of which `arrays` has only the start
 
 
 class Feeder:
-    """Reads files for these inputs. `mean` and `std` apply to pixels from 0 to 255, and override the metadata."""
+    """Reads files for these inputs. `mean` and `std` apply to pixels from 0 to 255, and override the metadata.
+
+    `follow` says which files get a `recording`: none, videos and sounds longer than their input, or all media.
+    """
 
     def __init__(
-        self, inputs: Sequence[TensorSpec], mean: Numbers = None, std: Numbers = None, fit: str = "stretch"
+        self,
+        inputs: Sequence[TensorSpec],
+        mean: Numbers = None,
+        std: Numbers = None,
+        fit: str = "stretch",
+        *,
+        rate: int | None = None,
+        hop: float | None = None,
+        follow: Follow = "never",
     ) -> None:
         if fit not in pictures.FITS:
             raise InputError(f"fit must be one of {', '.join(pictures.FITS)}, not {fit!r}")
-        self.inputs, self.fit = inputs, fit
-        self._pixels = [Pixels(spec, mean, std) for spec in inputs]
+        if rate is not None and not 0 < rate < 2**31:
+            raise InputError(f"rate must be a number of samples a second, not {rate}")
+        if hop is not None and not 0 < hop < 1e9:
+            raise InputError(f"hop must be a number of seconds above 0, not {hop}")
+        self.inputs, self.fit, self._follow = inputs, fit, follow
+        self.waveforms = [Waveform(spec, rate, hop) for spec in inputs]
+        self.pixels = [Pixels(spec, mean, std) for spec in inputs]
         if mean is not None or std is not None:
             self.describe()  # refuses bad numbers before any file is read
 
     def describe(self) -> str | None:
         """What becomes of a picture, if an input takes one."""
-        return next((pixels.describe(self.fit) for pixels in self._pixels if pixels.layout), None)
+        return next((pixels.describe(self.fit) for pixels in self.pixels if pixels.layout), None)
 
     def sample(self, path: Path, content: bytes | None = None) -> Sample | str:
         """One of many files, or why it cannot be used. All pictures fare alike, so they go without notes."""
@@ -58,7 +82,10 @@ class Feeder:
             self.read(sample, path, content=content)
         except (Error, MemoryError) as error:
             return str(error)
-        return Sample(sample.arrays, sample.viewport, notes=[] if sample.viewport else sample.notes)
+        if sample.recording and sample.recording.kind == VIDEO:
+            return f"{path} is a video: `tflrun MODEL FILE --output frames.jsonl` answers for its frames"
+        notes = [note for note in sample.notes if not sample.viewport or _FIRST_FRAME in note]
+        return Sample(sample.arrays, sample.viewport, None, notes, sample.recording)
 
     def read(self, sample: Sample, path: Path, position: int | None = None, content: bytes | None = None) -> None:
         """Add a file, by its content and not its name. Without `position` it goes to a free input that suits it."""
@@ -84,20 +111,56 @@ class Feeder:
                 sample.arrays[position] = self.inputs[position].fitted(array, what)
                 if array.dtype.kind != "f" and self.inputs[position].dtype.kind == "f":
                     sample.notes.append(f"{path.name}: its integers become floats of the same values, not normalised.")
-            elif start.startswith(b"RIFF") and start[8:12] == b"WAVE":
-                position = self._free(sample, what, position)
-                with files.reading(f"{what} as a WAV file"):
-                    sample.arrays[position], note = sounds.waveform(self.inputs[position], *sounds.read(file))
-                sample.notes.append(f"{path.name}: {note}.")
             else:
-                if (picture := pictures.read(file, what)) is None:
-                    raise InputError(_unreadable(file, what))
-                position = self._free(sample, what, position, [i for i, own in enumerate(self._pixels) if own.layout])
-                sample.arrays[position], viewport, note = self._pixels[position].array(picture, self.fit)
-                sample.notes.append(f"{path.name}: {note}.")
-                if sample.viewport is None:
-                    sample.viewport, sample.picture = viewport, picture
+                source = partial(
+                    Recording, path=path, content=file.getvalue() if isinstance(file, io.BytesIO) else None
+                )
+                sample.notes.append(f"{path.name}: {self._media(sample, file, what, position, source)}.")
         return None
+
+    def picture_position(self, sample: Sample, what: str, wanted: int | None = None) -> int:
+        return self._free(sample, what, wanted, [i for i, own in enumerate(self.pixels) if own.layout])
+
+    def _media(
+        self, sample: Sample, file: IO[bytes], what: str, wanted: int | None, source: Callable[..., Recording]
+    ) -> str:
+        """Add a picture, a sound's first window or a video's first frame, and say what became of it."""
+        follows = self._follow != "never" and sample.recording is None
+        with files.reading(f"{what} as a WAV file"):
+            if sound := Wav.open(file):
+                return self._sound(sample, sound, self._free(sample, what, wanted), follows, source)
+        if picture := pictures.read(file, what):
+            position = self.picture_position(sample, what, wanted)
+            note = self._picture(sample, picture, position)
+            if follows and self._follow == "always":
+                sample.recording = source(ANIMATION, position=position)
+            elif pictures.is_animation(file):
+                return f"{_FIRST_FRAME}, {note}"
+            return note
+        with recordings.open_container(file, what) as container, files.reading(what):
+            position = self.picture_position(sample, what, wanted)
+            takes_picture = self.pixels[position].layout and self.inputs[position].metadata.get("content") != "audio"
+            if not (takes_picture and best_stream(container, VIDEO)):
+                sound = recordings.decoded(container, SOUND, what)
+                return self._sound(sample, sound, self._free(sample, what, wanted), follows, source)
+            if (frame := (video := recordings.decoded(container, VIDEO, what)).first()) is None:
+                raise ValueError(f"it {video.damage or 'ends'} before its first frame")
+        note = self._picture(sample, Image.fromarray(frame.pixels), position)
+        if follows:
+            sample.recording = source(VIDEO, position=position)
+        return f"{'each frame' if follows else 'only its first frame,'} {note}"
+
+    def _picture(self, sample: Sample, picture: Image.Image, position: int) -> str:
+        sample.arrays[position], viewport, note = self.pixels[position].array(picture, self.fit)
+        if sample.viewport is None:
+            sample.viewport, sample.picture = viewport, picture
+        return note
+
+    def _sound(self, sample: Sample, sound: Any, position: int, follows: bool, source: Callable[..., Recording]) -> str:
+        sample.arrays[position], note, longer = self.waveforms[position].first(sound, follows)
+        if follows and (longer or self._follow == "always"):
+            sample.recording = source(SOUND, position=position)
+        return note
 
     def complete(self, sample: Sample) -> list[np.ndarray]:
         """An array for every input: those without a file get zeros, or empty strings."""
@@ -129,16 +192,6 @@ class Feeder:
             by_name = wanted is None and (known or (len(arrays) > 1 and name != f"arr_{number}"))
             position = self._free(sample, what, find(self.inputs, name) if by_name else wanted)
             sample.arrays[position] = self.inputs[position].fitted(array, f"{name!r} in {what}")
-
-
-def _unreadable(file: IO[bytes], what: str) -> str:
-    """What a file is that no reader takes."""
-    import filetype
-
-    file.seek(0)
-    kind = filetype.guess(file.read(8192))
-    known = f": its format is {kind.extension.upper()} ({kind.mime});" if kind else " as a picture, sound or array:"
-    return f"cannot read {what}{known} it is no PNG, JPEG, BMP, WebP, AVIF, GIF, TIFF, PPM, WAV, .npy or .npz file"
 
 
 def _arrays(file: IO[bytes], what: str) -> dict[str, np.ndarray]:

@@ -51,6 +51,7 @@ class Decoding:
     user_labels: bool
     user_threshold: float | None
     answer: Answer
+    sigmoid: bool = False  # whether the user says that the scores are logits
     last_remark: str | None = None
 
     def remark(self, text: str) -> None:

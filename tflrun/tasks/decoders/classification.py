@@ -41,6 +41,8 @@ def _rank(decoding: Decoding, output: Output) -> None:
     best = np.argsort(~keys if keys.dtype.kind in "biu" else -keys, kind="stable")[:_TOP]
     if scores is None:
         scores = (raw.astype(float) - spec.zero_point) * (spec.scale or 1.0)
+    if decoding.sigmoid:
+        scores = np.exp(-np.logaddexp(0, -scores))
     if (threshold := decoding.threshold(output, None)) is not None:
         output.summary["threshold"], best = threshold, best[scores[best].astype(np.float32) >= threshold]
     output.summary["top"] = [

@@ -1,6 +1,7 @@
 """Pictures as cameras and editors save them, and their way into a model's input and back."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -22,6 +23,8 @@ _FORMATS = (
     "TIFF",
     "AVIF",
 )  # not all of Pillow's: some start other programs
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # in other formats, further frames are pages or previews
+_JPEG = b"\xff\xd8"  # a look for the other formats would import all of Pillow's
 _UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -59,11 +62,11 @@ class Viewport:
         return slice(first, max(last, first + 1))
 
 
-def _open(file: IO[bytes]) -> Image.Image | None:
+def opened(file: IO[bytes], formats: Sequence[str] = _FORMATS) -> Image.Image | None:
     """Not by `Image.open`, whose pixel limit is lower than ours and can only be changed for the whole process."""
     Image.preinit()
-    start, _ = file.read(16), file.seek(0)
-    for name in _FORMATS:
+    _, start, _ = file.seek(0), file.read(16), file.seek(0)
+    for name in formats:
         if name not in Image.OPEN:
             Image.init()
         factory, accepts = Image.OPEN[name]
@@ -73,23 +76,50 @@ def _open(file: IO[bytes]) -> Image.Image | None:
 
 
 def read(file: IO[bytes], what: str) -> Image.Image | None:
-    """Upright, as 8-bit RGB or L, with white behind what is transparent. None if it is no picture."""
+    """Its first frame, `flattened`. None if it is no picture."""
     with reading(f"{what} as a picture"):
-        if (picture := _open(file)) is None:
-            return None
-        enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
-        picture.load()
-        wide = picture.mode == "F" or (picture.mode, picture.format) == ("I", "TIFF")
-        picture = _upright(picture)
-        if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
-            if wide:
-                raise InputError(f"{what} has signed or 32-bit values, in no known range; give a .npy file")
-            values = np.asarray(picture)
-            shown = np.where(values == picture.info.get("transparency", -1), 255, values >> 8)
-            return Image.fromarray(shown.astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+        return (picture := opened(file)) and flattened(picture, what)
+
+
+def is_animation(file: IO[bytes]) -> bool:
+    """For a file that `read` has taken."""
+    try:
+        file.seek(0)
+        return file.read(2) != _JPEG and getattr(opened(file, ANIMATED), "is_animated", False)
+    except Exception:  # its second frame is damaged
+        return True
+
+
+def flattened(picture: Image.Image, what: str) -> Image.Image:
+    """Upright, as 8-bit RGB or L, with white behind what is transparent."""
+    enforce("picture_pixels", picture.width * picture.height, what + " has {} pixels")
+    picture.load()
+    wide = picture.mode == "F" or (picture.mode, picture.format) == ("I", "TIFF")
+    picture = _upright(picture)
+    if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
+        if wide:
+            raise InputError(f"{what} has signed or 32-bit values, in no known range; give a .npy file")
+        values = np.asarray(picture)
+        shown = np.where(values == picture.info.get("transparency", -1), 255, values >> 8)
+        return Image.fromarray(shown.astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+
+
+def frame(given: object) -> np.ndarray:
+    """A caller's picture or array as uint8 [height, width, 3]. An array may also be grey, or have alpha."""
+    if isinstance(given, Image.Image):
+        with reading("the picture"):
+            pixels = np.asarray(flattened(given, "the picture").convert("RGB"))
+    else:
+        pixels = np.asarray(given)
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)) or not pixels.size:
+        found = f"{pixels.dtype.name}{list(pixels.shape)}" if pixels.ndim else type(given).__name__
+        raise InputError(f"a frame must be a Pillow picture or RGB as uint8[height, width, 3], not {found}")
+    if pixels.shape[2:] == (3,):
+        return pixels
+    return frame(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
 
 
 def _upright(picture: Image.Image) -> Image.Image:

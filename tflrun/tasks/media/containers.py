@@ -1,0 +1,127 @@
+"""The sound or the video of a media file, decoded by PyAV up to its end or its first damage."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import IO, Any
+
+from tflrun.errors import InputError
+
+# FFmpeg's demuxers for files that hold their own data. Playlists and scripts (hls, dash, concat, sdp) name others.
+_DEMUXERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,nut,dv,ivf,h264,hevc,yuv4mpegpipe,"
+    "wav,w64,flac,mp3,ogg,aac,aiff,caf,au,amr,wv,ape,ac3,eac3"
+)
+_LOCAL_ONLY = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
+_STATE_LENGTH = {"mov", "matroska", "avi", "flv", "flac", "aiff"}  # the durations of the others may be estimates
+_SLACK_SECONDS = 0.15  # by which a whole file's packets may end before its duration
+CUT_OFF, DAMAGED = "is cut off", "is damaged"
+
+
+def pyav(purpose: str = "decoding") -> Any:
+    try:
+        import av
+    except ImportError:
+        raise InputError(f"{purpose} needs PyAV: pip install 'tflrun[media]'") from None
+    return av
+
+
+def open_container(file: IO[bytes]) -> Any:
+    """FFmpeg gets the file without its name, so it goes by the content, and may open nothing itself."""
+    file.seek(0)
+    nameless = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
+    return pyav().open(nameless, "r", container_options=_LOCAL_ONLY, metadata_errors="replace", buffer_size=1 << 18)
+
+
+def best_stream(container: Any, kind: str) -> Any:
+    """The "video" or "audio" stream that a player would choose, or None. An album's cover is no video."""
+    stream = container.streams.best(kind)
+    return None if stream is None or stream.disposition & type(stream.disposition).attached_pic else stream
+
+
+class Track:
+    """After its frames, `damage` is CUT_OFF or DAMAGED if they did not reach the end."""
+
+    def __init__(self, container: Any, stream: Any) -> None:
+        if stream.codec_context is None:
+            raise ValueError(f"PyAV has no decoder for its {stream.type}")
+        self.stream, self._container, self._is_video = stream, container, stream.type == "video"
+        self.duration: float | None = container.duration and container.duration / 1e6
+        self.damage: str | None = None
+        self._last_shown = 0.0  # the time of the latest frame that has a packet
+        if self._is_video:
+            stream.codec_context.thread_type = "AUTO"
+        elif stream.codec_context.name == "flac":
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+
+    def __iter__(self) -> Iterator[Any]:
+        """A decoder conceals what it cannot read, and a model would answer for that, so the first damage ends it."""
+        previous = None
+        for frame in self._decoded():
+            if frame.is_corrupt and previous is None:
+                continue  # a capture may begin between key frames
+            if frame.is_corrupt or (previous is not None and self._is_missing_between(previous, frame)):
+                self.damage = self.damage or DAMAGED
+                return
+            yield (previous := frame)
+        if self._is_video and previous is not None and (previous.time or 0) + _SLACK_SECONDS < self._last_shown:
+            self.damage = self.damage or DAMAGED  # PyAV hides errors in the frames that its threads still hold
+
+    def _is_missing_between(self, first: Any, second: Any) -> bool:
+        """Behind a cut, reordered video frames lack their neighbours. FLAC's parser skips frames that are damaged."""
+        if first.pts is None or second.pts is None:
+            return False
+        if self._is_video:
+            return self.damage is not None and second.pts - first.pts > 1.5 * first.duration > 0
+        lossless = self._container.format.name == "flac"
+        return lossless and second.time - first.time > 1.5 * first.samples / first.sample_rate
+
+    def _decoded(self) -> Iterator[Any]:
+        error, codec, started = pyav().FFmpegError, self.stream.codec_context, False
+        packets = self._packets()
+        try:
+            for packet in packets:
+                try:
+                    frames = codec.decode(packet)
+                except error:
+                    if not started:
+                        continue
+                    if self._is_video or next(packets).size:  # behind the last sound there may be a tag
+                        raise
+                    return
+                started = started or bool(frames)
+                yield from frames
+        except (error, StopIteration):
+            self.damage = self.damage or DAMAGED
+
+    def _packets(self) -> Iterator[Any]:
+        """The stream's whole packets, and then an empty one, which drains the decoder."""
+        container, av = self._container, pyav()
+        reached = longest = 0.0  # over all streams, as the duration is
+        try:
+            for packet in container.demux():
+                stream, time = packet.stream, packet.dts if packet.pts is None else packet.pts
+                if not packet.size:
+                    continue
+                if stream is self.stream and packet.is_corrupt and "pcm" not in stream.codec_context.name:
+                    self.damage = DAMAGED if any(other.size for other in container.demux(stream)) else CUT_OFF
+                    break
+                if time is not None:
+                    unit = stream.time_base.numerator / stream.time_base.denominator
+                    seconds = (packet.duration or 0) * unit
+                    reached, longest = max(reached, time * unit + seconds), max(longest, seconds)
+                    if stream is self.stream and packet.pts is not None and not packet.is_discard:
+                        self._last_shown = max(self._last_shown, time * unit)
+                if stream is self.stream:
+                    yield packet
+        except av.FFmpegError:
+            self.damage = DAMAGED
+        if self._states_length() and reached + min(longest, 1) + _SLACK_SECONDS < (self.duration or 0):
+            self.damage = self.damage or CUT_OFF
+        last = av.Packet()
+        last.time_base = self.stream.time_base
+        yield last
+
+    def _states_length(self) -> bool:
+        """An MP3 file does so in the header that also gives its encoder's delay."""
+        name = self._container.format.name.partition(",")[0]
+        return name in _STATE_LENGTH or (name == "mp3" and bool(self.stream.start_time))
