@@ -1,5 +1,6 @@
 """LiteRT's `Interpreter`, on OpenCL."""
 
+import copy
 import ctypes
 import enum
 import mmap
@@ -12,6 +13,7 @@ import numpy as np
 
 from tflrun import loader
 from tflrun.compiler.options import Options
+from tflrun.core.ir import ModelFile
 from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.opencl.device import Device
 from tflrun.runtime import composites, tensor_access
@@ -133,6 +135,14 @@ class Interpreter:
         self._open_model = OpenModel(self._model, backend, preserve)
         self._session = self._open_model.session(0)
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
+
+    def _with_graphs(self, model: ModelFile) -> Self:
+        """One with the same device and options, for other graphs over the same file."""
+        other = copy.copy(self)
+        other._model, other._graph = model, model.graphs[0]
+        other.open_model = other._open_model = OpenModel(model, self._open_model.backend)
+        other._session = other._open_model.session(0)
+        return other
 
     def __enter__(self) -> Self:
         return self

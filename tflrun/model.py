@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun.core.ir import STRING
+from tflrun.core.ir import STRING, Graph, Signature
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
-from tflrun.metadata import archive, labels, reader
+from tflrun.metadata import archive, labels, reader, ultralytics
 from tflrun.metadata.tensor_spec import TensorSpec, find
 
 _log = logging.getLogger("tflrun")
@@ -55,6 +55,14 @@ class Model:
         self.inputs = self._specs(inputs, self.graph.inputs, self.metadata.get("inputs", []))
         self.outputs = self._specs(outputs, self.graph.outputs, self.metadata.get("outputs", []))
 
+    def _with_graph(self, graph: Graph) -> "Model":
+        """This model with an extension of its graph in that graph's place. It shares the weights on the device."""
+        sides = ({str(i): index for i, index in enumerate(side)} for side in (graph.inputs, graph.outputs))
+        signatures = {} if self.signature is None else {self.signature: Signature(graph.index, *sides)}
+        graphs = tuple(graph if own is self.graph else own for own in self._stored.graphs)
+        stored = replace(self._stored, graphs=graphs, signatures=signatures)
+        return Model(self.interpreter._with_graphs(stored), self.signature)
+
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """The model's TFLITE_METADATA as plain data; empty if it has none."""
@@ -74,14 +82,24 @@ class Model:
             _log.warning("tflrun: the model's archive is damaged and goes unused: %r", str(error))
             return {}
 
+    @cached_property
+    def _export(self) -> ultralytics.Export | None:
+        try:
+            return ultralytics.parse(self.files)
+        except Invalid as error:
+            _log.warning("tflrun: Ultralytics' metadata in the model is damaged and goes unused: %s", error)
+            return None
+
     @property
     def labels(self) -> list[str] | None:
         """The class names of the first output that has some."""
         return next(filter(None, map(self.labels_of, self.outputs)), None)
 
     def labels_of(self, output: TensorSpec) -> list[str] | None:
-        """From the file that the metadata names for it. If that names none at all, from the only text file."""
+        """From the file that the metadata names for it, else from Ultralytics' metadata or the only text file."""
         names = [file["name"] for file in output.metadata.get("files", []) if file["kind"].endswith("labels")]
+        if not names and (export := self._export):
+            return export.names
         if not any(spec.metadata.get("files") for spec in self.inputs + self.outputs):
             others = {file["name"] for file in self.metadata.get("files", []) if not file["kind"].endswith("labels")}
             texts = [name for name in self.files if name.lower().endswith(".txt") and name not in others]

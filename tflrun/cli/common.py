@@ -47,6 +47,7 @@ picture_options = together(  # the keywords of `Feeder`
     click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
     click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
     click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
+    click.option("--bgr", is_flag=True, help="Give the colours as blue, green, red, as OpenCV does."),
     click.option(
         "--rate",
         type=click.IntRange(1),
@@ -74,6 +75,7 @@ answer_options = together(
         help="How to read the outputs. [default: by metadata and shapes]",
     ),
     click.option("--threshold", type=float, help="The least score of a class, a box, a keypoint or a mask's pixel."),
+    click.option("--iou", type=float, help="Suppress a box that overlaps a better one by more. [default: the makers']"),
     click.option("--sigmoid", is_flag=True, help="Turn a classifier's logits into scores from 0 to 1."),
     click.option(
         "--hop", type=float, help="Seconds from one window of a sound to the next. [default: a window's length]"

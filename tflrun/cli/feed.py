@@ -17,6 +17,7 @@ from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
+from tflrun.tasks.answers import conventions_of
 from tflrun.tasks.feeding import Feeder, Follow, Sample
 from tflrun.tasks.media.pixels import Numbers
 from tflrun.verify.random_inputs import random_arrays
@@ -33,6 +34,7 @@ class Request:
         mean: Numbers = None,
         std: Numbers = None,
         fit: str = "stretch",
+        bgr: bool = False,
         rate: int | None = None,
         hop: float | None = None,
         follow: Follow = "never",
@@ -43,7 +45,17 @@ class Request:
         self.files = [self._addressed(argument) for argument in inputs]
         batched = (keywords.get("batch_size") or 1) > 1  # files hold one sample
         single = load(path, self.model.signature, device="numpy") if batched else self.model
-        self._feeder = Feeder(single.inputs, mean, std, fit, rate=rate, hop=hop, follow=follow)
+        self._feeder = Feeder(
+            single.inputs,
+            mean,
+            std,
+            fit,
+            bgr=bgr,
+            conventions=conventions_of(single),
+            rate=rate,
+            hop=hop,
+            follow=follow,
+        )
 
     def announce_graph(self) -> None:
         if self.model.signature is None and len(self.model.signatures) > 1:

@@ -34,6 +34,7 @@ def command(
     labels: Path | None,
     task: str,
     threshold: float | None,
+    iou: float | None,
     sigmoid: bool,
     output: Path | None,
     batch_size: int | None,
@@ -57,7 +58,8 @@ def command(
     if output and os.path.exists(output) and any(os.path.exists(x) and output.samefile(x) for _, x in request.files):
         raise InputError(f"--output would replace the input {output}")
     loaded = request.model
-    reading: Any = dict(task=task, labels=read_labels(labels) if labels else None, threshold=threshold, sigmoid=sigmoid)
+    reading: Any = dict(task=task, threshold=threshold, iou=iou, sigmoid=sigmoid)
+    reading["labels"] = read_labels(labels) if labels else None
     reader, heading = Reader(loaded, **reading), {"model": str(model), "device": loaded.interpreter.device_name}
     request.announce_graph()
     sample, feed = request.read()
@@ -76,7 +78,7 @@ def command(
         if "error" in whole:
             raise InputError(whole["error"])
         return
-    arrays = loaded.run(feed)
+    arrays = reader.with_tail(loaded, keep_outputs=suffix == ".npz").run(feed)
     answer = reader(arrays, sample.viewport)
     if output and suffix == ".npz":
         names = distinct([summary["name"] for summary in answer.result["outputs"]], "output")

@@ -27,8 +27,8 @@ def follow(
     predictor: Predictor, sample: Sample, output: Path | None, heading: dict[str, Any], as_json: bool
 ) -> dict[str, Any]:
     """Gives the answer for the whole. What is printed waits on disk, so that memory does not grow with it."""
-    timeline, start, notes = predictor.timeline(sample), time.perf_counter(), list[str]()
     suffix, whole = output.suffix.lower() if output else "", dict[str, np.ndarray]()
+    timeline, start, notes = predictor.timeline(sample, suffix == ".npz"), time.perf_counter(), list[str]()
     names = distinct(predictor.reader.names, "output")
     with TemporaryFile("w+", encoding="utf-8") as spool:
         with ExitStack() as stack:

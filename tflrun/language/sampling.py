@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tflrun.core.extension import Extension
 from tflrun.core.ir import Operand
 from tflrun.errors import InputError
-from tflrun.language.graphs import Extension
 
 # Each method is a graph of its own. The settings are inputs, so that new ones need no new plan.
 GREEDY, UNSORTED, FEW, SORTED, LOGITS = METHODS = "greedy", "unsorted", "few", "sorted", "logits"

@@ -24,7 +24,7 @@ from tflrun.predictor.frames import Frames
 from tflrun.predictor.runner import Arrays, Outcome, Runner, Traits
 from tflrun.predictor.timeline import Timeline, UnreadableError
 from tflrun.runtime.backend import choose_device
-from tflrun.tasks.answers import Reader
+from tflrun.tasks.answers import Reader, conventions_of
 from tflrun.tasks.decoders.base import Answer
 from tflrun.tasks.feeding import Feeder, Sample
 from tflrun.tasks.media.pictures import Viewport
@@ -51,9 +51,11 @@ class Predictor:
         labels: Sequence[str] | None = None,
         task: str = "auto",
         threshold: float | None = None,
+        iou: float | None = None,
         mean: Numbers = None,
         std: Numbers = None,
         fit: str = "stretch",
+        bgr: bool = False,
         hop: float | None = None,
         rate: int | None = None,
         sigmoid: bool = False,
@@ -65,18 +67,28 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
         labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
-        threshold = None if threshold is None else float(threshold)
+        threshold, iou = (None if x is None else float(x) for x in (threshold, iou))
         hop, rate = None if hop is None else float(hop), None if rate is None else int(rate)
         self._keywords, self._wanted_batch = {"signature": signature, **keywords}, batch_size
         self.choices: dict[str, Any] = dict(
             labels=labels, task=task, threshold=threshold, mean=mean, std=std, fit=fit, **self._keywords
         )
-        self.choices |= dict(hop=hop, rate=rate, sigmoid=bool(sigmoid))
+        self.choices |= dict(hop=hop, rate=rate, sigmoid=bool(sigmoid), bgr=bool(bgr), iou=iou)
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
-            self.feeder = Feeder(host.inputs, mean, std, fit, rate=rate, hop=hop, follow="long")
-            self.reader, self.outputs = Reader(host, task, labels, threshold, sigmoid), host.outputs
-            self._traits = Traits.of(host)
+            self.feeder = Feeder(
+                host.inputs,
+                mean,
+                std,
+                fit,
+                bgr=bgr,
+                conventions=conventions_of(host),
+                rate=rate,
+                hop=hop,
+                follow="long",
+            )
+            self.reader, self.outputs = Reader(host, task, labels, threshold, sigmoid, iou), host.outputs
+            self._traits = Traits.of(self.reader.with_tail(host))
         self._lock = threading.Lock()
         self.largest_batch = self._traits.largest_batch(batch_size)
 
@@ -115,8 +127,17 @@ class Predictor:
     def _one_frame(self) -> Frames:
         return Frames(self, self._runner if self.batch_size == 1 else self._runner_for(1))
 
-    def _runner_for(self, batch_size: int) -> Runner:
-        return Runner(partial(load, self.content, **self._keywords), self._traits, batch_size)
+    def _runner_for(self, batch_size: int, keep_outputs: bool = False) -> Runner:
+        """It gives what the reader takes. With `keep_outputs`, the model's own outputs come first in any case."""
+        opened, reader, traits = partial(load, self.content, **self._keywords), self.reader, self._traits
+        if keep_outputs and reader.has_tail:
+            with opened(device="numpy") as host:
+                traits = Traits.of(reader.with_tail(host, keep_outputs))
+        return Runner(lambda **keywords: reader.with_tail(opened(**keywords), keep_outputs), traits, batch_size)
+
+    @cached_property
+    def _runner_with_outputs(self) -> Runner:
+        return self._runner_for(self.batch_size, keep_outputs=True) if self.reader.has_tail else self._runner
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Columns to columns: from `path` or `bytes` to `result` in JSON, or from arrays to the model's outputs."""
@@ -157,9 +178,9 @@ class Predictor:
                     result = self._over_time(sample) if sample.recording else next(outcomes).answer.result
                     yield result | ({"notes": sample.notes} if sample.notes and "outputs" in result else {})
 
-    def timeline(self, sample: Sample) -> Timeline:
-        """For a sample that has a `recording`."""
-        return Timeline(self, self._runner.continuous(), sample)
+    def timeline(self, sample: Sample, keep_outputs: bool = False) -> Timeline:
+        """For a sample that has a `recording`. `keep_outputs` reads back a detector's own outputs, too."""
+        return Timeline(self, (self._runner_with_outputs if keep_outputs else self._runner).continuous(), sample)
 
     def outcomes(self, samples: Iterable[Sample], runner: Runner) -> Iterator[Outcome]:
         stream = iter(samples)
@@ -207,15 +228,15 @@ class Predictor:
             self.feeder.complete(Sample({i: inputs[i].fitted(np.asarray(x), "a row") for i, x in zip(columns, row)}))
             for row in zip(*columns.values())
         ]
-        rows = []
+        rows, runner = [], self._runner_with_outputs
         for start in range(0, len(feeds), self.batch_size):
-            for arrays in self._runner.run(feeds[start : start + self.batch_size]):
+            for arrays in runner.run(feeds[start : start + self.batch_size]):
                 if isinstance(arrays, Error):
                     raise arrays
                 rows.append([array[0] if array.shape[:1] == (1,) else array for array in arrays])
         return {
             tensor.name: np.stack(column) if len({x.shape for x in column}) == 1 else list(column)
-            for tensor, column in zip(self._traits.outputs, zip(*rows))
+            for tensor, column in zip(self.outputs, zip(*rows))
         }
 
 

@@ -19,7 +19,7 @@ from tflrun.metadata.tensor_spec import TensorSpec, find
 from tflrun.tasks.media import pictures, recordings, texts
 from tflrun.tasks.media.containers import best_stream
 from tflrun.tasks.media.pictures import Viewport
-from tflrun.tasks.media.pixels import Numbers, Pixels
+from tflrun.tasks.media.pixels import Conventions, Numbers, Pixels
 from tflrun.tasks.media.recordings import ANIMATION, SOUND, VIDEO, Recording
 from tflrun.tasks.media.sounds import Waveform
 from tflrun.tasks.media.wav import Wav
@@ -53,6 +53,8 @@ class Feeder:
         std: Numbers = None,
         fit: str = "stretch",
         *,
+        bgr: bool = False,
+        conventions: Conventions | None = None,
         rate: int | None = None,
         hop: float | None = None,
         follow: Follow = "never",
@@ -65,7 +67,7 @@ class Feeder:
             raise InputError(f"hop must be a number of seconds above 0, not {hop}")
         self.inputs, self.fit, self._follow = inputs, fit, follow
         self.waveforms = [Waveform(spec, rate, hop) for spec in inputs]
-        self.pixels = [Pixels(spec, mean, std) for spec in inputs]
+        self.pixels = [Pixels(spec, mean, std, bgr, conventions) for spec in inputs]
         if mean is not None or std is not None:
             self.describe()  # refuses bad numbers before any file is read
 

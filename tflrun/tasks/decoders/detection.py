@@ -8,7 +8,7 @@ from tflrun.metadata.labels import fitting, is_placeholder
 from tflrun.ops.detection.postprocess import POST_PROCESS, class_count
 from tflrun.tasks.decoders.base import Decoding, Output, named
 
-NEEDS = "boxes [1, N, 4], classes [1, N] and scores [1, N]"
+NEEDS = "boxes [1, N, 4], classes [1, N] and scores [1, N], or the head of a YOLO or of a MediaPipe detector"
 _THRESHOLD = 0.3
 
 

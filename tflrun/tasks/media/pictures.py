@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 from tflrun.core.files import reading
 from tflrun.core.limits import enforce
 from tflrun.errors import InputError
+from tflrun.kernels.spatial.sampling import Blend, Sampling
 
 FITS = ("stretch", "crop", "pad")
 _FORMATS = (
@@ -131,20 +132,71 @@ def _upright(picture: Image.Image) -> Image.Image:
     return picture if transposition is None else picture.transpose(transposition)
 
 
-def fit(picture: Image.Image, size: tuple[int, int], channels: int, how: str) -> tuple[np.ndarray, Viewport]:
-    """The pixels as [height, width, channels]. Cropping keeps the middle, and padding is black on both sides."""
-    mode, smooth = "RGB" if channels == 3 else "L", Image.Resampling.BILINEAR
-    picture = picture if picture.mode == mode else picture.convert(mode)
-    (width, height), ratios = picture.size, (size[0] / picture.width, size[1] / picture.height)
-    if how == "pad":
-        inner = max(round(width * min(ratios)), 1), max(round(height * min(ratios)), 1)
-        left, top = (size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2
-        fitted = Image.new(mode, size)
-        fitted.paste(picture.resize(inner, smooth), (left, top))
-        x, y = width / inner[0], height / inner[1]
-        window = -left * x, -top * y, (size[0] - left) * x, (size[1] - top) * y
-    else:
-        x, y = (max(own - new / max(ratios), 0) / 2 if how == "crop" else 0 for own, new in zip(picture.size, size))
+class Letterbox(NamedTuple):
+    """How the makers of a family of models pad a picture. They all resize it without antialiasing."""
+
+    fill: int = 0
+    centred: bool = True  # if not, it goes to the top left, and its size is rounded down
+
+
+class Placement(NamedTuple):
+    """The part `crop` of a picture is resized to `size`, and put at `corner` of an input that is otherwise `fill`."""
+
+    crop: tuple[float, float, float, float]  # left, top, right, bottom
+    size: tuple[int, int]
+    corner: tuple[int, int]
+    fill: int
+    antialiased: bool  # by Pillow's bilinear filter; else as RESIZE_BILINEAR does bytes, with half-pixel centres
+    viewport: Viewport
+
+
+def place(source: tuple[int, int], size: tuple[int, int], how: str, letterbox: Letterbox | None = None) -> Placement:
+    """Where a picture goes in an input. Sizes are (width, height). Cropping keeps the middle."""
+    (width, height), ratios = source, (size[0] / source[0], size[1] / source[1])
+    if how != "pad":
+        x, y = (max(own - new / max(ratios), 0) / 2 if how == "crop" else 0 for own, new in zip(source, size))
         window = x, y, width - x, height - y
-        fitted = picture.resize(size, smooth, window)
-    return np.asarray(fitted).reshape(size[1], size[0], channels), Viewport(picture.size, window)
+        return Placement(window, size, (0, 0), 0, True, Viewport(source, window))
+    (fill, centred), ratio = letterbox or Letterbox(), min(ratios)
+    across, down = (max(round(length * ratio) if centred else int(length * ratio), 1) for length in source)
+    left, top = ((size[0] - across) // 2, (size[1] - down) // 2) if centred else (0, 0)
+    x, y = (width / across, height / down) if centred else (1 / ratio, 1 / ratio)  # as YOLOX maps its boxes back
+    viewport = Viewport(source, (-left * x, -top * y, (size[0] - left) * x, (size[1] - top) * y))
+    return Placement((0, 0, width, height), (across, down), (left, top), fill, letterbox is None, viewport)
+
+
+def fit(
+    picture: Image.Image, size: tuple[int, int], channels: int, how: str, letterbox: Letterbox | None = None
+) -> tuple[np.ndarray, Viewport]:
+    """The pixels as [height, width, channels]."""
+    mode, placement = "RGB" if channels == 3 else "L", place(picture.size, size, how, letterbox)
+    picture = picture if picture.mode == mode else picture.convert(mode)
+    (width, height), (left, top) = placement.size, placement.corner
+    if placement.antialiased:
+        pixels = np.atleast_3d(np.asarray(picture.resize(placement.size, Image.Resampling.BILINEAR, placement.crop)))
+    else:
+        pixels = _interpolated(np.atleast_3d(np.asarray(picture)), width, height)
+    if placement.size == size:
+        return pixels, placement.viewport
+    padded = np.full((size[1], size[0], channels), placement.fill, np.uint8)
+    padded[top : top + height, left : left + width] = pixels
+    return padded, placement.viewport
+
+
+def _interpolated(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """The bytes that RESIZE_BILINEAR gives. They are within one level of OpenCV's INTER_LINEAR."""
+    rows, columns, channels = pixels.shape
+    if (columns, rows) == (width, height):
+        return pixels
+    y, x = (Sampling(*lengths, half_pixel_centers=True).blend() for lengths in ((rows, height), (columns, width)))
+    lines = [(pixels[i].reshape(height, -1), share[:, None]) for i, share in _taps(y)]
+    total = np.zeros((height, width * channels), np.float32)
+    for i, across in _taps(x):
+        places = (i[:, None] * channels + np.arange(channels)).ravel()
+        for line, down in lines:
+            total += line.take(places, axis=1) * down * across.repeat(channels)
+    return (total + np.float32(0.5)).astype(np.uint8).reshape(height, width, channels)
+
+
+def _taps(blend: Blend) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
+    return (blend.low, 1 - blend.fraction), (blend.high, blend.fraction)

@@ -13,7 +13,7 @@ from tflrun.core.limits import enforce
 from tflrun.errors import InputError
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.tasks.media import pictures
-from tflrun.tasks.media.pictures import Viewport
+from tflrun.tasks.media.pictures import Letterbox, Viewport
 
 Numbers = float | Sequence[float] | None
 _LEVELS = np.arange(256.0)[:, None]
@@ -26,6 +26,16 @@ class Layout(NamedTuple):
     columns: int
     channels: int
     channels_first: bool = False
+
+
+class Conventions(NamedTuple):
+    """How the makers of a family of models prepare a picture for them."""
+
+    family: str
+    mean: float
+    std: float
+    letterbox: Letterbox
+    bgr: bool = False
 
 
 def layout(spec: TensorSpec) -> Layout | None:
@@ -44,10 +54,13 @@ def layout(spec: TensorSpec) -> Layout | None:
 
 
 class Pixels:
-    """How a picture becomes one input."""
+    """How a picture becomes one input. With `bgr`, the channels are reversed before `mean` and `std` apply."""
 
-    def __init__(self, spec: TensorSpec, mean: Numbers, std: Numbers) -> None:
+    def __init__(
+        self, spec: TensorSpec, mean: Numbers, std: Numbers, bgr: bool = False, conventions: Conventions | None = None
+    ) -> None:
         self.spec, self.layout, self._given = spec, layout(spec), {"mean": mean, "std": std}
+        self.bgr, self.letterbox, self._conventions = bgr, conventions.letterbox if conventions else None, conventions
 
     def array(self, picture: Image.Image, fit: str) -> tuple[np.ndarray, Viewport, str]:
         spec, axes = self.spec, self.layout
@@ -59,7 +72,8 @@ class Pixels:
                 shape[axis] = length or own
         width, height = shape[axes.columns], shape[axes.rows]
         enforce("picture_pixels", math.prod(shape) // axes.channels, f"the input '{spec.name}' has {{}} pixels")
-        values, viewport = pictures.fit(picture, (width, height), axes.channels, fit)
+        values, viewport = pictures.fit(picture, (width, height), axes.channels, fit, self.letterbox)
+        values = values[..., ::-1] if self.bgr else values
         if (table := self.conversion[0]) is not None:
             values = np.stack([table[:, c].take(values[..., c]) for c in range(axes.channels)], axis=-1)
         values = values.transpose(2, 0, 1) if axes.channels_first else values
@@ -69,7 +83,11 @@ class Pixels:
     def describe(self, fit: str, size: str = "the input") -> str:
         assert self.layout is not None
         verb = {"stretch": "stretched", "crop": "cropped", "pad": "padded"}[fit]
-        return f"{verb} to {size}, {'RGB' if self.layout.channels == 3 else 'grey'}, {self.conversion[1]}"
+        colours, usual = "grey" if self.layout.channels == 1 else "BGR" if self.bgr else "RGB", self._conventions
+        words = f"{verb} to {size}, {colours}, {self.conversion[1]}"
+        if usual and (options := ["--fit pad"] * (fit != "pad") + ["--bgr"] * (usual.bgr and colours == "RGB")):
+            words += f"; {' '.join(options)} does as {usual.family} does"
+        return words
 
     @cached_property
     def conversion(self) -> tuple[np.ndarray | None, str]:
@@ -78,9 +96,11 @@ class Pixels:
         spec, channels = self.spec, self.layout.channels
         given = {key: value for key, value in self._given.items() if value is not None}
         stated = {key: spec.metadata[key] for key in self._given if spec.metadata.get(key)}
-        numbers = {"mean": 0, "std": 255} | stated | given
+        usual = self._conventions
+        numbers = {"mean": usual.mean if usual else 0, "std": usual.std if usual else 255} | stated | given
         mean, std = (np.ravel(np.asarray(numbers[key], float)) for key in ("mean", "std"))
-        source = "as given" if given else "from the metadata" if stated else "assumed; --mean and --std change that"
+        assumed = f"{f'usual for {usual.family}' if usual else 'assumed'}; --mean and --std change that"
+        source = "as given" if given else "from the metadata" if stated else assumed
         how = f"mean {_listed(mean)}, std {_listed(std)}"
         if {len(mean), len(std)} - {1, channels} or not np.isfinite([*mean, *std]).all() or not std.all():
             raise InputError(
@@ -91,7 +111,11 @@ class Pixels:
         table = spec.stored(real)
         levels = len(np.unique(table[:, 0]))
         lossy = levels < 0.6 * 256
-        if spec.dtype.kind != "f" and not given and (spec.dtype.itemsize == 1 or not spec.scale):
+        if (
+            spec.dtype.kind != "f"
+            and not (given or (usual and spec.scale))
+            and (spec.dtype.itemsize == 1 or not spec.scale)
+        ):
             raw = np.broadcast_to(_LEVELS - 128 * (spec.dtype == np.int8), table.shape)
             # A uint8 model often lists its float original's numbers, yet takes the pixels as they are.
             if not stated or not spec.scale or (spec.dtype == np.uint8 and (lossy or np.abs(table - raw).max() <= 1)):
