@@ -10,11 +10,14 @@ from PIL import Image
 from tflrun.compiler.layout import ALIGNMENT
 from tflrun.kernels.expr import Position, Value, apply, constant
 from tflrun.kernels.spatial.resample import Resample
+from tflrun.kernels.spatial.resize import bilinear
+from tflrun.kernels.spatial.sampling import Sampling
+from tflrun.kernels.window.pad import pad
 from tflrun.opencl import driver
 from tflrun.opencl.array_kernel import ArrayKernel, Layout
 from tflrun.opencl.arrays import array_type
 from tflrun.opencl.device import Device
-from tflrun.tasks.media.pictures import Viewport
+from tflrun.tasks.media.pictures import Viewport, place
 from tflrun.tasks.media.pixels import Pixels
 
 _FAMILIAR = 4  # a size gets its kernels with this many frames; a build costs more than a few on the host
@@ -24,7 +27,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 class _Kernels(NamedTuple):
-    """For frames of one size. Rows are resampled first, and rounded to bytes, as Pillow does."""
+    """For frames of one size. Pillow resamples rows first and rounds them to bytes; a letterbox resizes both axes."""
 
     across: ArrayKernel
     down: ArrayKernel
@@ -79,36 +82,46 @@ class DeviceFit:
     def _proven(self, shape: tuple[int, ...], row: int) -> _Kernels | None:
         """None unless they give the host's bits for noise. Pillow takes other paths for some extreme shapes."""
         noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        expected, viewport, _ = self._pixels.array(Image.fromarray(noise), self._fit)
-        self._run(kernels := self._built(shape, viewport), noise, row)
+        expected, _, _ = self._pixels.array(Image.fromarray(noise), self._fit)
+        self._run(kernels := self._built(shape), noise, row)
         return kernels if self._rows[row].get().tobytes() == expected.tobytes() else None
 
-    def _built(self, shape: tuple[int, ...], viewport: Viewport) -> _Kernels:
+    def _built(self, shape: tuple[int, ...]) -> _Kernels:
         spec, axes, table = self._pixels.spec, self._pixels.layout, self._pixels.conversion[0]
         assert axes is not None
         size, bits = (spec.shape[axes.columns], spec.shape[axes.rows]), np.dtype(f"u{spec.dtype.itemsize}")
+        placed = place((shape[1], shape[0]), size, self._fit, self._pixels.letterbox)
+        spans = [slice(start, start + length) for start, length in zip(placed.corner, placed.size)]
 
         def resampled(x: Value, axis: int) -> Value:
-            """`axis` is the viewport's: 0 for x."""
-            span = max(viewport.window[axis], 0), min(viewport.window[axis + 2], viewport.size[axis])
-            return Resample.of(x, 1 - axis, size[axis], span, viewport.covered(axis, size[axis]), 0)
+            """`axis` is the placement's: 0 for x."""
+            span = placed.crop[axis], placed.crop[axis + 2]
+            return Resample.of(x, 1 - axis, size[axis], span, spans[axis], placed.fill)
 
         def across(x: Value) -> Value:
-            return resampled(x if axes.channels == 3 else apply(_LUMA, _BYTE, *(x.slice(2, c, 1) for c in range(3))), 0)
+            x = x if axes.channels == 3 else apply(_LUMA, _BYTE, *(x.slice(2, c, 1) for c in range(3)))
+            if placed.antialiased:
+                return resampled(x, 0)
+            rows, columns = (Sampling(*pair, half_pixel_centers=True) for pair in zip(shape, placed.size[::-1]))
+            return bilinear(x.reshape((1, *x.shape)), (rows, columns)).reshape(narrowed.shape)
 
         def down(x: Value) -> Value:
-            y = resampled(x, 1)
+            margins = [(span.start, length - span.stop) for span, length in zip(spans, size)]
+            y = resampled(x, 1) if placed.antialiased else pad(x, [*margins[::-1], (0, 0)], placed.fill)
+            if self._pixels.bgr:
+                y = y.select([*map(range, y.shape[:2]), range(axes.channels)[::-1]])
             if table is not None:
                 levels = constant(np.ascontiguousarray(table.T).view(bits))
                 y = apply("levels[256 * x1 + x0]", bits, y, Position.along(y.shape, 2), levels=levels)
             return (y.transpose((2, 0, 1)) if axes.channels_first else y).reshape(spec.shape)
 
-        source, narrowed = Layout.dense(shape, _BYTE), Layout.dense((shape[0], size[0], axes.channels), _BYTE)
+        between = (shape[0], size[0]) if placed.antialiased else placed.size[::-1]
+        source, narrowed = Layout.dense(shape, _BYTE), Layout.dense((*between, axes.channels), _BYTE)
         result = Layout.dense(spec.shape, bits)._replace(offset=math.gcd(spec.nbytes, ALIGNMENT) % ALIGNMENT)
         return _Kernels(
             ArrayKernel(self._device, self._queue, across, [source, narrowed], plain=False),
             ArrayKernel(self._device, self._queue, down, [narrowed, result], plain=False),
             array_type()(self._queue, source.shape, _BYTE),
             array_type()(self._queue, narrowed.shape, _BYTE),
-            viewport,
+            placed.viewport,
         )

@@ -16,7 +16,7 @@ class Moment(NamedTuple):
     end: float
     entry: dict[str, Any]  # for JSON: when it is, and its answer or `error`
     answer: Answer
-    arrays: Sequence[np.ndarray]  # the model's outputs; none after an error
+    arrays: Sequence[np.ndarray]  # the model's outputs if they were kept, then those of its tail; none after an error
     pixels: np.ndarray | None = None
     viewport: Viewport | None = None
 

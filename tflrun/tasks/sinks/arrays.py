@@ -21,7 +21,7 @@ def writing(path: Path, names: Sequence[str], whole: dict[str, np.ndarray]) -> I
         spools: list[IO[bytes]] = [stack.enter_context(TemporaryFile(dir=path.parent)) for _ in names]
 
         def add(moment: Moment) -> None:
-            arrays = [np.asarray(x) for x in (moment.start, *moment.arrays)]
+            arrays = [np.asarray(x) for x in (moment.start, *moment.arrays)][: len(names)]
             forms[:] = forms or [(x.dtype, x.shape) for x in arrays]
             if len(arrays) != len(names) or any(
                 x.dtype.hasobject or (x.dtype, x.shape) != y for x, y in zip(arrays, forms)
