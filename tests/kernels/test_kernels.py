@@ -187,7 +187,7 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     unusual = {"Area", "DynamicShuffle", "Custom"}  # of no builtin operator; tested on their own
     large = {"PipelinedConv", "DepthwiseStrips", "Address", "Narrowed"}  # of large models; see test_pipelined.py
     elsewhere = {"Displaced", "TiledAttention"}  # see test_compiled_model.py, and the cases with portable kernels
-    assert every_kind() - reached <= unusual | large | elsewhere
+    assert every_kind() - reached <= unusual | large | elsewhere | {"StepProduct"}  # see test_loops.py
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "float64" in name or name.startswith(("CAST", "MULTINOM"))])

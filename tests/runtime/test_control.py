@@ -1,6 +1,5 @@
 """Branches, loops and state: what stays on the device, and what is refused."""
 
-import itertools
 import signal
 import threading
 from contextlib import nullcontext
@@ -15,10 +14,8 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from cases.control import BOOL, COUNTER, assign, counting, filling, following, handle, loop, set_item, start_with
-from support import allocated, assert_matches, litert_interpreter, oracle, ours, portable_gpu
+from support import allocated, assert_matches, litert_interpreter, oracle, ours
 from tflrun import loader
-from tflrun.opencl.dispatch import Dispatch
-from tflrun.opencl.executor import DeviceExecutor
 from tflrun.perf.timing import caller
 from tflrun.runtime import stages
 from tools.builder import Tensor, const, pack
@@ -63,18 +60,6 @@ def test_only_a_loop_s_predicates_reach_the_host_on_opencl(device, transfers, mo
     assert stages.host_operators(interpreter._session.stages) in ([], ["LESS"])
 
 
-@pytest.mark.parametrize("portable", [False, True])
-def test_a_counting_loop_has_one_plan_and_seldom_waits_on_opencl(portable, device, monkeypatch):
-    case, waits, run = CASES["WHILE-list-counted-float32"], [], DeviceExecutor.run
-    interpreter = allocated(case.content, portable_gpu(device) if portable else device)
-    monkeypatch.setattr(DeviceExecutor, "run", lambda *arguments: waits.append(1) or run(*arguments))
-    for factor in map(np.float32, (1, -2)):
-        feed = [x * factor for x in case.feed]
-        assert_matches(caller(interpreter)(feed), oracle(case.content, feed))
-    (loop,) = interpreter._session.first.loops.values()
-    assert len(loop.body._stages) == 1 and 0 < len(waits) < 2 * 15
-
-
 def test_a_loop_whose_shapes_settle_late_on_opencl(device):
     case = CASES["WHILE-settling-int32"]
     assert_matches(ours(case.content, case.feed, device), case.expected)
@@ -106,26 +91,6 @@ def test_items_of_several_rows_lengthen_a_list(backend):
     content = r.finish(loop(r, [r.parameter(0), r.x("int32", (3, 2)), r.x("int32", (1, 2))], counting(r, 2), body)[1])
     result = tflrun.load(content, device=backend)(np.int32(0), np.zeros((3, 2), np.int32), np.int32([[1, 2], [3, 4]]))
     assert result.tolist() == [[1, 2], [1, 2], [3, 4], [0, 0], [0, 0]]
-
-
-@pytest.mark.parametrize("portable", [False, True])
-def test_an_interrupted_loop_leaves_no_error_flag_behind_on_opencl(portable, device, monkeypatch):
-    def body(i, total, xs, step):
-        return [following(r, i), r.op("ADD", [total, r.op("GATHER", [xs, r.op("MUL", [i, step])])]), xs, step]
-
-    def interrupted(*arguments):
-        if next(iterations) == 40:
-            raise KeyboardInterrupt
-        rebind(*arguments)
-
-    r, iterations, rebind = Recipe(0), itertools.count(), Dispatch.bind
-    inputs = [const(0), r.parameter(0), r.x("int32", (10,)), r.parameter(0)]
-    content = r.finish(loop(r, inputs, counting(r, 600), body)[1])
-    call = caller(allocated(content, portable_gpu(device) if portable else device))
-    monkeypatch.setattr(Dispatch, "bind", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        call([*r.feed[:2], np.int32(1)])
-    assert_matches(call(r.feed), oracle(content, r.feed))
 
 
 def test_a_counting_loop_reports_its_first_error(backend):

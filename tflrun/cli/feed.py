@@ -116,7 +116,8 @@ class Request:
         stages = self.session.stages
         if any(stage.loops for stage in stages):
             note("The model loops: the kernels of a loop count once, as its last iteration ran them.")
-        return list(dict.fromkeys(stage.executor for stage in stages if isinstance(stage.executor, DeviceExecutor)))
+        executors = (x for stage in stages for x in (getattr(stage.executor, "before", None), stage.executor))
+        return list(dict.fromkeys(x for x in executors if isinstance(x, DeviceExecutor)))
 
     def _addressed(self, argument: str) -> tuple[int | None, Path]:
         name, _, rest = argument.partition("=")

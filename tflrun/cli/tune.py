@@ -27,7 +27,7 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     request, console = Request(model, **options), Console(stderr=True)
     device = request.require_device()
     request.run_once()
-    executors = request.executors()
+    executors = [x for x in request.executors() if not x.plan.lowered.external]  # a loop cannot be tried step by step
     with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Tuning", total=rounds * len(executors))
         outcomes = [

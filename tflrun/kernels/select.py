@@ -26,6 +26,7 @@ from tflrun.kernels.reduce.scan import Scan
 from tflrun.kernels.reduce.softmax import RowSoftmax
 from tflrun.kernels.reduce.vector import VectorFold, VectorNorm, VectorSoftmax
 from tflrun.kernels.rnn.sequence import Sequential
+from tflrun.kernels.rnn.step_product import StepProduct
 from tflrun.kernels.spatial.bilinear import BilinearBytes, BilinearColumns, BilinearLines
 from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
 from tflrun.kernels.target import Target
@@ -52,6 +53,7 @@ KERNELS: tuple[type[Kernel], ...] = (
     Scan,
     Sequential,
     StationaryConv,
+    StepProduct,
     Suppress,
     TiledAttention,
     TensorCoreAttention,

@@ -11,7 +11,7 @@ from tflrun.compiler.executable import Executable
 from tflrun.compiler.launches import Launch, programs
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
-from tflrun.kernels.codegen.entry import Places
+from tflrun.kernels.codegen.entry import PersistentProgram, Places
 from tflrun.kernels.target import Target
 from tflrun.opencl import driver
 from tflrun.opencl.device import Device
@@ -49,6 +49,9 @@ class BoundKernel:
                 driver.set_argument(self._kernel, position, argument)
                 self._bound[position] = argument
 
+    def bind_last(self, argument: int) -> None:
+        self.bind_others([*self._bound.values()][:-1] + [argument])
+
     def enqueue(self, queue: Queue, wait_for: Sequence[Event] | None = None) -> Event:
         return driver.enqueue(queue, self._kernel, *self._grid, None, wait_for)
 
@@ -58,12 +61,25 @@ def plain(program: Any, name: str, spec: KernelSpec, places: Places, target: Tar
     return BoundKernel(program, name, *arguments, spec.groups(target.batch), target.caps.group_size)
 
 
+def persistent(
+    device: Device,
+    program: Any,
+    made: PersistentProgram,
+    target: Target,
+    trace: Buffer | None = None,
+    more: Sequence[int] = (),
+) -> BoundKernel:
+    tables = [device.upload(x) for x in (np.zeros(made.counter_bytes, np.uint8), made.tickets, made.records)]
+    others = [*tables, trace or tables[0], *more]  # older PyOpenCL takes no None for an unused buffer
+    return BoundKernel(program, "persistent", made.buffers, others, made.groups, target.caps.group_size)
+
+
 def build(
     device: Device, plan: Executable, launches: Sequence[Launch], places: Places, traces: Mapping[Launch, Buffer] = {}
 ) -> list[BoundKernel]:
     """A kernel for each launch. The persistent ones fill their `traces`, if there are any."""
     target, specs = plan.target, plan.specs
-    persistent = {
+    fused = {
         launch: entry.persistent(specs, plan.waits, launch.steps, places, target, bool(traces))
         for launch in launches
         if launch.persistent
@@ -74,17 +90,15 @@ def build(
         for piece in programs(alike, target):
             text, names = entry.separate(members := alike[piece.start : piece.stop], places, target)
             sources |= {spec: (text, name) for spec, name in zip(members, names)}
-    texts = [*dict.fromkeys([*(made.source for made in persistent.values()), *(text for text, _ in sources.values())])]
+    texts = [*dict.fromkeys([*(made.source for made in fused.values()), *(text for text, _ in sources.values())])]
     built = dict(zip(texts, device.build_all(texts)))
 
     def bound(launch: Launch) -> BoundKernel:
         if not launch.persistent:
             text, name = sources[spec := specs[launch.steps.start]]
             return plain(built[text], name, spec, places, target)
-        made = persistent[launch]
-        tables = [device.upload(x) for x in (np.zeros(made.counter_bytes, np.uint8), made.tickets, made.records)]
-        others = [*tables, traces.get(launch, tables[0])]  # older PyOpenCL takes no None for an unused buffer
-        return BoundKernel(built[made.source], "persistent", made.buffers, others, made.groups, target.caps.group_size)
+        made = fused[launch]
+        return persistent(device, built[made.source], made, target, traces.get(launch))
 
     return [*map(bound, launches)]
 

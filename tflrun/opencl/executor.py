@@ -101,7 +101,7 @@ class DeviceExecutor:
     def _on_device_memory(self) -> Dispatch:
         return self.dispatch(self.queue, self.plan.launches, zero_copy=False)
 
-    def run(self, tensors: Mapping[int, Tensor], iterations: int = 1) -> Mapping[int, Tensor]:
+    def run(self, tensors: Mapping[int, Tensor]) -> Mapping[int, Tensor]:
         on_device = False
         for index, own in self.inputs.items():
             if tensors[index] is not own:
@@ -117,7 +117,7 @@ class DeviceExecutor:
                 return self.outputs
             sent = self._send(zero_copy, on_device) if self._errors or not zero_copy else None
             kernels = self._on_host_memory if zero_copy else self._on_device_memory
-            results = self._resident.enqueue(kernels, tensors, iterations)
+            results = self._resident.enqueue(kernels, tensors)
             if not zero_copy:
                 self._receive(on_device)
             self.queue.finish()
@@ -126,8 +126,7 @@ class DeviceExecutor:
             raise driver.failure("running the model", error) from None
         for tensor in self.outputs.values():
             tensor.on_device = on_device
-        if self._errors and self._flags.any():
-            self._raise(tensors, iterations)
+        self._check_flags()
         return results | self.outputs if results else self.outputs
 
     def _send(self, zero_copy: bool, on_device: bool) -> object:
@@ -153,10 +152,6 @@ class DeviceExecutor:
         if start < self.plan.layout.sizes[OUTPUTS]:
             driver.copy(self.queue, self._host[OUTPUTS][start:], self._blocks[OUTPUTS].buffer, src_offset=start)
 
-    def _raise(self, tensors: Mapping[int, Tensor], iterations: int) -> None:
-        """Raise the first error. Later iterations may have set flags too, so several are run again one by one."""
-        message = next(message for offset, message in self._errors.items() if self._flags[offset])
-        for _ in range(iterations if iterations > 1 else 0):
-            results = self.run(tensors)
-            tensors = {**tensors, **{before: results[after] for before, after in self.plan.lowered.carried.items()}}
-        raise OperatorError(message)
+    def _check_flags(self) -> None:
+        if self._errors and self._flags.any():
+            raise OperatorError(next(message for offset, message in self._errors.items() if self._flags[offset]))

@@ -1,4 +1,4 @@
-"""Where a plan finds and leaves its device-resident tensors: states, loop-carried ones, and those between stages."""
+"""Where a plan finds and leaves its device-resident tensors: states, and those between stages."""
 
 import weakref
 from collections.abc import Mapping
@@ -30,23 +30,18 @@ class ResidentTensors:
             block = self.pool.lend()
             self.buffers = {RESULTS: block.buffer, CARRIED: (self.pool.lend() if self._carried else block).buffer}
 
-    def enqueue(self, dispatch: Dispatch, tensors: Mapping[int, Tensor], iterations: int) -> dict[int, Tensor]:
-        """Enqueue the runs, each on the results of the one before, and give the last one's resident outputs."""
+    def enqueue(self, dispatch: Dispatch, tensors: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        """Enqueue a run, and give its resident outputs."""
         if self._others:
             self._fill_arena(tensors)
         if not self._results:
             dispatch.enqueue()
             return {}
-        source, blocks = self._carried_block(tensors), []
-        for iteration in range(iterations):
-            if iteration < 2:
-                blocks.append(self.pool.lend())
-            block = blocks[iteration % 2]
-            self.buffers = {RESULTS: block.buffer, CARRIED: (source or block).buffer}
-            dispatch.bind(self.buffers)
-            dispatch.enqueue()
-            source = block
-        return {i: Tensor(shape, dtype, None, source, at, pitch, True) for i, shape, dtype, at, pitch in self._results}
+        source, block = self._carried_block(tensors), self.pool.lend()
+        self.buffers = {RESULTS: block.buffer, CARRIED: (source or block).buffer}
+        dispatch.bind(self.buffers)
+        dispatch.enqueue()
+        return {i: Tensor(shape, dtype, None, block, at, pitch, True) for i, shape, dtype, at, pitch in self._results}
 
     def _fill_arena(self, tensors: Mapping[int, Tensor]) -> None:
         """Copy those inputs that the arena does not hold yet."""

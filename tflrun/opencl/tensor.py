@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from tflrun.opencl.device import Device
 from tflrun.opencl.driver import Buffer, Queue
 
 _PADDING = 128  # the most padding between tensors that are copied as one
+_GATHERED_BYTES = 256 << 10  # up to this size, a copy on the host costs less than a transfer of its own
 
 
 class Block:
@@ -157,12 +158,16 @@ class Tensor:
 
 
 def copy_into(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Tensor]]) -> None:
-    """Enqueue copies to offsets in `buffer`. Neighbours that are neighbours at their source too go as one."""
+    """Enqueue copies to offsets in `buffer`. Neighbours go as one if they are small, or neighbours at their source."""
     copies: list[tuple[Block, int, int, int]] = []
+    uploads: list[list[tuple[int, np.ndarray]]] = []
     for offset, tensor in tensors:
         if not tensor.on_device or tensor.block is None:
             if (array := tensor.read()).size:
-                driver.copy(queue, buffer, np.ascontiguousarray(array), dst_offset=offset)
+                at, last = uploads[-1][-1] if uploads else (offset, array)
+                if not 0 <= offset - at - last.nbytes < _PADDING or max(array.nbytes, last.nbytes) > _GATHERED_BYTES:
+                    uploads.append([])
+                uploads[-1].append((offset, array))
             continue
         for source, start, length in tensor.pieces():
             sink = offset + start
@@ -171,5 +176,18 @@ def copy_into(queue: Queue, buffer: Buffer, tensors: Iterable[tuple[int, Tensor]
                 if block is tensor.block and source - first == sink - at and 0 <= sink - at - size < _PADDING:
                     source, sink, length = first, at, sink + length - copies.pop()[2]
             copies.append((tensor.block, source, sink, length))
+    for arrays in uploads:
+        driver.copy(queue, buffer, _gathered(arrays), dst_offset=arrays[0][0])
     for block, source, sink, length in copies:
         driver.copy(queue, buffer, block.buffer, src_offset=source, dst_offset=sink, byte_count=length)
+
+
+def _gathered(arrays: Sequence[tuple[int, np.ndarray]]) -> np.ndarray:
+    """The bytes from the first array's offset to the last one's end."""
+    (first, array), (last, final) = arrays[0], arrays[-1]
+    if len(arrays) == 1:
+        return np.ascontiguousarray(array)
+    whole = np.zeros(last + final.nbytes - first, np.uint8)
+    for offset, array in arrays:
+        np.ndarray(array.shape, array.dtype, whole, offset - first)[...] = array
+    return whole

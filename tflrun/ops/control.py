@@ -40,7 +40,7 @@ def _infer_read(op: Operator) -> Shape:
 _identity(CALL, (0, MANY), "It runs its decomposition.")
 _identity("IF", (1, MANY), "The host picks the branch.")
 _identity("STABLEHLO_CASE", (1, MANY), "The host picks the branch.")
-_identity("WHILE", (0, MANY), "It is unrolled, or the host counts its iterations or reads each predicate.")
+_identity("WHILE", (0, MANY), "It is unrolled, or runs on the device; if its shapes change, the host drives it.")
 _identity("CALL_ONCE", (0, 0), "It runs at allocation.")
 _identity("HASHTABLE", (0, 0), "It folds away at load.")
 _identity("VAR_HANDLE", (0, 0), "It folds away at load.")

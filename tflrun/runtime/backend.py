@@ -21,6 +21,7 @@ from tflrun.kernels.target import Target
 from tflrun.opencl import discovery, driver, tuning_cache
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
+from tflrun.opencl.loop_executor import LoopExecutor
 from tflrun.opencl.tensor import Tensor
 from tflrun.opencl.weights import WeightStore
 from tflrun.runtime.numpy_executor import NumPyExecutor
@@ -47,8 +48,8 @@ class Executor(Protocol):
     @property
     def device_bytes(self) -> int: ...
 
-    def run(self, tensors: Mapping[int, Tensor], iterations: int = 1) -> Mapping[int, Tensor]:
-        """The outputs for the inputs among `tensors`. Each further iteration takes the last one's carried outputs."""
+    def run(self, tensors: Mapping[int, Tensor]) -> Mapping[int, Tensor]:
+        """The outputs for the inputs among `tensors`."""
 
 
 @cache
@@ -139,9 +140,24 @@ class Backend:
     ) -> Executor:
         self._enforce_limit(graph)
         if self.device is None or not on_device:
-            return NumPyExecutor(graph, self.options.batch, carried)
+            return NumPyExecutor(graph, self.options.batch)
         with _host_memory():
             executor = DeviceExecutor(self._executable(graph, resident, carried, {}), self.weights)
+        executor.build()
+        return executor
+
+    def loop_executor(self, graph: Graph, carried: Mapping[int, int]) -> LoopExecutor:
+        """One for an iteration whose outputs are the predicate and the loop-carried tensors."""
+        from tflrun.compiler.loops import plan_loop
+        from tflrun.compiler.passes.hoist import hoist_projections
+
+        self._enforce_limit(graph)
+        invariant = () if "FULLY_CONNECTED" in self.options.simple else {*graph.inputs} - {*carried}
+        hoisted, body = hoist_projections(graph, invariant, self.options.batch)
+        with _host_memory():
+            resident = {*hoisted.inputs, *hoisted.outputs}
+            before = DeviceExecutor(self._executable(hoisted, resident, {}, {}), self.weights) if resident else None
+            executor = LoopExecutor(plan_loop(body, self._target(), self.options, carried), self.weights, before)
         executor.build()
         return executor
 

@@ -17,13 +17,10 @@ class NumPyExecutor:
     plan = None
     device_bytes = 0
 
-    def __init__(self, graph: Graph, batch: int, carried: Mapping[int, int]) -> None:
-        self._graph, self._batch, self._carried = graph, batch, carried
+    def __init__(self, graph: Graph, batch: int) -> None:
+        self._graph, self._batch = graph, batch
 
-    def run(self, tensors: Mapping[int, Tensor], iterations: int = 1) -> Mapping[int, Tensor]:
-        arrays = {index: tensors[index].read() for index in self._graph.inputs}
-        for _ in range(iterations):
-            samples = [reference.run(self._graph, [x[i, ...] for x in arrays.values()]) for i in range(self._batch)]
-            results = dict(zip(self._graph.outputs, map(np.stack, zip(*samples))))
-            arrays |= {before: results[after] for before, after in self._carried.items()}
-        return {index: Tensor.of(result) for index, result in results.items()}
+    def run(self, tensors: Mapping[int, Tensor]) -> Mapping[int, Tensor]:
+        arrays = [tensors[index].read() for index in self._graph.inputs]
+        samples = [reference.run(self._graph, [x[i, ...] for x in arrays]) for i in range(self._batch)]
+        return {index: Tensor.of(np.stack(results)) for index, results in zip(self._graph.outputs, zip(*samples))}

@@ -17,9 +17,10 @@ from tflrun.ops import reference
 from tflrun.ops.control import CONTROL, TRIM
 from tflrun.ops.reference import blaming
 from tflrun.runtime.backend import Backend, Executor
-from tflrun.runtime.while_loop import SHAPE_ELEMENTS, Loop, uniform
+from tflrun.runtime.while_loop import Loop, uniform
 
 CACHED_PLANS = 16
+_SHAPE_ELEMENTS = 64  # the host may work out shapes and predicates whose tensors are no larger
 Kind = tuple[Shape, np.dtype]  # of one sample
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
 
@@ -56,6 +57,7 @@ class StagedGraph:
     """A graph and its stages for recent shapes and predicates. The host sets and gets the tensors in `host_io`.
 
     `carried` has for some inputs the output that they usually are in the next run, which then needs no copy.
+    If the graph is an iteration of a loop, it `loops`, and a stage that can repeat as it is gets a `LoopExecutor`.
     """
 
     def __init__(
@@ -65,9 +67,10 @@ class StagedGraph:
         host_io: Collection[int] = (),
         carried: Mapping[int, int] = {},
         capacity: int = CACHED_PLANS,
+        loops: bool = False,
     ) -> None:
         self.graph, self.backend, self.host_io = graph, backend, frozenset(host_io)
-        self.carried, self.capacity = carried, capacity
+        self.carried, self.capacity, self._loops = carried, capacity, loops
         self.ran: list[Stage] = []  # in the last run
         self._stages: OrderedDict[_Key, Stage] = OrderedDict()
         self._depth = 1
@@ -107,7 +110,11 @@ class StagedGraph:
             return stage
         kinds = dict(zip(graph.inputs, cast(Sequence[Kind], key[-1])))
         found = specialize(graph, {i: kind[0] for i, kind in kinds.items()}, known, {i: k[1] for i, k in kinds.items()})
-        stage = self._split(graph, found) if found.pending or found.blocking else self._last(found.graph)
+        stage = (
+            self._split(graph, found)
+            if found.pending or found.blocking
+            else self._last(found.graph, self._loops and len(key) == 1)
+        )
         self._stages[key] = stage
         self._evict()
         return stage
@@ -124,10 +131,18 @@ class StagedGraph:
         runnable = _subgraph(graph, graph.outputs)
         return runnable, {*runnable.inputs, *runnable.outputs} - self.host_io, self._carried_by(runnable)
 
-    def _last(self, graph: Graph) -> Stage:
+    def _last(self, graph: Graph, loops: bool) -> Stage:
         runnable, resident, carried = self.whole(graph)
+        if loops and self.backend.device and self._can_repeat(graph, runnable):
+            return Stage(graph, runnable, self.backend.loop_executor(runnable, carried), resident, carried)
         executor = self.backend.executor(runnable, resident, carried, on_device=bool(runnable.operators))
         return Stage(graph, runnable, executor, resident, carried)
+
+    def _can_repeat(self, graph: Graph, runnable: Graph) -> bool:
+        """Whether an iteration computes one bool as its predicate, and each carried tensor in its old shape."""
+        predicate = graph.operands[graph.outputs[0]]
+        computed = runnable.outputs == graph.outputs and (predicate.size, predicate.dtype) == (1, np.bool_)
+        return computed and self._carried_by(graph) == self.carried
 
     def _carried_by(self, graph: Graph) -> dict[int, int]:
         def kind(index: int) -> Kind:
@@ -140,7 +155,7 @@ class StagedGraph:
         graph, produced = found.graph, found.graph.producers()
         wanted = [*found.pending, *(x.index for op in found.blocking for x in op.inputs)]
         needed = _subgraph(graph, wanted).operators
-        small = all(x.size <= SHAPE_ELEMENTS for op in needed for x in op.inputs + op.outputs)
+        small = all(x.size <= _SHAPE_ELEMENTS for op in needed for x in op.inputs + op.outputs)
         on_device = bool(needed) and (bool(found.blocking) or not small)
         # What the host works out serves only shapes and predicates: the device computes again whatever is data as well.
         done = set(needed if on_device else (op for op in needed if any(x.index in wanted for x in op.outputs)))

@@ -13,7 +13,7 @@ from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Capabilities, Target
 
 EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
-_COUNTER_WORDS = 32  # each counter has a cache line to itself
+COUNTER_WORDS = 32  # each counter has a cache line to itself
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
@@ -52,26 +52,26 @@ def _defines(values: Mapping[str, int]) -> str:
     return "".join(f"#define {name} {int(value)}\n" for name, value in values.items())
 
 
-def _parameters(buffers: Sequence[int]) -> str:
+def parameters(buffers: Sequence[int]) -> str:
     return ", ".join(f"global uchar* b{number}" for number in buffers)
 
 
-def _vectors(size: int) -> int:
+def vectors(size: int) -> int:
     return max(ceil_div(size, 16), 1)
 
 
-def _arguments(spec: KernelSpec, places: Places, word: str, batch: int) -> str:
-    """Statements that set `tile` and `args` from `job`. `word` is the format of the expression for an argument word."""
+def arguments(spec: KernelSpec, places: Places, word: Sequence[str], batch: int) -> str:
+    """Statements that set `tile` and `args` from `job`. `word` has the expression for each of `words`."""
     batch = 1 if spec.whole_batch else batch
     job = f"sample = DIV(job, {spec.tiles}), tile = MOD(job, {spec.tiles})" if batch > 1 else "tile = job"
     lines = [f"const int {job};", "$Args args;"]
     for i, view in enumerate(spec.pointers):
         storage = view.storage
-        address = f"b{places[storage].buffer} + as_ulong((uint2)({word.format(2 * i)}, {word.format(2 * i + 1)}))"
+        address = f"b{places[storage].buffer} + as_ulong((uint2)({word[2 * i]}, {word[2 * i + 1]}))"
         if batch > 1 and storage.sample_pitch:
             address += f" + sample * {storage.nbytes}ul"
         lines.append(f"args.p{i} = (global {c_type(view.dtype)}*)({address});")
-    lines += [f"args.s{i} = {word.format(2 * len(spec.pointers) + i)};" for i in range(len(spec.words))]
+    lines += [f"args.s{i} = {word[2 * len(spec.pointers) + i]};" for i in range(len(spec.words))]
     return "".join(f"    {line}\n" for line in lines)
 
 
@@ -98,13 +98,14 @@ def separate(specs: Sequence[KernelSpec], places: Places, target: Target) -> tup
     texts: dict[str, int] = {}
     names = []
     for spec in specs:
-        scalars = "".join(f", uint w{i}" for i in range(2 * len(spec.pointers) + len(spec.words)))
+        given = [f"w{i}" for i in range(2 * len(spec.pointers) + len(spec.words))]
+        scalars = "".join(f", uint {name}" for name in given)
         text = f"""// {spec.name}
 {spec.source}kernel __attribute__((reqd_work_group_size(WG, 1, 1)))
-void $kernel({_parameters(buffers([spec], places))}{scalars}) {{
-    SCRATCH({_vectors(spec.local_bytes)});
+void $kernel({parameters(buffers([spec], places))}{scalars}) {{
+    SCRATCH({vectors(spec.local_bytes)});
     const int job = get_group_id(0);
-{_arguments(spec, places, "w{}", target.batch)}    $body(&args, tile, scratch);
+{arguments(spec, places, given, target.batch)}    $body(&args, tile, scratch);
 }}
 """
         names.append(f"k{texts.setdefault(text, len(texts))}_kernel")
@@ -139,29 +140,29 @@ def persistent(
     records: list[int] = []
     tickets = []
     numbers = buffers(specs, places)
-    parameters = _parameters(numbers)
+    declared = parameters(numbers)
     tiles = [spec.groups(target.batch) for spec in specs]
     for step, spec in enumerate(specs):
-        arguments = words(spec, places)
-        filling = _arguments(spec, places, "record[{}]", target.batch)
+        values = words(spec, places)
+        filling = arguments(spec, places, [f"record[{i}]" for i in range(len(values))], target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
         linkage = "INLINE" if spec.inlined else "__attribute__((noinline))"
         text = f"""// {spec.name}
-{spec.source}{linkage} void $run({parameters}, const int job, const global uint* restrict record,
+{spec.source}{linkage} void $run({declared}, const int job, const global uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
-{filling}    args.waiter.waits = record + {len(arguments)}, args.waiter.counters = counters, args.waiter.trace = trace;
+{filling}    args.waiter.waits = record + {len(values)}, args.waiter.counters = counters, args.waiter.trace = trace;
     args.waiter.local_id = MOD(LID + (job >> 31), WG);
     $body(&args, tile, scratch);
     SYNC_ALL();
 }}
 """
         tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))
-        records += [texts.setdefault(text, len(texts)), (2 + step) * _COUNTER_WORDS, *arguments, len(waits[step])]
-        records += [word for other in waits[step] for word in ((2 + other) * _COUNTER_WORDS, tiles[other])]
+        records += [texts.setdefault(text, len(texts)), (2 + step) * COUNTER_WORDS, *values, len(waits[step])]
+        records += [word for other in waits[step] for word in ((2 + other) * COUNTER_WORDS, tiles[other])]
     passed = ", ".join(f"b{number}" for number in numbers)
     call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
-    local_vectors = _vectors(max(spec.local_bytes for spec in specs))
-    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(specs), "COUNTER_WORDS": _COUNTER_WORDS}
+    local_vectors = vectors(max(spec.local_bytes for spec in specs))
+    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
     exclusive = any(spec.exclusive for spec in specs)
     groups = target.caps.compute_units if exclusive else target.slots
     program = [
@@ -169,7 +170,7 @@ def persistent(
         header(target.caps, True, tracing),
         *(text.replace("$", f"k{i}_") for text, i in texts.items()),
         _defines(sizes | {"LOCAL_VECTORS": local_vectors}),
-        f"#define BUFFERS {parameters}\n",
+        f"#define BUFFERS {declared}\n",
         "#define BODIES" + "".join(f" \\\n    case {i}: k{i}_run{call}" for i in texts.values()) + "\n",
         source("codegen/persistent"),
     ]
@@ -178,6 +179,6 @@ def persistent(
         numbers,
         np.concatenate(tickets).astype(np.uint32),
         np.array(records, np.uint32),
-        4 * _COUNTER_WORDS * sizes["COUNTERS"],
+        4 * COUNTER_WORDS * sizes["COUNTERS"],
         min(groups * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
     )

@@ -22,13 +22,17 @@ typedef struct {
     int local_id;
 } Waiter;
 
+INLINE void await_count(global uint* counter, const uint count) {
+    while (count_acquire(counter) < count) {}
+}
+
 // The acquiring load and the barrier after it order the reads of the whole group behind the writers' release.
 // That also keeps them from hitting cache lines left over from an earlier tenant of the same memory.
 INLINE void await(const Waiter* waiter) {
     ROLLED for (int i = LID; i < waiter->waits[0]; i += WG) {
         global uint* const counter = waiter->counters + waiter->waits[1 + 2 * i];
         const uint tiles = waiter->waits[2 + 2 * i];
-        while (count_acquire(counter) < tiles) {}
+        await_count(counter, tiles);
     }
     SYNC_ALL();
     TRACE(waiter->trace + 1);

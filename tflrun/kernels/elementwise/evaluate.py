@@ -32,6 +32,8 @@ class Evaluate(Kernel):
             columns = value.size
         largest = max(node.dtype.itemsize for node in value.nodes())
         widest = min(common_width(columns), lanes if target.caps.cpu else max(lanes, 16 // largest))
+        while target.slots == 1 and widest > 1 and 2 * value.size <= widest * target.caps.group_size:
+            widest //= 2  # a work-group that runs a loop alone waits for its slowest work-item
         yield cls(value, output, value, columns, widest)
         if not target.caps.cpu and value.size * target.batch > 4 * widest * target.slots * target.caps.group_size:
             depth = 4 if value.work(widest) < 60 else 2

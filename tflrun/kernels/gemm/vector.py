@@ -17,6 +17,8 @@ from tflrun.kernels.strides import ceil_div, common_width
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.pad import pad
 
+_LOOP_WEIGHTS = 1 << 18  # a loop on one core repacks a matrix up to this size
+
 
 def _panel_bytes(conv: Convolution, vectors: int, target: Target) -> int:
     """Room to unpack weights that are not repacked. Where there is none, they are read in place."""
@@ -40,7 +42,8 @@ class VectorConv(Kernel):
             return
         if main.integer and not main.on_bytes:
             return
-        if main.constant and main.window.input == (1, 1) and DotProducts.fitting_rows(main, target):
+        in_loop = target.slots == 1 and main.inputs[1].size <= _LOOP_WEIGHTS
+        if main.constant and main.window.input == (1, 1) and not in_loop and DotProducts.fitting_rows(main, target):
             return  # a matrix may also be an embedding table, which a repacked copy would hold twice
         lanes = target.caps.vector_width
         needed = ceil_div(main.outputs, lanes)
