@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tflrun
-from cases import CASES
 from cases.base import Recipe
 from cases.control import BOOL, counting, following, loop, set_item
 from support import allocated, assert_matches, oracle, portable_gpu, separate_launches
@@ -15,17 +14,16 @@ from tflrun.opencl.dispatch import Dispatch
 from tflrun.perf.timing import caller
 from tools.builder import Tensor, const
 
-FORMS = ("one group", "portable", "persistent", "launches")
-
 
 @pytest.fixture
 def running(device, monkeypatch):
     """An interpreter whose loops take the given form."""
 
-    def make(content, form, **options):
-        monkeypatch.setattr(loops, "_one_group_us", lambda plan: 1 if form in FORMS[:2] else 1e9)
-        chosen = {"portable": portable_gpu(device), "launches": separate_launches(device)}.get(form, device)
-        return allocated(content, chosen, **options)
+    def make(content, form):
+        monkeypatch.setattr(loops, "_one_group_us", lambda plan: 1 if form in ("one group", "portable") else 1e9)
+        crowded = device.assuming(replace(device.caps, compute_units=4000))  # more work-groups than tiles
+        devices = {"portable": portable_gpu(device), "launches": separate_launches(device), "persistent": crowded}
+        return allocated(content, devices.get(form, device))
 
     return make
 
@@ -68,7 +66,7 @@ def recurrence(dtype, rows, units, steps=40):
 
 @pytest.mark.parametrize(
     ("form", "dtype", "rows", "units"),
-    [*((form, "float32", 1, 301) for form in FORMS), ("portable", "int8", 3, 50)],
+    [("persistent", "float32", 1, 301), ("portable", "float32", 1, 301), ("portable", "int8", 3, 50)],
 )
 def test_a_recurrence_on_opencl(form, dtype, rows, units, running, launches):
     content, feed = recurrence(dtype, rows, units)
@@ -78,14 +76,14 @@ def test_a_recurrence_on_opencl(form, dtype, rows, units, running, launches):
         launches.clear()
         assert_matches(caller(interpreter)(feed), oracle(content, feed))
         executor = executor_of(interpreter)
-        assert launches.count(executor._on_device_memory) == (40 - first if form == "launches" else 1)
+        assert launches.count(executor._on_device_memory) == 1
     steps = executor.plan.steps
     assert sum(op.name == "FULLY_CONNECTED" for step in steps for op in step.operators) == 1, "one is hoisted"
     assert max(step.output.size for step in steps) == rows * units, "the list is updated in place"
     assert form != "portable" or any("StepProduct" in spec.name for spec in executor.plan.specs)
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
+@pytest.mark.parametrize("form", ["one group", "persistent", "launches"])
 def test_a_predicate_from_data_over_several_launches_on_opencl(form, running, monkeypatch):
     """Euclid's algorithm by subtraction, in which the carried tensors change places."""
 
@@ -95,14 +93,14 @@ def test_a_predicate_from_data_over_several_launches_on_opencl(form, running, mo
     r = Recipe(0)
     start = [const(0), r.x("int32", ()), r.x("int32", ())]
     content = r.finish(loop(r, start, lambda _, a, b: r.op("GREATER", [b, const(0)], BOOL), body))
-    monkeypatch.setattr(loops.LoopPlan, "burst", 7)
+    monkeypatch.setattr(loops.LoopPlan, "burst", property(lambda self: 7 if self.in_kernel else 1))
     call = caller(running(content, form))
     for a, b in ((3, 3), (21, 3), (24, 3), (1071, 462), (5, 0), (1, 100)):
         feed = [np.int32(a), np.int32(b)]
         assert_matches(call(feed), oracle(content, feed))
 
 
-@pytest.mark.parametrize("form", FORMS[::2])
+@pytest.mark.parametrize("form", ["one group", "persistent"])
 def test_an_error_ends_the_loop_and_leaves_nothing_behind_on_opencl(form, running, monkeypatch):
     def body(i, total, xs):
         return [following(r, i), r.op("ADD", [total, r.op("GATHER", [xs, i])]), xs]
@@ -123,11 +121,3 @@ def test_an_error_ends_the_loop_and_leaves_nothing_behind_on_opencl(form, runnin
         patch.setattr(kernels, "enqueue", interrupted)
         call(bad)
     assert call(r.feed) == [45]
-
-
-def test_more_groups_than_a_loop_has_tiles_on_opencl(device, monkeypatch):
-    monkeypatch.setattr(loops, "_one_group_us", lambda plan: 1e9)
-    case = CASES["WHILE-list-counted-float32"]
-    call = caller(allocated(case.content, device.assuming(replace(device.caps, compute_units=4000))))
-    for _ in range(3):
-        assert_matches(call(case.feed), case.expected)

@@ -70,7 +70,11 @@ def persistent(
     more: Sequence[int] = (),
 ) -> BoundKernel:
     tables = [device.upload(x) for x in (np.zeros(made.counter_bytes, np.uint8), made.tickets, made.records)]
-    others = [*tables, trace or tables[0], *more]  # older PyOpenCL takes no None for an unused buffer
+    others: list[Buffer | int] = [
+        *tables,
+        trace or tables[0],
+        *more,
+    ]  # older PyOpenCL takes no None for an unused buffer
     return BoundKernel(program, "persistent", made.buffers, others, made.groups, target.caps.group_size)
 
 
