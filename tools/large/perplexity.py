@@ -4,18 +4,21 @@ python -m tools.large.perplexity model.litertlm text.txt
 
 Both prefill the text's first tokens, as many as the shortest prefill takes, and then score each further token by a
 decode step. The greedy tokens follow the same prefix. LiteRT runs its default kernels, with masks made in NumPy.
-The exit status is 1 if tflrun's perplexity is over 2% higher, or if a float model gives other tokens.
+With --reference, the text's tokens and LiteRT's results are kept in a file, from which later runs read them without
+LiteRT or a tokeniser. The exit status is 1 if tflrun's perplexity is over 2% higher, or if a float model gives
+other tokens.
 """
 
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from tflrun import LanguageModel
 from tflrun.language.engine import Engine
@@ -33,6 +36,8 @@ def ours(engine: Engine, prefix: Sequence[int]) -> Decoder:
 
 def litert(source: Source, keys: tuple[str, str], prefix: Sequence[int]) -> Decoder:
     """`keys` names the prefill and the decode signature."""
+    from ai_edge_litert.interpreter import Interpreter
+
     interpreter = Interpreter(model_content=bytes(source.decoder.content), num_threads=min(os.cpu_count() or 1, 16))
     prefill, decode = map(interpreter.get_signature_runner, keys)
     details = {runner: runner.get_input_details() for runner in (prefill, decode)}
@@ -67,6 +72,19 @@ def greedy(decode: Decoder, token: int, first: int, count: int) -> list[int]:
     return [token := int(decode(token, position).argmax()) for position in range(first, first + count)]
 
 
+def litert_results(model: LanguageModel, text: str, tokens: int, count: int) -> dict[str, Any]:
+    signatures, source = model._engine.signatures, model._source
+    ids, first = model.encode(text, raw=True)[: min(tokens, model.context_length)], min(signatures.prefills)
+    if len(ids) < first + 2:
+        raise click.ClickException(f"the text has {len(ids)} tokens, and the prefill alone takes {first}")
+    keys, count = (signatures.prefills[first].key, signatures.decode.key), min(count, model.context_length - first)
+    return {
+        "ids": ids,
+        "perplexity": perplexity(litert(source, keys, ids[:first]), ids, first),
+        "greedy": greedy(litert(source, keys, ids[:first]), ids[first], first, count),
+    }
+
+
 @click.command(help=__doc__)
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @click.argument("text", type=click.File(encoding="utf-8-sig"))
@@ -75,17 +93,22 @@ def greedy(decode: Decoder, token: int, first: int, count: int) -> list[int]:
 @click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True)
 @click.option("--tokens", default=1024, show_default=True, help="The most to take from the text.")
 @click.option("--greedy", "count", default=64, show_default=True, help="How many greedy tokens to compare.")
-def main(path: Path, text, tokenizer: Path | None, device: str | None, precision: str, tokens: int, count: int) -> None:
-    model = LanguageModel(path, tokenizer, device=device, precision=precision)
-    engine, source = model._engine, model._source
-    ids = model.encode(text.read(), raw=True)[: min(tokens, model.context_length)]
+@click.option("--reference", type=Path, help="A JSON file of LiteRT's results; written if it is not there.")
+def main(path: Path, text, tokens: int, count: int, reference: Path | None, **keywords: Any) -> None:
+    model, text = LanguageModel(path, **keywords), text.read()
+    subject = hashlib.sha256(model._source.content)
+    subject.update(json.dumps([text, tokens, count]).encode())
+    if reference and reference.exists():
+        if (theirs := json.loads(reference.read_text()))["subject"] != subject.hexdigest():
+            raise click.ClickException(f"{reference} is for another model, text, --tokens or --greedy")
+    else:
+        theirs = litert_results(model, text, tokens, count) | {"subject": subject.hexdigest()}
+        if reference:
+            reference.write_text(json.dumps(theirs))
+    engine, ids, there, expected = model._engine, theirs["ids"], theirs["perplexity"], theirs["greedy"]
     first = min(engine.signatures.prefills)
-    if len(ids) < first + 2:
-        raise click.ClickException(f"the text has {len(ids)} tokens, and the prefill alone takes {first}")
-    keys, prefix = (engine.signatures.prefills[first].key, engine.signatures.decode.key), ids[:first]
-    here, there = (perplexity(decode, ids, first) for decode in (ours(engine, prefix), litert(source, keys, prefix)))
-    found = list(model.generate_tokens(ids[: first + 1], count, stop=[]))
-    expected = greedy(litert(source, keys, prefix), ids[first], first, len(found))
+    here = perplexity(ours(engine, ids[:first]), ids, first)
+    found = list(model.generate_tokens(ids[: first + 1], len(expected), stop=[]))
     equal = next((i for i, (a, b) in enumerate(zip(found, expected)) if a != b), len(found))
     figures = {"model": path.name, "device": model.device_name, "scored_tokens": len(ids) - first - 1}
     figures |= {"perplexity": here, "litert_perplexity": there, "greedy_tokens": len(found), "equal_to_litert": equal}
