@@ -9,9 +9,7 @@ from PIL import Image
 
 from tflrun.compiler.layout import ALIGNMENT
 from tflrun.kernels.expr import Position, Value, apply, constant
-from tflrun.kernels.spatial.resample import Resample
-from tflrun.kernels.spatial.resize import bilinear
-from tflrun.kernels.spatial.sampling import Sampling
+from tflrun.kernels.spatial.resample import Resample, inter_linear
 from tflrun.kernels.window.pad import pad
 from tflrun.opencl import driver
 from tflrun.opencl.array_kernel import ArrayKernel, Layout
@@ -100,10 +98,7 @@ class DeviceFit:
 
         def across(x: Value) -> Value:
             x = x if axes.channels == 3 else apply(_LUMA, _BYTE, *(x.slice(2, c, 1) for c in range(3)))
-            if placed.antialiased:
-                return resampled(x, 0)
-            rows, columns = (Sampling(*pair, half_pixel_centers=True) for pair in zip(shape, placed.size[::-1]))
-            return bilinear(x.reshape((1, *x.shape)), (rows, columns)).reshape(narrowed.shape)
+            return resampled(x, 0) if placed.antialiased else inter_linear(x, *placed.size)
 
         def down(x: Value) -> Value:
             margins = [(span.start, length - span.stop) for span, length in zip(spans, size)]

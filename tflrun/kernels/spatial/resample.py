@@ -1,11 +1,13 @@
-"""Pillow's bilinear resize of bytes, bit for bit. Unlike LiteRT's, its filter widens as the picture shrinks."""
+"""Pillow's and OpenCV's bilinear resizes of bytes, bit for bit. Pillow's filter widens as the picture shrinks."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from tflrun.kernels.expr import Code, Load, Value, constant, source
+from tflrun.kernels.expr import Code, Load, Value, apply, constant, source
+from tflrun.kernels.index.gather import as_rows, take
+from tflrun.kernels.spatial.sampling import Sampling
 from tflrun.kernels.target import Target
 
 _BITS = 22  # of a weight's fraction
@@ -50,3 +52,18 @@ class Resample(Value):
     def own_work(self, width: int) -> float:
         reach = 2 * max(self.inputs[0].shape[self.axis] / self.shape[self.axis], 1)
         return 30 + reach * (self.inputs[0].work(1) + 4)
+
+
+def inter_linear(x: Value, width: int, height: int) -> Value:
+    """OpenCV's resize of uint8 [height, width, channels]."""
+    down, across = Sampling(x.shape[0], height).opencv_taps(False), Sampling(x.shape[1], width).opencv_taps(True)
+    pixels = [
+        take(
+            as_rows(x, 2), apply("x0 + x1", np.int32, constant(rows[:, None] * x.shape[1], "i"), constant(columns, "i"))
+        )
+        for rows, _ in down
+        for columns, _ in across
+    ]
+    weights = [constant(w[:, None]) for _, w in across] + [constant(w[:, None, None]) for _, w in down]
+    upper, lower = "((x0 * x4 + x1 * x5) >> 4) * x6", "((x2 * x4 + x3 * x5) >> 4) * x7"
+    return apply(f"((({upper}) >> 16) + (({lower}) >> 16) + 2) >> 2", x.dtype, *pixels, *weights, cost=14)

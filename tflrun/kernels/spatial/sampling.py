@@ -57,6 +57,13 @@ class Sampling:
         low = np.maximum(position // ONE, 0)
         return self._clamped(low, -(-position // ONE), position - ONE * low)
 
+    def opencv_taps(self, across: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The two source pixels of OpenCV's INTER_LINEAR for bytes, each with its weight in units of 1 / 2048."""
+        position = ((np.arange(self.target) + 0.5) * (1 / (self.target / self.source)) - 0.5).astype(np.float32)
+        position = np.clip(position, 0, self.source - 1) if across else position
+        low, high, fraction = self._clamped(np.floor(position), np.floor(position) + 1, position - np.floor(position))
+        return [(i, np.rint(2048 * share).astype(np.int32)) for i, share in ((low, 1 - fraction), (high, fraction))]
+
     def overruns(self) -> np.ndarray:
         """The outputs for which LiteRT's fixed-point rule reads beyond the input, and ours reads its edge."""
         return self._fixed_positions() // ONE >= self.source

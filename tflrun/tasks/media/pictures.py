@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from tflrun.core.files import reading
 from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.kernels.spatial.sampling import Blend, Sampling
+from tflrun.kernels.spatial.sampling import Sampling
 
 FITS = ("stretch", "crop", "pad")
 _FORMATS = (
@@ -146,7 +146,7 @@ class Placement(NamedTuple):
     size: tuple[int, int]
     corner: tuple[int, int]
     fill: int
-    antialiased: bool  # by Pillow's bilinear filter; else as RESIZE_BILINEAR does bytes, with half-pixel centres
+    antialiased: bool  # by Pillow's bilinear filter; else by OpenCV's INTER_LINEAR
     viewport: Viewport
 
 
@@ -184,19 +184,17 @@ def fit(
 
 
 def _interpolated(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """The bytes that RESIZE_BILINEAR gives. They are within one level of OpenCV's INTER_LINEAR."""
+    """OpenCV's INTER_LINEAR, bit for bit. One level of difference can make another of two near-equal boxes win."""
     rows, columns, channels = pixels.shape
     if (columns, rows) == (width, height):
         return pixels
-    y, x = (Sampling(*lengths, half_pixel_centers=True).blend() for lengths in ((rows, height), (columns, width)))
-    lines = [(pixels[i].reshape(height, -1), share[:, None]) for i, share in _taps(y)]
-    total = np.zeros((height, width * channels), np.float32)
-    for i, across in _taps(x):
-        places = (i[:, None] * channels + np.arange(channels)).ravel()
-        for line, down in lines:
-            total += line.take(places, axis=1) * down * across.repeat(channels)
-    return (total + np.float32(0.5)).astype(np.uint8).reshape(height, width, channels)
-
-
-def _taps(blend: Blend) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-    return (blend.low, 1 - blend.fraction), (blend.high, blend.fraction)
+    across = [
+        ((i[:, None] * channels + np.arange(channels)).ravel(), weights.repeat(channels))
+        for i, weights in Sampling(columns, width).opencv_taps(True)
+    ]
+    total = np.full((height, width * channels), 2, np.int32)
+    for i, down in Sampling(rows, height).opencv_taps(False):
+        lines = pixels[i].reshape(height, -1)
+        left, right = (lines.take(places, axis=1) * weights for places, weights in across)
+        total += (left + right >> 4) * down[:, None] >> 16
+    return (total >> 2).astype(np.uint8).reshape(height, width, channels)
