@@ -143,9 +143,9 @@ class Feeder:
             position = self.picture_position(sample, what, wanted)
             takes_picture = self.pixels[position].layout and self.inputs[position].metadata.get("content") != "audio"
             if not (takes_picture and best_stream(container, VIDEO)):
-                sound = recordings.decoded(container, SOUND, what)
+                sound = recordings.decoded(file, container, SOUND, what)
                 return self._sound(sample, sound, self._free(sample, what, wanted), follows, source)
-            if (frame := (video := recordings.decoded(container, VIDEO, what)).first()) is None:
+            if (frame := (video := recordings.decoded(file, container, VIDEO, what)).first()) is None:
                 raise ValueError(f"it {video.damage or 'ends'} before its first frame")
         note = self._picture(sample, Image.fromarray(frame.pixels), position)
         if follows:

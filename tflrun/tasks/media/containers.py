@@ -1,5 +1,7 @@
 """The sound or the video of a media file, decoded by PyAV up to its end or its first damage."""
 
+import io
+import math
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import IO, Any
@@ -12,8 +14,11 @@ _DEMUXERS = (
     "wav,w64,flac,mp3,ogg,aac,aiff,caf,au,amr,wv,ape,ac3,eac3"
 )
 _LOCAL_ONLY = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
-_STATE_LENGTH = {"mov", "matroska", "avi", "flv", "flac", "aiff"}  # the durations of the others may be estimates
+_STATE_LENGTH = {"mov", "matroska", "flv", "flac", "aiff"}  # the durations of the others may be estimates
 _SLACK_SECONDS = 0.15  # by which a whole file's packets may end before its duration
+_B_FRAME, _MOST_B_FRAMES = 3, 16  # FFmpeg's number for that type; the most in a row
+_OGG_PAGE = 65307  # the most bytes
+PIPED_SIZE = 0x7FFF0000  # a program that writes RIFF to a pipe puts at least this in place of a size
 CUT_OFF, DAMAGED = "is cut off", "is damaged"
 
 
@@ -38,42 +43,70 @@ def best_stream(container: Any, kind: str) -> Any:
     return None if stream is None or stream.disposition & type(stream.disposition).attached_pic else stream
 
 
-class Track:
-    """After its frames, `damage` is CUT_OFF or DAMAGED if they did not reach the end."""
+def _is_short(file: IO[bytes]) -> bool:
+    """Whether a RIFF or an Ogg file lacks its end. FFmpeg takes their durations from what is there."""
+    position, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(0)
+    start, _ = file.read(8), file.seek(max(size - _OGG_PAGE, 0))
+    end, _ = file.read(), file.seek(position)
+    if start.startswith(b"RIFF"):
+        return size + 1 < 8 + int.from_bytes(start[4:], "little") < PIPED_SIZE
+    page = end[end.rfind(b"OggS\0") :].ljust(27, b"\0")
+    return start.startswith(b"OggS") and not (
+        page[5] & 4 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+    )
 
-    def __init__(self, container: Any, stream: Any) -> None:
+
+class Track:
+    """The "video" or the "audio" of a file. After its frames, `damage` is CUT_OFF or DAMAGED if they ended early."""
+
+    def __init__(self, file: IO[bytes], container: Any, kind: str) -> None:
+        if (stream := best_stream(container, kind)) is None:
+            raise ValueError(f"it has no {kind} track")
         if stream.codec_context is None:
-            raise ValueError(f"PyAV has no decoder for its {stream.type}")
-        self.stream, self._container, self._is_video = stream, container, stream.type == "video"
+            raise ValueError(f"PyAV has no decoder for its {kind} track")
+        self.stream, self._container, self._is_video = stream, container, kind == "video"
+        self._format, self._is_short = container.format.name.partition(",")[0], _is_short(file)
         self.duration: float | None = container.duration and container.duration / 1e6
         self.damage: str | None = None
+        self._unit = float(stream.time_base)
         self._last_shown = 0.0  # the time of the latest frame that has a packet
-        if self._is_video:
-            stream.codec_context.thread_type = "AUTO"
-        elif stream.codec_context.name == "flac":
+        stream.codec_context.thread_type = "AUTO" if self._is_video else "NONE"
+        if stream.codec_context.name == "flac":
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
+
+    def time(self, frame: Any) -> float | None:
+        """In seconds. AVI stores no times of presentation."""
+        ticks = frame.dts if self._is_video and self._format == "avi" else frame.pts
+        return None if ticks is None else ticks * self._unit
 
     def __iter__(self) -> Iterator[Any]:
         """A decoder conceals what it cannot read, and a model would answer for that, so the first damage ends it."""
-        previous = None
+        previous, latest, waiting = None, 0.0, []
         for frame in self._decoded():
-            if frame.is_corrupt and previous is None:
+            if frame.is_corrupt and previous is None and not frame.key_frame:
                 continue  # a capture may begin between key frames
             if frame.is_corrupt or (previous is not None and self._is_missing_between(previous, frame)):
                 self.damage = self.damage or DAMAGED
                 return
-            yield (previous := frame)
-        if self._is_video and previous is not None and (previous.time or 0) + _SLACK_SECONDS < self._last_shown:
+            previous, latest = frame, max(latest, (frame.pts or 0) * self._unit)
+            waiting.append(frame)
+            if not self._is_video or frame.pict_type != _B_FRAME or len(waiting) > _MOST_B_FRAMES:
+                yield from waiting  # a B-frame is only as sound as the frame after it
+                waiting.clear()
+        if self._is_video and latest + _SLACK_SECONDS < self._last_shown:
             self.damage = self.damage or DAMAGED  # PyAV hides errors in the frames that its threads still hold
+        yield from () if self.damage else waiting
 
     def _is_missing_between(self, first: Any, second: Any) -> bool:
-        """Behind a cut, reordered video frames lack their neighbours. FLAC's parser skips frames that are damaged."""
-        if first.pts is None or second.pts is None:
+        """Behind a cut, reordered video frames lack their neighbours. FLAC's and Ogg's damage is skipped."""
+        start, end = self.time(first), self.time(second)
+        if start is None or end is None:
             return False
         if self._is_video:
-            return self.damage is not None and second.pts - first.pts > 1.5 * first.duration > 0
-        lossless = self._container.format.name == "flac"
-        return lossless and second.time - first.time > 1.5 * first.samples / first.sample_rate
+            return self.damage is not None and end - start > 1.5 * first.duration * self._unit > 0
+        slack = {"flac": 0.001, "ogg": _SLACK_SECONDS}.get(self._format, math.inf)
+        return end - start > first.samples / first.sample_rate + slack
 
     def _decoded(self) -> Iterator[Any]:
         error, codec, started = pyav().FFmpegError, self.stream.codec_context, False
@@ -115,7 +148,8 @@ class Track:
                     yield packet
         except av.FFmpegError:
             self.damage = DAMAGED
-        if self._states_length() and reached + min(longest, 1) + _SLACK_SECONDS < (self.duration or 0):
+        early = self._states_length() and reached + min(longest, 1) + _SLACK_SECONDS < (self.duration or 0)
+        if early or self._is_short:
             self.damage = self.damage or CUT_OFF
         last = av.Packet()
         last.time_base = self.stream.time_base
@@ -123,5 +157,4 @@ class Track:
 
     def _states_length(self) -> bool:
         """An MP3 file does so in the header that also gives its encoder's delay."""
-        name = self._container.format.name.partition(",")[0]
-        return name in _STATE_LENGTH or (name == "mp3" and bool(self.stream.start_time))
+        return self._format in _STATE_LENGTH or (self._format == "mp3" and bool(self.stream.start_time))

@@ -38,14 +38,12 @@ class Recording:
                     source = videos.Animation(picture, what)
                 elif not source:
                     container = stack.enter_context(containers.open_container(file))
-                    source = decoded(container, self.kind, what)
+                    source = decoded(file, container, self.kind, what)
             yield source
 
 
-def decoded(container: Any, kind: str, what: str) -> Any:
-    if (stream := containers.best_stream(container, kind)) is None:
-        raise ValueError(f"it has no {'sound' if kind == SOUND else kind}")
-    track = containers.Track(container, stream)
+def decoded(file: IO[bytes], container: Any, kind: str, what: str) -> Any:
+    track = containers.Track(file, container, kind)
     return sounds.Decoded(track) if kind == SOUND else videos.Decoded(track, what)
 
 

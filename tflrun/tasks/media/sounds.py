@@ -13,6 +13,7 @@ from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.tasks.media.containers import Track, pyav
 
 _BLOCK = 1 << 16  # samples that are converted or resampled at once, at the least
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 600  # a gap of so many seconds is silence; others are jitter or a new clock
 _Mapper = Callable[[Callable[[np.ndarray], np.ndarray], Iterable[np.ndarray]], Iterable[np.ndarray]]
 
 
@@ -44,18 +45,26 @@ class Decoded:
         return self._track.damage
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (block.to_ndarray().reshape(block.samples, -1) for block in self._converted())
-
-    def _converted(self) -> Iterator[Any]:
-        resampler, converter, known = pyav().AudioResampler, None, None
+        converter, known, expected = self._converter(), None, None
         for frame in self._frames:
-            if (form := (frame.format.name, frame.layout.name, frame.sample_rate)) != known:
-                yield from converter.resample(None) if converter else ()
-                converter, known = resampler("flt", self._layout, self.rate, _BLOCK), form
-            assert converter is not None
-            frame.pts = None  # or FFmpeg's filter minds the gaps
-            yield from converter.resample(frame)
-        yield from converter.resample(None) if converter else ()
+            form, time = (frame.format.name, frame.layout.name, frame.sample_rate), self._track.time(frame)
+            gap = 0 if time is None or expected is None else time - expected
+            paused = _SHORTEST_PAUSE < gap < _LONGEST_PAUSE
+            if paused or form != known:
+                yield from _arrays(converter.resample(None))
+                converter, known, silent = self._converter(), form, round(gap * self.rate) * paused
+                for done in range(0, silent, _BLOCK):
+                    yield np.zeros((min(silent - done, _BLOCK), self.channels), np.float32)
+            expected = None if time is None else time + frame.samples / frame.sample_rate
+            yield from _arrays(converter.resample(frame))
+        yield from _arrays(converter.resample(None))
+
+    def _converter(self) -> Any:
+        return pyav().AudioResampler("flt", self._layout, self.rate, _BLOCK)
+
+
+def _arrays(frames: Iterable[Any]) -> list[np.ndarray]:
+    return [frame.to_ndarray().reshape(frame.samples, -1) for frame in frames]
 
 
 class Window(NamedTuple):

@@ -57,7 +57,7 @@ class Decoded:
         stream, origin, start, end = self._track.stream, None, -1.0, 0.0
         unit, usual = float(stream.time_base), 1 / float(stream.guessed_rate or _USUAL_RATE)
         for frame in self._track:
-            time = None if frame.pts is None else frame.pts * unit
+            time = self._track.time(frame)
             if time is not None and (origin is None or time - origin <= start):  # joined files start their clocks anew
                 origin = time - end
             start = end if time is None or origin is None else time - origin

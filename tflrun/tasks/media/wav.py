@@ -7,10 +7,9 @@ from typing import IO, Self
 
 import numpy as np
 
-from tflrun.tasks.media.containers import CUT_OFF
+from tflrun.tasks.media.containers import CUT_OFF, PIPED_SIZE
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
-_PIPED = 0x7FFF0000  # a program that writes to a pipe puts at least this in place of the size
 _BLOCK_BYTES = 1 << 20
 
 
@@ -22,7 +21,7 @@ class Wav:
         held = file.seek(0, io.SEEK_END) - self._start
         self._count, self.rate = min(size, held) // (width * channels), rate
         self.duration: float | None = self._count / rate
-        self.damage = CUT_OFF if held < size < _PIPED else None
+        self.damage = CUT_OFF if held < size < PIPED_SIZE else None
 
     @classmethod
     def open(cls, file: IO[bytes]) -> Self | None:
