@@ -28,13 +28,13 @@ class Frames:
         self._predictor, self._runner, feeder, sample = predictor, runner, predictor.feeder, sample or Sample()
         self._position = sample.recording.position if sample.recording else feeder.picture_position(sample, "a frame")
         self._feed, self._pixels, self._fit = feeder.complete(sample), feeder.pixels[self._position], feeder.fit
-        self._fitted: list[np.ndarray] = []
+        self._batch_size, self._fitted = runner.batch_size, list[np.ndarray]()
 
     @cached_property
     def _on_device(self) -> DeviceFit | None:
         device = self._runner.device
         if device and device.kind in _FITTING_DEVICES and DeviceFit.suits(self._pixels):
-            return DeviceFit(device, self._pixels, self._fit, self._runner.batch_size)
+            return DeviceFit(device, self._pixels, self._fit, self._batch_size)
         return None
 
     def outcomes(self, frames: Iterable[Any]) -> Iterator[Outcome]:
@@ -43,7 +43,7 @@ class Frames:
         while True:
             viewports, failure = list[Viewport](), None
             try:
-                for frame in islice(stream, self._runner.batch_size):
+                for frame in islice(stream, self._batch_size):
                     viewports.append(self._put(len(viewports), pictures.frame(frame)))
             except Exception as error:
                 failure = error

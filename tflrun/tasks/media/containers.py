@@ -3,8 +3,10 @@
 import io
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import dropwhile
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from tflrun.errors import InputError
 
@@ -17,6 +19,7 @@ _LOCAL_ONLY = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
 _STATE_LENGTH = {"mov", "matroska", "flv", "flac", "aiff"}  # the durations of the others may be estimates
 _SLACK_SECONDS = 0.15  # by which a whole file's packets may end before its duration
 _B_FRAME, _MOST_B_FRAMES = 3, 16  # FFmpeg's number for that type; the most in a row
+_USUAL_RATE = 25  # frames a second, where a file gives no times
 _OGG_PAGE = 65307  # the most bytes
 PIPED_SIZE = 0x7FFF0000  # a program that writes RIFF to a pipe puts at least this in place of a size
 CUT_OFF, DAMAGED = "is cut off", "is damaged"
@@ -57,6 +60,15 @@ def _is_short(file: IO[bytes]) -> bool:
     )
 
 
+class Timed(NamedTuple):
+    """One of PyAV's frames. Its times are in seconds from the track's first frame."""
+
+    frame: Any
+    start: float
+    end: float
+    gap: float  # since the end of the frame before
+
+
 class Track:
     """The "video" or the "audio" of a file. After its frames, `damage` is CUT_OFF or DAMAGED if they ended early."""
 
@@ -75,22 +87,16 @@ class Track:
         if stream.codec_context.name == "flac":
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
 
-    def time(self, frame: Any) -> float | None:
-        """In seconds. AVI stores no times of presentation."""
-        ticks = frame.dts if self._is_video and self._format == "avi" else frame.pts
-        return None if ticks is None else ticks * self._unit
-
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Timed]:
         """A decoder conceals what it cannot read, and a model would answer for that, so the first damage ends it."""
-        previous, latest, waiting = None, 0.0, []
-        for frame in self._decoded():
-            if frame.is_corrupt and previous is None and not frame.key_frame:
-                continue  # a capture may begin between key frames
-            if frame.is_corrupt or (previous is not None and self._is_missing_between(previous, frame)):
+        latest, waiting = 0.0, list[Timed]()
+        for number, timed in enumerate(self._timed()):
+            frame = timed.frame
+            if frame.is_corrupt or (number and timed.gap > self._longest_gap(timed)):
                 self.damage = self.damage or DAMAGED
                 return
-            previous, latest = frame, max(latest, (frame.pts or 0) * self._unit)
-            waiting.append(frame)
+            latest = max(latest, (frame.pts or 0) * self._unit)
+            waiting.append(timed)
             if not self._is_video or frame.pict_type != _B_FRAME or len(waiting) > _MOST_B_FRAMES:
                 yield from waiting  # a B-frame is only as sound as the frame after it
                 waiting.clear()
@@ -98,36 +104,44 @@ class Track:
             self.damage = self.damage or DAMAGED  # PyAV hides errors in the frames that its threads still hold
         yield from () if self.damage else waiting
 
-    def _is_missing_between(self, first: Any, second: Any) -> bool:
+    def _longest_gap(self, timed: Timed) -> float:
         """Behind a cut, reordered video frames lack their neighbours. FLAC's and Ogg's damage is skipped."""
-        start, end = self.time(first), self.time(second)
-        if start is None or end is None:
-            return False
         if self._is_video:
-            return self.damage is not None and end - start > 1.5 * first.duration * self._unit > 0
-        slack = {"flac": 0.001, "ogg": _SLACK_SECONDS}.get(self._format, math.inf)
-        return end - start > first.samples / first.sample_rate + slack
+            return (timed.end - timed.start) / 2 if self.damage else math.inf
+        return {"flac": 0.001, "ogg": _SLACK_SECONDS}.get(self._format, math.inf)
+
+    def _timed(self) -> Iterator[Timed]:
+        """A frame without a time follows the last. So does one whose clock starts anew, as where files were joined."""
+        video, origin, start, end = self._is_video, None, -1.0, 0.0
+        usual = 1 / float(self.stream.guessed_rate or _USUAL_RATE) if video else 0
+        for frame in dropwhile(
+            lambda x: x.is_corrupt and not x.key_frame, self._decoded()
+        ):  # a capture begins anywhere
+            ticks = frame.dts if video and self._format == "avi" else frame.pts  # AVI stores no times of presentation
+            if ticks is not None and (origin is None or ticks * self._unit - origin <= start):
+                origin = ticks * self._unit - end
+            start, previous = end if ticks is None or origin is None else ticks * self._unit - origin, end
+            end = start + (frame.duration * self._unit or usual if video else frame.samples / frame.sample_rate)
+            yield Timed(frame, start, end, start - previous)
 
     def _decoded(self) -> Iterator[Any]:
-        error, codec, started = pyav().FFmpegError, self.stream.codec_context, False
-        packets = self._packets()
-        try:
-            for packet in packets:
-                try:
-                    frames = codec.decode(packet)
-                except error:
-                    if not started:
-                        continue
-                    if self._is_video or next(packets).size:  # behind the last sound there may be a tag
-                        raise
-                    return
-                started = started or bool(frames)
-                yield from frames
-        except (error, StopIteration):
-            self.damage = self.damage or DAMAGED
+        error, codec, packets, started = pyav().FFmpegError, self.stream.codec_context, self._packets(), False
+        for packet in packets:
+            try:
+                frames = codec.decode(packet)
+            except error:
+                if not started:
+                    continue
+                if self._is_video or next(packets, None) is not None:  # behind the last sound there may be a tag
+                    self.damage = DAMAGED
+                break
+            started = started or bool(frames)
+            yield from frames
+        with suppress(error):
+            yield from codec.decode(None)
 
     def _packets(self) -> Iterator[Any]:
-        """The stream's whole packets, and then an empty one, which drains the decoder."""
+        """The stream's packets, as far as they are whole."""
         container, av = self._container, pyav()
         reached = longest = 0.0  # over all streams, as the duration is
         try:
@@ -151,9 +165,6 @@ class Track:
         early = self._states_length() and reached + min(longest, 1) + _SLACK_SECONDS < (self.duration or 0)
         if early or self._is_short:
             self.damage = self.damage or CUT_OFF
-        last = av.Packet()
-        last.time_base = self.stream.time_base
-        yield last
 
     def _states_length(self) -> bool:
         """An MP3 file does so in the header that also gives its encoder's delay."""

@@ -37,25 +37,23 @@ class Decoded:
         frames = iter(track)
         if (first := next(frames, None)) is None:
             raise ValueError(f"it {track.damage or 'holds no sound'}")
-        self._track, self._frames, self._layout = track, chain([first], frames), first.layout
-        self.rate, self.channels, self.duration = first.sample_rate, first.layout.nb_channels, track.duration
+        self._track, self._frames, self._layout = track, chain([first], frames), first.frame.layout
+        self.rate, self.channels, self.duration = first.frame.sample_rate, self._layout.nb_channels, track.duration
 
     @property
     def damage(self) -> str | None:
         return self._track.damage
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        converter, known, expected = self._converter(), None, None
-        for frame in self._frames:
-            form, time = (frame.format.name, frame.layout.name, frame.sample_rate), self._track.time(frame)
-            gap = 0 if time is None or expected is None else time - expected
+        converter, known = self._converter(), None
+        for frame, _, _, gap in self._frames:
+            form = frame.format.name, frame.layout.name, frame.sample_rate
             paused = _SHORTEST_PAUSE < gap < _LONGEST_PAUSE
             if paused or form != known:
                 yield from _arrays(converter.resample(None))
                 converter, known, silent = self._converter(), form, round(gap * self.rate) * paused
                 for done in range(0, silent, _BLOCK):
                     yield np.zeros((min(silent - done, _BLOCK), self.channels), np.float32)
-            expected = None if time is None else time + frame.samples / frame.sample_rate
             yield from _arrays(converter.resample(frame))
         yield from _arrays(converter.resample(None))
 

@@ -1,8 +1,8 @@
 """Videos and animated pictures as upright RGB frames."""
 
 import threading
-from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Generator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -10,11 +10,10 @@ from PIL import Image
 from tflrun.core.limits import enforce
 from tflrun.errors import Error
 from tflrun.tasks.media import pictures
-from tflrun.tasks.media.containers import DAMAGED, Track, pyav
+from tflrun.tasks.media.containers import DAMAGED, Timed, Track, pyav
 from tflrun.tasks.media.threads import map_ahead
 
 _AHEAD_FRAMES, _AHEAD_BYTES = 64, 256 << 20
-_USUAL_RATE = 25  # frames a second, where a file gives no times
 _SHORTEST_MS, _USUAL_MS = 10, 100  # browsers show the frames of an animation for the second if it asks for the first
 
 
@@ -35,7 +34,7 @@ class Video(Protocol):
 
 
 class Decoded:
-    """The `Video` of a track. Its times count from its first frame."""
+    """The `Video` of a track."""
 
     def __init__(self, track: Track, what: str) -> None:
         self._track, self._what, self.duration, self._own = track, what, track.duration, threading.local()
@@ -47,25 +46,14 @@ class Decoded:
         return self._track.damage
 
     def first(self) -> Frame | None:
-        return next(map(self._converted, self._timed()), None)
+        return next(map(self._converted, self._track), None)
 
     def frames(self) -> Generator[Frame]:
         depth = min(_AHEAD_FRAMES, _AHEAD_BYTES // (3 * self._pixel_count + 1) + 1)
-        return map_ahead(self._converted, self._timed(), depth)
+        return map_ahead(self._converted, self._track, depth)
 
-    def _timed(self) -> Iterator[tuple[float, float, Any]]:
-        stream, origin, start, end = self._track.stream, None, -1.0, 0.0
-        unit, usual = float(stream.time_base), 1 / float(stream.guessed_rate or _USUAL_RATE)
-        for frame in self._track:
-            time = self._track.time(frame)
-            if time is not None and (origin is None or time - origin <= start):  # joined files start their clocks anew
-                origin = time - end
-            start = end if time is None or origin is None else time - origin
-            end = start + (frame.duration * unit or usual)
-            yield start, end, frame
-
-    def _converted(self, timed: tuple[float, float, Any]) -> Frame:
-        start, end, frame = timed
+    def _converted(self, timed: Timed) -> Frame:
+        frame, start, end, _ = timed
         if not hasattr(self._own, "reformatter"):  # each thread needs its own, and a new one is slow
             self._own.reformatter = pyav().video.reformatter.VideoReformatter()
         pixels = self._own.reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
