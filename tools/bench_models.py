@@ -1,17 +1,12 @@
 """Latency of the ten benchmark models, host array in to host array out, beside LiteRT's best in the same run.
 
-python -m tools.bench_models FOLDER --device gpu --start-up --batches --coverage FOLDER --chart docs/latency.png
+python -m tools.bench_models FOLDER --device gpu --batches --coverage FOLDER --chart docs/latency.png
 """
 
 import json
-import os
-import subprocess
-import sys
-import time
 from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean, median
-from tempfile import TemporaryDirectory
+from statistics import geometric_mean
 
 import click
 import numpy as np
@@ -26,7 +21,6 @@ from tflrun.verify.random_inputs import random_inputs
 
 RUNS = 200
 BATCH = 64
-BYTECODE = TemporaryDirectory()
 
 
 def allocated(path, device, **options):
@@ -88,31 +82,6 @@ def further(folder, device):
         mode = min(theirs, key=theirs.get)
         click.echo(f"| {path.stem} | {ours:.0f} | {theirs[mode]:.0f} ({mode}) | {theirs[mode] / ours:.2f} |")
         yield {"model": path.stem, "latency_us": ours, "litert": theirs}
-
-
-def start_up(path, device):
-    """Seconds from process start to the first printed result, with empty driver and user caches and then again.
-
-    Python's bytecode is there, as it is after `pip install`.
-    """
-
-    def first_result(environment):
-        command, start = [sys.executable, "-m", "tflrun", path, "--device", device], time.perf_counter()
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            process.stdout.readline()
-            seconds = time.perf_counter() - start
-            process.communicate()
-        if process.returncode:
-            raise click.ClickException(f"tflrun failed on {path}")
-        return seconds
-
-    installed = os.environ | {"PYTHONPYCACHEPREFIX": BYTECODE.name, "PYTHONDONTWRITEBYTECODE": ""}
-    if not os.listdir(BYTECODE.name):
-        first_result(installed)
-    with TemporaryDirectory() as folder:
-        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), folder)
-        cold, *warm = (first_result(installed | caches) for _ in range(3))
-    return {"cold_s": cold, "warm_s": median(warm)}
 
 
 def pytorch(batch, dtype):
@@ -182,21 +151,20 @@ def draw(figures, path):
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--device", default="gpu")
-@click.option("--start-up", "with_start_up", is_flag=True, help="Also time new processes.")
 @click.option("--batches", "with_batches", is_flag=True, help="Also time MobileNetV2 at batch 64, beside PyTorch.")
 @click.option("--coverage", type=Path, help="A folder of further models, for a second table.")
 @click.option("--output", type=Path, help="Write all figures as JSON.")
 @click.option("--chart", type=Path, help="Draw the latencies in this PNG file.")
-def main(folder, device, with_start_up, with_batches, coverage, output, chart):
+def main(folder, device, with_batches, coverage, output, chart):
     found, paths = discovery.find(device), sorted(folder.glob("*.tflite"))
     figures, ceilings = {"device": found.name, "models": []}, roofline.measure(found)
     click.echo(f"{found.name}, {ceilings}\n")
     click.echo("| Model | tflrun µs | LiteRT's best µs | Speed-up | Floor µs |\n|---|---|---|---|---|")
     for path in paths:
-        row = measure(path, found, ceilings) | (start_up(path, device) if with_start_up else {})
+        row = measure(path, found, ceilings)
         figures["models"].append(row)
         mode = min(row["litert"], key=row["litert"].get)
-        extra = "".join(f" {key} {row[key]:.3g}" for key in ("fast_us", "fast_error", "cold_s", "warm_s") if key in row)
+        extra = "".join(f" {key} {row[key]:.3g}" for key in ("fast_us", "fast_error") if key in row)
         cells = (
             row["model"],
             f"{row['latency_us']:.0f}",

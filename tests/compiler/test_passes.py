@@ -8,7 +8,7 @@ from cases.graphs import MERGED, NEAR_MISSES
 from support import CPU, HOPPER, assert_matches, graph_of, operators_by_step, oracle, plan_of
 from tflrun import InputError
 from tflrun.compiler import arena
-from tflrun.compiler.passes import optimize
+from tflrun.compiler.passes.optimize import optimize
 from tflrun.kernels import strides
 from tflrun.ops import reference
 

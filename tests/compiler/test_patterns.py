@@ -7,7 +7,7 @@ from cases import CASES
 from cases.attention import PROJECTIONS, attention, norm, normal, number, projected, transformer_layer, transpose
 from cases.base import Case, Recipe
 from support import CPU, HOPPER, assert_matches, graph_of, operators_by_step, plan_of
-from tflrun.compiler.passes import optimize
+from tflrun.compiler.passes.optimize import optimize
 from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.attention.decoding import MergedSplits
 from tflrun.kernels.expr import View

@@ -13,7 +13,7 @@ from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, se
 from tflrun.compiler.layout import ARENA
 from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
-from tflrun.opencl import discovery, programs
+from tflrun.opencl import discovery
 from tflrun.perf.timing import caller
 from tflrun.verify.random_inputs import random_inputs
 from tools.builder import const
@@ -88,24 +88,6 @@ def test_steps_that_touch_the_same_memory_are_ordered():
             assert earlier in before[later] or not (overwrites or other.output.storage in sources(step))
     assert reuses > 20
     assert any(later - 1 not in before[later] for later in range(1, len(before))), "no branch runs beside another"
-
-
-def test_helper_processes_build_only_new_opencl_programs(device, monkeypatch, tmp_path):
-    texts, elsewhere = [f"kernel void k(global int* x) {{ *x = {n}; }}" for n in range(4)], programs.build_elsewhere
-
-    def handed_over(texts, build=lambda *arguments: None, identity=device.identity):
-        done, flags = [], programs.options(device.caps)
-        monkeypatch.setattr(programs, "build_elsewhere", lambda text, *rest: done.append(build(text, *rest) or text))
-        built = programs.build_side_by_side(str.upper, texts, flags, device._position, identity)
-        assert built == [text.upper() for text in texts]
-        return sorted(done)
-
-    assert handed_over(texts[:2], elsewhere) == texts[1:2]
-    assert handed_over(texts) == texts[3:]
-    assert handed_over(texts) == []
-    assert handed_over(texts, identity=("a newer driver",)) == texts[1:]
-    monkeypatch.setenv("CUDA_CACHE_PATH", str(tmp_path))
-    assert handed_over(texts) == texts[1:]
 
 
 @pytest.fixture

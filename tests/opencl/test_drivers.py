@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import chain, repeat
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pyopencl as cl
@@ -16,10 +18,11 @@ from cases import CASES
 from cases.base import Recipe
 from commands import ROOT
 from support import allocated, assert_matches, oracle, ours
+from tflrun.core import cache
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import capabilities, discovery, driver, pocl, programs, selftest, tuning_cache
+from tflrun.opencl import discovery, driver, pocl, selftest, tuning_cache
 from tflrun.opencl.device import Device
 from tflrun.perf.timing import caller
 from tools.builder import Tensor
@@ -57,19 +60,13 @@ def test_equal_opencl_devices_are_told_apart_in_every_process(device):
 from tflrun import cli
 from tflrun.opencl import discovery
 assert discovery.find("cpu:1").handle == discovery.devices()[0].handle.platform.get_devices()[1]
-assert [discovery.find(f"cpu:{n}")._position[1] for n in (0, 1)] == [0, 1]
+assert [discovery.find(f"cpu:{n}").position[1] for n in (0, 1)] == [0, 1]
 cli.main(["devices", "--json"])
 """
     kind = "pthread" if device.name.startswith("pthread") else "cpu"
     environment = os.environ | {"POCL_DEVICES": f"{kind} {kind}"}
     listed = json.loads(subprocess.check_output([sys.executable, "-c", text], env=environment, cwd=ROOT))
     assert [d["selector"] for d in listed if d["name"] == device.name] == ["cpu:0", "cpu:1"]
-
-
-def test_a_helper_builds_on_the_opencl_device_of_its_number(device):
-    with pytest.raises(subprocess.CalledProcessError) as caught:
-        programs.build_elsewhere("kernel void k() {}", (device._position[0], 99), [])
-    assert b"IndexError" in caught.value.stderr
 
 
 @pytest.mark.parametrize("from_variable", [False, True])
@@ -169,7 +166,8 @@ def miscompile(monkeypatch):
 
 def test_a_miscompiling_opencl_driver_is_refused_every_time(verdict, device, monkeypatch):
     assert verdict() == (None, 1)
-    miscompile(monkeypatch)  # another source, so the record of the first does not count
+    miscompile(monkeypatch)
+    monkeypatch.setattr(cache, "code_digest", lambda: "another source, so the record of the first does not count")
     for _ in range(2):
         assert re.fullmatch(r"its driver miscompiles kernels: \d+ of .* 32768 results are wrong", verdict()[0])
     with pytest.raises(DeviceError, match="unusable: its driver miscompiles"):
@@ -180,6 +178,16 @@ def test_a_pass_is_recorded_for_one_opencl_driver_version(verdict, monkeypatch):
     assert [verdict(), verdict()] == [(None, 1), (None, 0)]
     monkeypatch.setattr(Device, "driver", "newer")
     assert [verdict(), verdict()] == [(None, 1), (None, 0)]
+
+
+def test_a_passing_error_of_the_opencl_driver_does_not_cost_a_capability_for_good(device):
+    def met(errors):
+        fresh = Device(device.handle, device.context)
+        fresh.compile = Mock(side_effect=chain(errors, repeat(DEFAULT)), wraps=fresh.compile)
+        return fresh.problem or fresh.caps
+
+    assert met([cl.RuntimeError("out of resources")]) != device.caps or not (device.caps.vnni or device.caps.ptx)
+    assert met([]) == device.caps
 
 
 def test_a_damaged_record_costs_only_a_test_on_opencl(verdict, tmp_path):
@@ -205,7 +213,7 @@ def test_the_cause_comes_from_the_opencl_build_log(verdict, device, monkeypatch)
     broken = "".join(f'#warning "a warning of some length, number {n}"\n' for n in range(60)) + "#error no such luck\n"
     with pytest.raises(DeviceError, match="no such luck"):
         device.build(broken)
-    monkeypatch.setattr(capabilities, "header", lambda caps: broken)
+    monkeypatch.setattr(entry, "header", lambda caps: broken)
     problem, _ = verdict()
     assert "no such luck" in problem and "BUILD_PROGRAM_FAILURE" not in problem and len(problem) < 400
 

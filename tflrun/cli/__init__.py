@@ -1,5 +1,6 @@
 """The `tflrun` command. A subcommand imports what it needs only when it runs, so that help is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -8,6 +9,7 @@ import socket
 import sys
 import threading
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -34,12 +36,32 @@ def _watch_for_interrupt() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _leave(statuses: list[object]) -> None:
+    if statuses != [0]:
+        return
+    with suppress(OSError, AttributeError):  # Python's own exit reports a stream that is full, and skips a missing one
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+
 class _Group(click.Group):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not args and not keywords:  # the program itself, which owns its process
             _watch_for_interrupt()
             warnings.filterwarnings("ignore", module="PIL")
+            return self._as_program()
         return super().__call__(*args, **keywords)
+
+    def _as_program(self) -> Any:
+        """After a success, skip the teardown of Python's modules and of the driver, which follows the exit handlers."""
+        statuses: list[object] = []
+        atexit.register(_leave, statuses)
+        try:
+            return super().__call__()
+        except SystemExit as stop:
+            statuses.append(stop.code)
+            raise
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         known = *self.commands, "-h", "--help", "--version"

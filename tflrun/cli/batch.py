@@ -134,6 +134,8 @@ def _with_progress(results: Iterable[Any], done: int, total: int) -> Generator[A
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+    from tflrun.core.progress import reserved
+
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+    with reserved(), Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
         yield from progress.track(results, total=total, completed=done)

@@ -83,6 +83,14 @@ answer_options = together(
 )
 
 
+def open_device_early(wanted: str | None, runs_once: bool = False) -> None:
+    """The driver starts while the rest of tflrun is imported and the model is read."""
+    from tflrun.opencl import discovery
+
+    if (name := discovery.chosen_name(wanted)).lower() != "numpy":
+        discovery.open_early(name, with_builders=runs_once)
+
+
 def printable(text: str) -> str:
     """Text from a model or a file, with no control characters left for a terminal to act on."""
     return "".join(c if c.isprintable() or c in _IN_WORDS else ascii(c)[1:-1] for c in text)

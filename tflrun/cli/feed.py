@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tflrun.cli.common import note
-from tflrun.compiler.passes.support import check_support
 from tflrun.core.limits import enforce
 from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.kernels.expr import MAX_ELEMENTS
@@ -63,7 +62,7 @@ class Request:
 
     def read(self) -> tuple[Sample, list[np.ndarray]]:
         """What the files hold, and an array for every input. They hold one sample, which a batch repeats."""
-        check_support(self.model.graph)
+        self.session.functional  # noqa: B018 (refuses a model that lacks operators before any file is read)
         inputs, sample, count = self.model.inputs, Sample(), len(self.files)
         enforce("memory_bytes", sum(spec.nbytes for spec in inputs), "the model's inputs need {} bytes")
         if large := next((spec for spec in inputs if math.prod(spec.shape) > MAX_ELEMENTS), None):

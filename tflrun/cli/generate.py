@@ -9,7 +9,16 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tflrun.cli.common import device_options, json_option, note, print_json, printable, survived_interrupts, together
+from tflrun.cli.common import (
+    device_options,
+    json_option,
+    note,
+    open_device_early,
+    print_json,
+    printable,
+    survived_interrupts,
+    together,
+)
 from tflrun.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,6 +94,7 @@ def chat(model: Path, system: str | None, **options: Any) -> None:
 
 def _open(model: Path, options: dict[str, Any]) -> "LanguageModel":
     """It takes its own keywords out of `options`."""
+    open_device_early(options["device"])
     from tflrun.language.model import LanguageModel
 
     opened = LanguageModel(model, **{key: options.pop(key) for key in ("tokenizer", "device", "kernels", "precision")})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tflrun.cli.common import answer_options, model_options, note, print_json, print_table, say
+from tflrun.cli.common import answer_options, model_options, note, open_device_early, print_json, print_table, say
 from tflrun.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def command(
 
     INPUTS are pictures, videos, sounds, text, .npy or .npz files, in order or as NAME=FILE.
     """
+    open_device_early(options["device"], runs_once=True)
     from tflrun.cli.feed import Request
     from tflrun.core import files
     from tflrun.metadata.labels import read as read_labels
@@ -58,6 +59,7 @@ def command(
     if output and os.path.exists(output) and any(os.path.exists(x) and output.samefile(x) for _, x in request.files):
         raise InputError(f"--output would replace the input {output}")
     loaded = request.model
+    loaded.session.backend.runs_once = True
     reading: Any = dict(task=task, threshold=threshold, iou=iou, sigmoid=sigmoid)
     reading["labels"] = read_labels(labels) if labels else None
     reader, heading = Reader(loaded, **reading), {"model": str(model), "device": loaded.interpreter.device_name}

@@ -21,6 +21,7 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     from rich.progress import Progress
 
     from tflrun.cli.feed import Request
+    from tflrun.core.progress import reserved
     from tflrun.opencl import tuning_cache
     from tflrun.perf.autotune import search
 
@@ -28,7 +29,7 @@ def command(model: Path, as_json: bool, rounds: int, **options: Any) -> None:
     device = request.require_device()
     request.run_once()
     executors = [x for x in request.executors() if not x.plan.lowered.external]  # a loop cannot be tried step by step
-    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
+    with reserved(), Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Tuning", total=rounds * len(executors))
         outcomes = [
             search(executor, request.session.backend.weights, rounds, lambda: progress.advance(task))

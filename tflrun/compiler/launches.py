@@ -1,7 +1,7 @@
 """Grouping a plan's steps into launches, and their kernels into OpenCL programs."""
 
-from collections.abc import Sequence
-from itertools import groupby, pairwise
+from collections.abc import Mapping, Sequence
+from itertools import count, groupby, pairwise
 from statistics import mean
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ SHORT_STEP_US = 12  # with longer steps on average, plain launches hide their ow
 _FEWEST_STEPS = 3  # between long ones that are worth a persistent kernel
 _BODIES_ALONE = 36  # so many different bodies still build within a few seconds in one program
 _BODIES_PER_PROGRAM = 25
+_FEWEST_BODIES = 3  # that take longer to build than an empty program
 _INLINED_WEIGHT = 2  # a body that is inlined into a persistent kernel takes that much longer to build
 
 
@@ -43,8 +44,15 @@ def programs(specs: Sequence[KernelSpec], target: Target) -> list[range]:
     """The kernels of each OpenCL program. A GPU's compiler is slow on a large one, and several build side by side."""
     weights = {spec.source: _INLINED_WEIGHT if spec.inlined else 1 for spec in specs}
     bodies = sum(weights.values())
+    if target.builders > 1:
+        tries = (_partition(specs, weights, room) for room in count(max(bodies // target.builders, _FEWEST_BODIES)))
+        return next(pieces for pieces in tries if len(pieces) <= target.builders)
     alone = target.caps.cpu or bodies <= _BODIES_ALONE
     room = bodies if alone else bodies // -(-bodies // _BODIES_PER_PROGRAM) + 3  # some recur in several programs
+    return _partition(specs, weights, room)
+
+
+def _partition(specs: Sequence[KernelSpec], weights: Mapping[str, int], room: int) -> list[range]:
     starts, held = list[int](), set[str]()
     for index, spec in enumerate(specs):
         if not starts or (spec.source not in held and sum(map(weights.__getitem__, held)) >= room):

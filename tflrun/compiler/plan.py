@@ -13,7 +13,7 @@ from tflrun.compiler.launches import SHORT_STEP_US, group
 from tflrun.compiler.layout import lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
 from tflrun.compiler.options import Options
-from tflrun.compiler.passes import optimize
+from tflrun.compiler.passes.optimize import optimize
 from tflrun.core.ir import Graph
 from tflrun.errors import UnsupportedError
 from tflrun.kernels import select

@@ -35,6 +35,7 @@ class Target:
     fast: bool = False  # float products may be rounded to tf32
     tuned: Mapping[str, str] = field(default_factory=dict)  # a step's fingerprint to the name of its best kernel
     half: bool = False  # the factors of float products are float16; it implies `fast`
+    builders: int = 1  # above 1, the plan runs only once, and so many of its programs can build side by side
     throughput: bool = False  # the model has enough arithmetic for the pipelined matrix product
 
     @property

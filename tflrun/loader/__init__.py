@@ -6,6 +6,7 @@ import re
 import struct
 from collections.abc import Sequence
 
+from tflrun.core import progress
 from tflrun.core.ir import ModelFile
 from tflrun.errors import Error, Invalid, ModelError
 from tflrun.loader import bundle
@@ -80,7 +81,8 @@ def _load(content: bytes | mmap.mmap | memoryview, origin: str) -> ModelFile:
         kinds = (f"it is {kind}" for start, kind in _FOREIGN.items() if re.match(start, content[:256], re.DOTALL))
         raise ModelError(f"{origin} is not a .tflite model: {next(kinds, 'it lacks the identifier TFL3')}")
     try:
-        return Reader(content).model()
+        with progress.shown("Reading the model"):
+            return Reader(content).model()
     except Invalid as error:
         raise ModelError(f"{origin} is damaged: {error}") from None
     except Error:

@@ -7,34 +7,50 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyopencl as cl
 
+from tflrun.core import cache
 from tflrun.errors import DeviceError
-from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import driver, pocl, programs, selftest
+from tflrun.opencl import driver, pocl
+from tflrun.opencl.markers import Marker
 
 if TYPE_CHECKING:
     from tflrun.opencl.device import Device
 
 
 def probe(device: "Device") -> Capabilities | str:
-    """The first claim that passes its tests, or why the device is unusable."""
-    problem = "it has no compiler"
-    for caps in _claims(device.handle, device.only_portable) if device.handle.compiler_available else ():
+    """The first claim that passes its tests, or why the device is unusable.
+
+    A pass is recorded, unless an error of the driver's, which may not recur, has ruled out something better.
+    """
+    if caps := recorded(device):
+        return caps
+    problem, is_settled = "it has no compiler", True
+    for claim in _claims(device.handle, device.only_portable) if device.handle.compiler_available else ():
         try:
-            program = device.compile(
-                header(caps)
-                + f"#define LARGE_VECTORS {caps.large_local_bytes // 16}\n"
-                + source("probes/capabilities"),
-                caps,
-            )
-            wrong = _miscomputes(device, program, caps)
-            if wrong is None:
-                return replace(caps, host_memory=caps.persistent and _has_zero_copy(device, program))
-            problem = wrong
+            caps = _tested(device, claim)
         except cl.Error as error:
-            problem = f"it cannot build and run a kernel: {driver.build_errors(str(error))}"
+            problem, is_settled = f"it cannot build and run a kernel: {driver.build_errors(str(error))}", False
+        except _WrongResultError as error:
+            problem = str(error)
+        else:
+            if is_settled and caps.host_memory == caps.persistent:
+                _record(device, claim).set()
+            return caps
     return problem
+
+
+def recorded(device: "Device") -> Capabilities | None:
+    passed = (claim for claim in _claims(device.handle, device.only_portable) if _record(device, claim).is_set())
+    return next((replace(claim, host_memory=claim.persistent) for claim in passed), None)
+
+
+def _record(device: "Device", claim: Capabilities) -> Marker:
+    return Marker("self-test", *device.identity, claim, cache.code_digest())
+
+
+class _WrongResultError(Exception):
+    pass
 
 
 def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
@@ -82,19 +98,25 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
     yield portable
 
 
-def _miscomputes(device: "Device", probes: cl.Program, caps: Capabilities) -> str | None:
-    queue = device.queue()
+def _tested(device: "Device", caps: Capabilities) -> Capabilities:
+    """The probes and the self-test share a program, since each build costs a GPU's driver a quarter of a second."""
+    from tflrun.opencl.selftest import SelfTest  # it needs all the kernels
 
-    def run(program: cl.Program, name: str, data: np.ndarray, words: Sequence[int], groups: int) -> np.ndarray:
+    test, queue = SelfTest(caps), device.queue()
+    probes = f"#define LARGE_VECTORS {caps.large_local_bytes // 16}\n{source('probes/capabilities')}"
+    program = device.compile(test.text + probes, caps)
+
+    def run(name: str, data: np.ndarray, words: Sequence[int], groups: int) -> np.ndarray:
         buffer = device.upload(data)
         driver.launcher(queue, driver.kernel(program, name, [buffer, *words]), groups, caps.group_size)()
         driver.copy(queue, data, buffer)
         return data
 
-    if (run(probes, "probe", np.zeros(caps.group_size, np.uint32), (), 1) != 42).any():
-        return "a test kernel gave a wrong result"
-    identity = *device.identity, *programs.options(caps)
-    return selftest.problem(identity, caps, lambda text, *rest: run(device.compile(text, caps), *rest))
+    if (run("probe", np.zeros(caps.group_size, np.uint32), (), 1) != 42).any():
+        raise _WrongResultError("a test kernel gave a wrong result")
+    if problem := test.problem(run):
+        raise _WrongResultError(problem)
+    return replace(caps, host_memory=caps.persistent and _has_zero_copy(device, program))
 
 
 def _has_zero_copy(device: "Device", probes: cl.Program) -> bool:

@@ -11,12 +11,15 @@ from typing import Any, Self
 import numpy as np
 import pyopencl as cl
 
+from tflrun.core import progress
 from tflrun.errors import DeviceError
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import capabilities, programs
+from tflrun.opencl import capabilities, driver, programs
+from tflrun.opencl.builders import Builders, most_helpers
 from tflrun.opencl.driver import Buffer, Queue, driver_errors, mapped, pinned_on_host
 
 LOCK = threading.RLock()  # around listing devices, probing them and building programs
+_CONTEXT_LOCK = threading.Lock()
 _CACHED_PROGRAMS = 256
 _quiet_compiler = partial(warnings.catch_warnings, action="ignore", category=cl.CompilerWarning)
 
@@ -55,7 +58,7 @@ class Device:
         return self.platform, self.handle.platform.version, self.name, self.driver
 
     @property
-    def _position(self) -> tuple[int, int]:
+    def position(self) -> tuple[int, int]:
         """The numbers of its platform and of itself in that, by which another process finds it."""
         platform = self.handle.platform
         return cl.get_platforms().index(platform), platform.get_devices().index(self.handle)
@@ -67,7 +70,20 @@ class Device:
 
     @cached_property
     def context(self) -> cl.Context:
-        return self.given_context or cl.Context([self.handle])
+        with _CONTEXT_LOCK:
+            self.given_context = self.given_context or driver.new_context(self.handle)
+            return self.given_context
+
+    @cached_property
+    def builders(self) -> Builders | None:
+        """The helper processes for a driver that needs them to build side by side."""
+        if not self.is_nvidia or self.only_portable:
+            return None
+        return Builders(self.position, self.identity, most_helpers(self.handle.global_mem_size))
+
+    @property
+    def is_nvidia(self) -> bool:
+        return "cl_nv_device_attribute_query" in self.handle.extensions
 
     @cached_property
     def _verdict(self) -> Capabilities | str:
@@ -93,8 +109,8 @@ class Device:
         return type(self)(self.handle, self.context, caps)
 
     def compile(self, text: str, caps: Capabilities) -> cl.Program:
-        """A build for these capabilities that only the driver caches."""
-        return cl.Program(self.context, text).build(programs.options(caps, text), devices=[self.handle])
+        """A build for these capabilities that is cached only on disk."""
+        return programs.build(self.context, self.handle, self.identity, text, programs.options(caps, text))
 
     def build(self, text: str) -> cl.Program:
         return self.build_all([text])[0]
@@ -103,12 +119,7 @@ class Device:
         """The program for each source text. Those that are not among the recent ones are built."""
         with driver_errors("building a kernel"), LOCK, _quiet_compiler():
             if new := [text for text in dict.fromkeys(texts) if text not in self._programs]:
-                build = partial(self.compile, caps=self.caps)
-                if self.caps.ptx and len(new) > 1:
-                    built = programs.build_side_by_side(build, new, self.caps, self._position, self.identity)
-                else:
-                    built = [build(text) for text in new]
-                self._programs.update(zip(new, built))
+                self._programs.update(zip(new, self._build_new(new)))
                 self.builds += len(new)
             for text in texts:
                 self._programs.move_to_end(text)
@@ -116,6 +127,17 @@ class Device:
             while len(self._programs) > _CACHED_PROGRAMS:
                 self._programs.popitem(last=False)
             return wanted
+
+    def _build_new(self, texts: Sequence[str]) -> list[cl.Program]:
+        caps = self.caps
+        with progress.shown("Building kernels", len(texts) if len(texts) > 1 else None) as advance:
+
+            def build(text: str) -> cl.Program:
+                program = self.compile(text, caps)
+                advance(1)
+                return program
+
+            return self.builders.build(build, texts, caps) if self.builders else [*map(build, texts)]
 
     def queue(self, profiling: bool = False) -> Queue:
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0

@@ -1,23 +1,28 @@
 """Listing the OpenCL devices, and finding one by a user's word or by a caller's queue."""
 
+import os
 import re
+import threading
 from collections import OrderedDict
+from contextlib import suppress
 from functools import cache
 
 import pyopencl as cl
 
 from tflrun.errors import DeviceError
-from tflrun.opencl import pocl
+from tflrun.opencl import capabilities, driver, pocl
 from tflrun.opencl.device import LOCK, Device
 from tflrun.opencl.driver import Queue, refuse_after_fork
 
 ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (apt install pocl-opencl-icd)"
+_NUMBERED = r"(.+):([0-9]{1,9})"
 
 
 @cache
 def _devices() -> tuple[Device, ...]:
     found: list[Device] = []
     pocl.ensure_cache()
+    driver.load_drivers()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -57,6 +62,29 @@ def selector(device: Device) -> str:
     return f"{device.kind}:{[other.handle for other in _matching(device.kind)].index(device.handle)}"
 
 
+def chosen_name(wanted: str | None) -> str:
+    return (wanted or os.environ.get("TFLRUN_DEVICE", "")).strip() or "auto"
+
+
+def candidates(wanted: str) -> list[Device]:
+    """Those that `find` tries, usable or not."""
+    numbered = re.fullmatch(_NUMBERED, word := wanted.lower())
+    return _matching(numbered[1])[int(numbered[2]) :][:1] if numbered else _matching(word)
+
+
+def open_early(wanted: str, with_builders: bool = False) -> None:
+    """Start the driver and make the context that `find` will need, in a thread. Errors are left for `find` to meet."""
+
+    def work() -> None:
+        with suppress(DeviceError, cl.Error):
+            for device in candidates(wanted)[:1]:
+                device.context  # noqa: B018
+                if with_builders and device.builders and not capabilities.recorded(device):  # no cache has anything
+                    device.builders.start(device.builders.most)
+
+    threading.Thread(target=work).start()
+
+
 def find(wanted: str) -> Device:
     """The best usable device of a kind ("auto", "gpu" or "cpu"), or with `wanted` in its name.
 
@@ -64,10 +92,7 @@ def find(wanted: str) -> Device:
     number means the same card in every process.
     """
     word = wanted.lower()
-    if numbered := re.fullmatch(r"(.+):([0-9]{1,9})", word):
-        matching = _matching(numbered[1])[int(numbered[2]) :][:1]
-    else:
-        matching = _matching(word)
+    numbered, matching = re.fullmatch(_NUMBERED, word), candidates(word)
     for device in matching:
         if device.problem is None:
             return device
@@ -87,7 +112,7 @@ def owner(queue: Queue) -> Device:
     refuse_after_fork()
     with LOCK:
         for device in _devices():
-            if vars(device).get("context") == queue.context:
+            if device.given_context is not None and device.given_context == queue.context:
                 return device
         key = queue.context.int_ptr, queue.device.int_ptr
         if key not in _adopted:

@@ -21,6 +21,7 @@ Event = cl.Event
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
+_MOST_PLATFORMS = 16
 _AROUND_THE_LOG = ("Build on <", "(options:", "(source saved as", "=====")
 _owner: int | None = None  # the process that has used OpenCL
 FORKED = (
@@ -75,10 +76,33 @@ def driver_errors(doing: str) -> Iterator[None]:
         raise failure(doing, error) from None
 
 
+def _function(name: str) -> Any:
+    """From the OpenCL library that PyOpenCL has loaded, or None. Unlike most of PyOpenCL's calls, it frees the GIL."""
+    return getattr(ctypes.CDLL(cl._cl.__file__), name, None)
+
+
+def load_drivers() -> None:
+    """Do the slow part of listing devices while other threads can run."""
+    platforms, count = (ctypes.c_void_p * _MOST_PLATFORMS)(), ctypes.c_uint()
+    if (list_platforms := _function("clGetPlatformIDs")) and not list_platforms(len(platforms), platforms, None):
+        for platform in filter(None, platforms):
+            every_type = ctypes.c_uint64(cl.device_type.ALL)
+            _function("clGetDeviceIDs")(ctypes.c_void_p(platform), every_type, 0, None, ctypes.byref(count))
+
+
+def new_context(device: cl.Device) -> cl.Context:
+    """It takes a GPU's driver a third of a second, during which other threads can run."""
+    if create := _function("clCreateContext"):
+        create.restype = ctypes.c_void_p
+        if handle := create(None, 1, ctypes.byref(ctypes.c_void_p(device.int_ptr)), None, None, None):
+            return cl.Context.from_int_ptr(handle, retain=False)
+    return cl.Context([device])
+
+
 def pinned_on_host(context: cl.Context, device: cl.Device, size: int) -> Buffer:
-    """NVIDIA's `clCreateBufferNV`, which PyOpenCL does not wrap, from the OpenCL library that PyOpenCL has loaded."""
+    """NVIDIA's `clCreateBufferNV`, which PyOpenCL does not wrap."""
     pointer, flags, status = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int()
-    look_up = getattr(ctypes.CDLL(cl._cl.__file__), "clGetExtensionFunctionAddressForPlatform", None)
+    look_up = _function("clGetExtensionFunctionAddressForPlatform")
     if look_up is None or "cl_nv_create_buffer" not in device.extensions:
         raise DeviceError("the OpenCL driver has no cl_nv_create_buffer")
     look_up.restype, look_up.argtypes = pointer, [pointer, ctypes.c_char_p]

@@ -1,31 +1,17 @@
-"""Build options, and building several programs at once.
+"""Build options, and a cache of program binaries for drivers that have none."""
 
-NVIDIA's driver builds one program at a time in a process, but all processes share its cache.
-"""
+from collections.abc import Sequence
+from contextlib import suppress
 
-import json
-import os
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import pyopencl as cl
 
+from tflrun.core import cache
 from tflrun.kernels.codegen.entry import EXCLUSIVE
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl.markers import Marker
+from tflrun.opencl import pocl
 
-Program = TypeVar("Program")
-Position = tuple[int, int]  # of a platform among all, and of a device in that: equal cards have equal names
-
-_HELPERS = 4
-_HELPER_SECONDS = 120
-_HELPER = """
-import json, sys, pyopencl as cl
-(platform, number), options, text = json.load(sys.stdin)
-device = cl.get_platforms()[platform].get_devices()[number]
-cl.Program(cl.Context([device]), text).build(options, devices=[device])
-"""
+# These cache programs by themselves. NVIDIA's driver can also hang on a program that is made from a binary.
+_CACHING_PLATFORMS = ("NVIDIA CUDA", "Apple", pocl.PLATFORM)
 
 
 def options(caps: Capabilities, text: str = "") -> list[str]:
@@ -33,32 +19,16 @@ def options(caps: Capabilities, text: str = "") -> list[str]:
     return portable + [f"-cl-nv-maxrregcount={255 if text.startswith(EXCLUSIVE) else 128}"] * caps.ptx  # else two fit
 
 
-def build_side_by_side(
-    build: Callable[[str], Program],
-    texts: Sequence[str],
-    caps: Capabilities,
-    device: Position,
-    identity: Sequence[str],
-) -> list[Program]:
-    """`build` each text. While this process builds the first new one, others put the rest into the driver's cache.
-
-    A text is new until a marker records its build for the device's `identity` and the driver's cache folder.
-    """
-    markers = {
-        text: Marker("built", *identity, os.environ.get("CUDA_CACHE_PATH"), *options(caps), text) for text in texts
-    }
-    new = [text for text in texts if not markers[text].is_set()]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _HELPERS)) as helpers:
-        if not getattr(sys, "frozen", False):  # there, `sys.executable` is the application and not Python
-            for text in new[1:]:
-                helpers.submit(build_elsewhere, text, device, options(caps, text))  # a helper's failure only costs time
-        first = {text: build(text) for text in new[:1]}
-    built = [first[text] if text in first else build(text) for text in texts]
-    for text in new:
-        markers[text].set()
-    return built
-
-
-def build_elsewhere(text: str, device: Position, flags: Sequence[str]) -> None:
-    command, request = [sys.executable, "-P", "-c", _HELPER], json.dumps([device, flags, text]).encode()
-    subprocess.run(command, input=request, capture_output=True, check=True, timeout=_HELPER_SECONDS)
+def build(context: cl.Context, device: cl.Device, identity: Sequence[str], text: str, flags: list[str]) -> cl.Program:
+    """`identity` names the device and its driver's version. A binary that the driver refuses is built anew."""
+    if device.platform.name.strip() in _CACHING_PLATFORMS or not cache.is_enabled():
+        return cl.Program(context, text).build(flags, devices=[device])
+    name = f"program-{cache.digest(identity, device.extensions, flags, text)}"
+    if binary := cache.read(name):
+        with suppress(cl.Error):
+            return cl.Program(context, [device], [bytes(binary)]).build(flags, devices=[device])
+    program = cl.Program(context, text).build(flags, devices=[device])
+    with suppress(cl.Error):
+        if made := dict(zip(program.devices, program.binaries))[device]:
+            cache.write(name, [made])
+    return program

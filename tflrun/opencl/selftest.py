@@ -1,10 +1,10 @@
-"""The convolution that a driver must get right before its first use, and the record of the drivers that have.
+"""The convolution that a driver must get right before its first use.
 
 It is an int8 layer with a scale for each channel, generated as a model's would be.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,11 +18,10 @@ from tflrun.kernels.expr import View, apply, constant
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.target import Capabilities, Target
 from tflrun.kernels.window.geometry import Window
-from tflrun.opencl.markers import Marker
 from tflrun.ops.quantized import rescaled
 
-# Builds a source, runs the kernel of a name on a buffer and some words in so many work-groups, and returns the buffer.
-Run = Callable[[str, str, np.ndarray, list[int], int], np.ndarray]
+# Runs the kernel of a name on a buffer and some words in so many work-groups, and returns the buffer.
+Run = Callable[[str, np.ndarray, list[int], int], np.ndarray]
 
 _SIDE, _CHANNELS, _OUTPUTS, _INPUT_ZERO = 32, 4, 32, -7  # a GPU's work-item then stores two vectors, as in most layers
 _ALIGNMENT = 128
@@ -58,27 +57,24 @@ def planned(caps: Capabilities) -> tuple[KernelSpec, View, View]:
     return select.best(value, output, target).configure(target), given, output
 
 
-def problem(identity: Sequence[str], caps: Capabilities, run: Run) -> str | None:
-    """What is wrong with the driver's result, or None.
+class SelfTest:
+    """`text` is the source of its program."""
 
-    A pass leaves a marker for `identity` and the kernel's source. A failure is not recorded.
-    """
-    spec, given, output = planned(caps)
-    places, size = {}, 0
-    for storage in dict.fromkeys(view.storage for view in spec.pointers):
-        places[storage] = entry.Place(0, size)
-        size += arena.align(storage.nbytes, _ALIGNMENT)
-    text, (name,) = entry.separate([spec], places, Target(caps))
-    passed = Marker("self-test", *identity, text)
-    if passed.is_set():
+    def __init__(self, caps: Capabilities) -> None:
+        self._spec, self._given, self._output = planned(caps)
+        self._places, self._size = {}, 0
+        for storage in dict.fromkeys(view.storage for view in self._spec.pointers):
+            self._places[storage] = entry.Place(0, self._size)
+            self._size += arena.align(storage.nbytes, _ALIGNMENT)
+        self.text, (self._name,) = entry.separate([self._spec], self._places, Target(caps))
+
+    def problem(self, run: Run) -> str | None:
+        """What is wrong with the driver's result, or None."""
+        image, places, output = np.zeros(self._size, np.int8), self._places, self._output
+        for storage, (_, offset) in places.items():
+            if (data := _layer()[0] if storage is self._given.storage else storage.data) is not None:
+                image[offset : offset + storage.nbytes] = data.reshape(-1).view(np.int8)
+        image = run(self._name, image, entry.words(self._spec, places), self._spec.tiles)
+        if wrong := np.count_nonzero(image[places[output.storage].offset :][: output.size] != _on_numpy()):
+            return f"its driver miscompiles kernels: {wrong} of a test convolution's {output.size} results are wrong"
         return None
-
-    image = np.zeros(size, np.int8)
-    for storage, (_, offset) in places.items():
-        if (data := _layer()[0] if storage is given.storage else storage.data) is not None:
-            image[offset : offset + storage.nbytes] = data.reshape(-1).view(np.int8)
-    image = run(text, name, image, entry.words(spec, places), spec.tiles)
-    if wrong := np.count_nonzero(image[places[output.storage].offset :][: output.size] != _on_numpy()):
-        return f"its driver miscompiles kernels: {wrong} of a test convolution's {output.size} results are wrong"
-    passed.set()
-    return None

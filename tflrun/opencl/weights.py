@@ -10,6 +10,7 @@ import numpy as np
 
 from tflrun.compiler.arena import align
 from tflrun.compiler.layout import ALIGNMENT, CONSTANTS
+from tflrun.core import progress
 from tflrun.core.files import release_pages
 from tflrun.core.packing import weights_as_float16
 from tflrun.errors import DeviceError
@@ -96,7 +97,10 @@ class WeightStore:
                 sizes.append(0)
             groups[-1][key] = sizes[-1]
             sizes[-1] += size
-        with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model's weights"):
+        with (
+            driver.driver_errors(f"allocating {sum(sizes)} bytes for the model's weights"),
+            progress.shown("Uploading weights", sum(sizes)) as advance,
+        ):
             segments = [Segment(self.device.buffer(size), offsets) for size, offsets in zip(sizes, groups)]
             for segment in segments:
                 for key, offset in segment.offsets.items():
@@ -104,6 +108,7 @@ class WeightStore:
                         raw = (weights_as_float16(piece) if storages[key].as_half else piece).view(np.uint8)
                         driver.copy(queue, segment.buffer, raw, dst_offset=offset)
                         offset += raw.size
+                        advance(raw.size)
                         release_pages(self._content)
         return segments
 

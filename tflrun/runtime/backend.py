@@ -2,11 +2,10 @@
 
 import logging
 import math
-import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from tflrun.compiler import arena
 from tflrun.compiler.executable import Executable
 from tflrun.compiler.options import Options
-from tflrun.core import limits
+from tflrun.core import limits, progress
 from tflrun.core.ir import Graph, Shape
 from tflrun.errors import DeviceError, HostMemoryError, InputError
 from tflrun.kernels.target import Target
@@ -29,6 +28,8 @@ from tflrun.runtime.plan_cache import PlanCache
 
 if TYPE_CHECKING:
     from tflrun.compiler.plan import Plan
+
+_OPERATORS_PER_PROGRAM = 8  # a guess, before planning, at how many helpers a model will keep busy
 
 
 class Executor(Protocol):
@@ -63,7 +64,7 @@ def choose_device(wanted: str | Device | None, strict: bool = False) -> Device |
         return wanted
     if wanted is not None and not isinstance(wanted, str):
         raise InputError(f"device must be 'auto', 'gpu', 'cpu', 'numpy' or part of a device's name, not {wanted!r}")
-    name = (wanted or os.environ.get("TFLRUN_DEVICE", "")).strip() or "auto"
+    name = discovery.chosen_name(wanted)
     if name.lower() == "numpy":
         return None
     driver.refuse_after_fork()
@@ -76,13 +77,14 @@ def choose_device(wanted: str | Device | None, strict: bool = False) -> Device |
         return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backend:
     """A device, or None for NumPy; the user's options; and the file of the model whose weights it holds."""
 
     device: Device | None
     options: Options
     content: bytes | memoryview = field(default=b"", repr=False)
+    runs_once: bool = False  # then a quick build matters more than few launches
 
     @cached_property
     def weights(self) -> WeightStore:
@@ -121,18 +123,23 @@ class Backend:
     ) -> "Plan":
         from tflrun.compiler.plan import plan_graph  # a stored plan needs neither the passes nor the kernels
 
-        return plan_graph(graph, self._target(), self.options, resident, carried, external)
+        with progress.shown("Planning"):
+            return plan_graph(graph, self._target(), self.options, resident, carried, external)
 
     def _target(self) -> Target:
-        assert self.device is not None
-        return Target(
-            self.device.caps, self.options.batch, self.options.fast, tuning_cache.stored(self.device), self.options.half
-        )
+        device, options = self.device, self.options
+        assert device is not None
+        helpers = device.builders.most if self.runs_once and device.builders else 0
+        return Target(device.caps, options.batch, options.fast, tuning_cache.stored(device), options.half, 1 + helpers)
 
     def _executable(
         self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], external: Mapping[int, int]
     ) -> Executable:
-        planner = partial(self.plan, graph, resident, carried, external)
+        def planner() -> "Plan":
+            if self.runs_once and self.device and self.device.builders:
+                self.device.builders.start(len(graph.operators) // _OPERATORS_PER_PROGRAM)
+            return self.plan(graph, resident, carried, external)
+
         return self._plans.get(planner, graph, self._target(), self.options, resident, carried, external)
 
     def executor(
@@ -157,7 +164,8 @@ class Backend:
         with _host_memory():
             resident = {*hoisted.inputs, *hoisted.outputs}
             before = DeviceExecutor(self._executable(hoisted, resident, {}, {}), self.weights) if resident else None
-            executor = LoopExecutor(plan_loop(body, self._target(), self.options, carried), self.weights, before)
+            target = replace(self._target(), builders=1)  # an iteration must stay one program
+            executor = LoopExecutor(plan_loop(body, target, self.options, carried), self.weights, before)
         executor.build()
         return executor
 

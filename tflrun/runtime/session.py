@@ -1,5 +1,6 @@
 """One graph that is called from outside: its input shapes, its input and output tensors, and its invocation."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tflrun.compiler.passes.functionalize import Functionalized, Key, functionalize, is_resource, start_of, variable_key
 from tflrun.compiler.passes.support import check_support
-from tflrun.core import limits
+from tflrun.core import limits, progress
 from tflrun.core.ir import Graph, Operand, Shape
 from tflrun.errors import OperatorError
 from tflrun.opencl.device import Device
@@ -165,7 +166,8 @@ class Session:
     def _run_stages(self) -> None:
         assert self._staged is not None
         self._stream = None
-        results = self._staged.run(self.inputs | self.states() if self._reads else self.inputs)
+        with nullcontext() if self._staged.ran else progress.shown("Running"):  # PoCL compiles at the first launch
+            results = self._staged.run(self.inputs | self.states() if self._reads else self.inputs)
         self.outputs = dict(zip(self.graph.outputs, results))
         if writes := self.functional.writes:
             device, changing = self.device, self.variables.changing
