@@ -30,6 +30,7 @@ LAYERS = [
     "tasks lite language",
     "predictor",
     "bulk",
+    "evaluation",
     "cli",
     "__init__ __main__",
 ]

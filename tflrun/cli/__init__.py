@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from tflrun.cli import batch, bench, check, devices, execute, generate, inspect, ops, profile, run, tune
+from tflrun.cli import batch, bench, check, devices, evaluate, execute, generate, inspect, ops, profile, run, tune
 from tflrun.cli.common import printable, survived_interrupts
 from tflrun.errors import DeviceError, Error
 from tflrun.version import __version__
@@ -89,7 +89,8 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
-        *(module.command for module in (run, batch, execute, check, inspect, bench, profile, tune, devices, ops)),
+        *(module.command for module in (run, batch, evaluate, execute)),
+        *(module.command for module in (check, inspect, bench, profile, tune, devices, ops)),
         generate.generate,
         generate.chat,
     ],

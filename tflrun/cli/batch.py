@@ -1,7 +1,6 @@
 """`tflrun batch`."""
 
 import os
-import sys
 import time
 from collections.abc import Generator, Iterable
 from contextlib import closing
@@ -11,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tflrun.cli.common import answer_options, device_options, json_option, note, picture_options, print_json, say
+from tflrun.cli.common import (
+    answer_options,
+    device_options,
+    json_option,
+    note,
+    picture_options,
+    print_json,
+    say,
+    with_progress,
+)
 
 if TYPE_CHECKING:
     from tflrun.bulk.ledger import Ledger
@@ -80,7 +88,7 @@ def command(
             else:
                 results = pool.results(predictor, folder, names, count, workers)
             new = _without_spot_checks(results, ledger)
-            with closing(results), closing(_with_progress(new, ledger.done, ledger.total)) as shown:
+            with closing(results), closing(with_progress(new, ledger.total, done=ledger.done)) as shown:
                 for name, result in shown:
                     ledger.add(name, result)
     for remark in predictor.reader.remark, ledger.first_error and f"The first failure: {ledger.first_error}":
@@ -125,17 +133,3 @@ def _without_spot_checks(results: Iterable[tuple[str, Any]], ledger: "Ledger") -
                 f"This version would answer otherwise than the kept lines, unless the files have changed: "
                 f"for {name}, `{key}` differs. --overwrite runs all again."
             )
-
-
-def _with_progress(results: Iterable[Any], done: int, total: int) -> Generator[Any]:
-    if not sys.stderr.isatty():
-        yield from results
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    from tflrun.core.progress import reserved
-
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with reserved(), Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
-        yield from progress.track(results, total=total, completed=done)

@@ -1,7 +1,8 @@
 """What the commands share: options, opening a model, and printing."""
 
+import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import click
 
 _IN_WORDS = "\u00a0\u202f\u3000\u200c\u200d"  # spaces and joiners that Python counts as unprintable
 
+PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}
+
 survived_interrupts = threading.Semaphore(0)  # a command that goes on after Ctrl-C releases it
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else on standard output.")
 signature_option = click.option("--signature", help="Take this signature instead of the main graph.")
 batch_option = click.option("--batch-size", type=click.IntRange(1), help="Run this many samples at once.")
 
 
-class _Numbers(click.ParamType):
+class Numbers(click.ParamType):
     name = "N[,N,N]"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[float]:
@@ -44,8 +47,8 @@ device_options = together(  # the keywords of `Interpreter`
     click.option("--precision", type=click.Choice(["exact", "fast", "half"]), default="exact", show_default=True),
 )
 picture_options = together(  # the keywords of `Feeder`
-    click.option("--mean", type=_Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
-    click.option("--std", type=_Numbers(), help="Then divide by this. [default: the model's, or 255]"),
+    click.option("--mean", type=Numbers(), help="Subtract this from pixels of 0 to 255. [default: the model's, or 0]"),
+    click.option("--std", type=Numbers(), help="Then divide by this. [default: the model's, or 255]"),
     click.option("--fit", type=click.Choice(["stretch", "crop", "pad"]), default="stretch", show_default=True),
     click.option("--bgr", is_flag=True, help="Give the colours as blue, green, red, as OpenCV does."),
     click.option(
@@ -127,3 +130,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     if not console.is_terminal:
         console.width = 400
     console.print(table)
+
+
+def with_progress(items: Iterable[Any], total: int, title: str = "", done: int = 0) -> Generator[Any]:
+    """The items, with a progress bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    from tflrun.core.progress import reserved
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with reserved(), Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        yield from progress.track(items, total=total, completed=done, description=printable(title))

@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tflrun.cli.common import answer_options, model_options, note, open_device_early, print_json, print_table, say
+from tflrun.cli.common import (
+    PICTURE_FORMATS,
+    answer_options,
+    model_options,
+    note,
+    open_device_early,
+    print_json,
+    print_table,
+    say,
+)
 from tflrun.errors import InputError
 
 if TYPE_CHECKING:
     from tflrun.tasks.feeding import Sample
 
-_PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}
 _OVER_TIME = (".jsonl", ".mp4")
 
 
@@ -52,8 +60,8 @@ def command(
     from tflrun.tasks.answers import Reader
 
     suffix = output.suffix.lower() if output else ""
-    if output and suffix not in (".npz", *_OVER_TIME, *_PICTURES):
-        kinds = f"a .npz, .jsonl or .mp4 file or a picture ({', '.join(_PICTURES)})"
+    if output and suffix not in (".npz", *_OVER_TIME, *PICTURE_FORMATS):
+        kinds = f"a .npz, .jsonl or .mp4 file or a picture ({', '.join(PICTURE_FORMATS)})"
         raise InputError(f"--output must name {kinds}, not {output}")
     request = Request(model, follow="always" if suffix in _OVER_TIME else "long", **options)
     if output and os.path.exists(output) and any(os.path.exists(x) and output.samefile(x) for _, x in request.files):
@@ -94,7 +102,7 @@ def command(
                 "these outputs are no scores, mask, boxes or keypoints: name the --task, or save a .npz file"
             )
         with files.replacing(output) as file:
-            draw(sample.picture, sample.viewport, answer).save(file, _PICTURES[suffix], quality=92)
+            draw(sample.picture, sample.viewport, answer).save(file, PICTURE_FORMATS[suffix], quality=92)
     for text in answer.notes:
         note(text)
     if as_json:
@@ -109,9 +117,9 @@ def _check_output(output: Path, sample: "Sample") -> None:
     from tflrun.tasks.media.recordings import SOUND, VIDEO
 
     suffix, kind = output.suffix.lower(), sample.recording and sample.recording.kind
-    if suffix in _PICTURES and kind == VIDEO:
+    if suffix in PICTURE_FORMATS and kind == VIDEO:
         raise InputError(f"for a video, --output must name a .jsonl, .mp4 or .npz file, not {output}")
-    if suffix in _PICTURES and (kind or sample.picture is None):
+    if suffix in PICTURE_FORMATS and (kind or sample.picture is None):
         raise InputError(f"--output {output} needs a picture among the inputs to draw on")
     if suffix == ".mp4" and kind in (None, SOUND):
         raise InputError(f"--output {output} needs a video among the inputs to draw on")

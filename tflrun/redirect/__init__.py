@@ -40,7 +40,7 @@ def install() -> None:
     if _REPLACER in sys.meta_path:
         return
     sys.meta_path[:] = _REPLACER, *sys.meta_path, _SUPPLIER
-    swaps = {}
+    swaps: dict[int, tuple[Any, Any]] = {}
     for name in _REPLACED.keys() & sys.modules.keys():
         theirs = vars(sys.modules[name]) if sys.modules[name] else {}
         swaps |= {id(theirs[key]): (theirs[key], ours) for key, ours in _exports(name).items() if key in theirs}

@@ -69,10 +69,7 @@ class Reader:
             (spec, producers.get(spec.index), labels or model.labels_of(spec), _calibration(model, spec))
             for spec in model.outputs
         ]
-        head = self._outputs[0][1] if len(self._outputs) == 1 else None
-        while head and head.name in _VALUE_PRESERVING and head.inputs:
-            head = producers.pop(head.inputs[0].index, None)
-        self._last_operator = head.name if head else None
+        self._last_operator = last_operator(model, model.outputs[0]) if len(model.outputs) == 1 else None
         self.names = [(model.signature is None and spec.tensor_name) or spec.name for spec in model.outputs]
         self._headings = [{"name": name, "index": spec.index} for name, spec in zip(self.names, model.outputs)]
         self._picture = next(((spec, axes) for spec in model.inputs if (axes := layout(spec))), None)
@@ -150,6 +147,15 @@ class Reader:
             count = len(self._labels or ())
             raise InputError(f"there are {count} labels, but no output has that many scores: they are {shapes}")
         return answer
+
+
+def last_operator(model: Model, output: TensorSpec) -> str | None:
+    """The name of the one that computes an output's values."""
+    producers = model.graph.producers()
+    op = producers.get(output.index)
+    while op and op.name in _VALUE_PRESERVING and op.inputs:
+        op = producers.pop(op.inputs[0].index, None)
+    return op.name if op else None
 
 
 def _calibration(model: Model, spec: TensorSpec) -> Calibration | str | None:

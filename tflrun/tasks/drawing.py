@@ -49,7 +49,7 @@ def draw(picture: Image.Image, viewport: Viewport, answer: Answer, steady: bool 
         legend = _poses(ImageDraw.Draw(canvas), result["poses"], result["threshold"], unit)
     else:
         tops = (top for output in result["outputs"] for top in output.get("top", []))
-        legend = [(None, f"{top['score']:.2f}  {_name(top)}") for top in tops]
+        legend = [(None, f"{top['score']:.2f}  {ascii_name(top)}") for top in tops]
     legend = legend or [(None, f"no score reaches {result['threshold']:g}")]
     if steady:
         box = _legend(legend, unit, font)
@@ -59,7 +59,7 @@ def draw(picture: Image.Image, viewport: Viewport, answer: Answer, steady: bool 
     return _placed(_legend(legend, unit, font), canvas, plain, round(6 * unit))
 
 
-def _name(item: dict[str, Any]) -> str:
+def ascii_name(item: dict[str, Any]) -> str:
     """In ASCII, which is all that Pillow's own font has: accents go, and a name in another script gives its number."""
     letters = (c for c in unicodedata.normalize("NFKD", item["label"][: _LETTERS + 1]) if not unicodedata.combining(c))
     name = "".join(c if c.isascii() and c.isprintable() else "?" for c in letters)
@@ -85,12 +85,14 @@ def _mask(
     layer[1:, 1:][edge] = 255
     canvas = Image.alpha_composite(canvas.convert("RGBA"), Image.fromarray(layer)).convert("RGB")
     shares = (f"{item['share']:.0%}" if item["share"] >= 0.01 else "<1%" for item in segments)
-    return canvas, [(colours.get(item["index"]), f"{_name(item)}  {share}") for item, share in zip(segments, shares)]
+    return canvas, [
+        (colours.get(item["index"]), f"{ascii_name(item)}  {share}") for item, share in zip(segments, shares)
+    ]
 
 
 def _boxes(pen: ImageDraw.ImageDraw, detections: Sequence[Any], unit: float, font: Any) -> list[Entry]:
     for item in reversed(detections):
-        ink, text = colour(item["index"]), f"{_name(item)} {item['score']:.2f}"
+        ink, text = colour(item["index"]), f"{ascii_name(item)} {item['score']:.2f}"
         pen.rectangle(item["box"], outline=ink, width=round(2 * unit))
         width, height = font.getlength(text) + 4 * unit, 16 * unit
         left, top = max(min(item["box"][0], pen.im.size[0] - width), 0), max(item["box"][1] - height, 0)
@@ -98,7 +100,7 @@ def _boxes(pen: ImageDraw.ImageDraw, detections: Sequence[Any], unit: float, fon
         dark = np.dot(ink, (0.3, 0.59, 0.11)) < 110
         pen.text((left + 2 * unit, top), text, fill="white" if dark else "black", font=font)
     kinds = [item["index"] for item in detections]
-    names = {item["index"]: _name(item) for item in detections}
+    names = {item["index"]: ascii_name(item) for item in detections}
     return [(colour(index), f"{name}  ({kinds.count(index)})") for index, name in names.items()]
 
 
@@ -117,7 +119,7 @@ def _poses(pen: ImageDraw.ImageDraw, poses: Sequence[Any], threshold: float, uni
                 ink = _SIDES[sides[first] if sides[first] == sides[second] else "middle"]
                 pen.line([(points[i]["x"], points[i]["y"]) for i in (first, second)], ink, round(2.5 * unit))
         for i, point in points.items():
-            name, ink = (sides[i], _SIDES[sides[i]]) if human else (_name(point), colour(i))
+            name, ink = (sides[i], _SIDES[sides[i]]) if human else (ascii_name(point), colour(i))
             x, y, radius, legend[name] = point["x"], point["y"], 3.5 * unit, ink
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), ink, "black")
     return [(ink, name) for name, ink in legend.items()]
