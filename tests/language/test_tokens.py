@@ -11,7 +11,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tflrun
 from cases import CASES
-from tflrun.compiled_model import CompiledModel
+from tflrun.compiled_model.binding import Mode, SessionCall
+from tflrun.language import engine
+from tflrun.opencl.executor import DeviceExecutor
 from tools.bundles import archive, litertlm
 from tools.language_models import VOCABULARY, Form, bundle, tflite
 
@@ -82,6 +84,44 @@ def test_opencl_gives_the_same_and_keeps_the_cache(name, device):
         assert here == there != greedy(form, PROMPT[:5], 12)
 
 
+@pytest.fixture
+def gpu(device):
+    """On a CPU the GPU's plans run with work-groups of one, for which waiting is safe there."""
+    return device if device.kind == "gpu" else device.assuming(replace(device.caps, cpu=False, vector_width=4))
+
+
+def test_a_gpu_prefills_chunks_as_a_batch_and_enqueues_steps_ahead(gpu, monkeypatch):
+    monkeypatch.setattr(engine, "_WIDE_PREFILL", 12)
+    monkeypatch.setattr("tflrun.compiler.plan.SHORT_STEP_US", np.inf)
+    form, calls = Form(prefills=(4,)), []
+    for name in ("run", "start", "wait"):
+        monkeypatch.setattr(DeviceExecutor, name, recording(getattr(DeviceExecutor, name), calls))
+    model, prompts = opened(form, gpu), (PROMPT[:11], PROMPT[:5] + PROMPT[9:17])
+    assert list(model.generate_tokens(prompts[0], 3, stop=[])) == greedy(form, prompts[0], 3)
+    assert calls == [("run", 3), *((name, 1) for name in ("start", "start", "wait", "start", "wait", "wait"))]
+    found = zip(*zip(*(model.generate_tokens(prompt, 6, stop=[]) for prompt in prompts)))
+    assert list(map(list, found)) == [greedy(form, prompt, 6) for prompt in prompts]
+    assert list(model.generate_tokens(prompts[1], stop=[])) == greedy(form, prompts[1])
+
+
+def recording(method, calls):
+    def record(executor, *arguments):
+        calls.append((method.__name__, executor.plan.target.batch))
+        return method(executor, *arguments)
+
+    return record
+
+
+def test_chunks_that_read_the_cache_before_they_write_it_are_no_batch(gpu):
+    with pytest.raises(tflrun.UnsupportedError, match="read first"):
+        opened(FORMS["ring"], gpu)._engine._call(4, 2).bound(Mode(2))
+
+
+def test_chunks_that_are_no_batch_run_one_by_one(monkeypatch):
+    monkeypatch.setattr(engine.Engine, "_batched", {24: 8})
+    assert list(opened().generate_tokens(PROMPT[:19], stop=[])) == greedy(Form(), PROMPT[:19])
+
+
 def test_a_bare_file_needs_no_tokeniser(tmp_path):
     (tmp_path / "model.tflite").write_bytes(tflite())
     with tflrun.LanguageModel(tmp_path / "model.tflite", device="numpy") as model:
@@ -120,14 +160,14 @@ def test_streams_may_take_turns(name):
 @pytest.mark.parametrize("name", ["mask", "recurrent"])
 @pytest.mark.parametrize("runs", [1, 2, 4])
 def test_ctrl_c_leaves_the_model_usable(name, runs, monkeypatch):
-    run, left = CompiledModel.run_by_index, iter(range(runs - 1, -999, -1))
+    run, left = SessionCall.__call__, iter(range(runs - 1, -999, -1))
 
     def interrupted(*arguments):
         run(*arguments)
         if next(left) == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(CompiledModel, "run_by_index", interrupted)
+    monkeypatch.setattr(SessionCall, "__call__", interrupted)
     model = opened(FORMS[name])
     with pytest.raises(KeyboardInterrupt):
         list(model.generate_tokens(PROMPT[:13], stop=[]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from tflrun.compiled_model.tensor_buffer import TensorBuffer, move_to
 from tflrun.compiler.passes.prune import prune
 from tflrun.compiler.passes.specialize import Specialized, specialize
 from tflrun.core.ir import Graph, Operand
-from tflrun.errors import StateError
+from tflrun.errors import StateError, UnsupportedError
+from tflrun.opencl import driver
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.opencl.heap import Heap
 from tflrun.opencl.tensor import Tensor
@@ -33,6 +34,16 @@ def cached(cache: dict[Hashable, _T], key: Hashable, make: Callable[[], _T]) -> 
     return cache[key]
 
 
+class Mode(NamedTuple):
+    """How the package's own callers may have a graph run on a device."""
+
+    batch: int = 1  # the buffers on the host hold that many samples, and the samples share those on the device
+    twin: bool = False  # a second call with host I/O of its own, so that one can be enqueued behind the other
+
+
+PLAIN = Mode()
+
+
 @dataclass
 class DirectCall:
     """One plan that works in the heap's buffers. The others are copied to and from its host I/O, or to stand-ins."""
@@ -44,11 +55,37 @@ class DirectCall:
     returned: list[tuple[TensorBuffer, TensorBuffer]]
 
     def __call__(self) -> None:
+        self._copy_in()
+        self.executor.run(self.executor.inputs)
+        self._copy_out()
+
+    @property
+    def can_start(self) -> bool:
+        return self.executor.plan.zero_copy and not self.fetched and not self.returned
+
+    def start(self) -> Callable[[], None]:
+        """Enqueue the run. Gives a function that waits for it and fills the outputs."""
+        self._copy_in()
+        started = self.executor.start()
+
+        def wait() -> None:
+            self.executor.wait(started)
+            self._copy_out()
+
+        return wait
+
+    def drain(self) -> None:
+        """Wait for whatever it and its twin have started."""
+        with driver.driver_errors("running the model"):
+            self.executor.queue.finish()
+
+    def _copy_in(self) -> None:
         for own, buffer in self.before:
             own[:] = buffer.read(own.size, own.dtype) if buffer._host is None else buffer._host[: own.size]
         for stand_in, buffer in self.fetched:
             stand_in._assign(buffer._tensor(buffer.shape, buffer.dtype))
-        self.executor.run(self.executor.inputs)
+
+    def _copy_out(self) -> None:
         for own, buffer in self.after:
             if buffer._host is None:
                 buffer.write(own)
@@ -105,7 +142,7 @@ class Binder:
         """With its shape, or the file's if that depends on data."""
         return self._specialized.graph.operands[self._results[index]] if self._static else self._session.operand(index)
 
-    def bind(self, inputs: Buffers, outputs: Buffers) -> Callable[[], None]:
+    def bind(self, inputs: Buffers, outputs: Buffers, mode: Mode) -> Callable[[], None]:
         session, functional = self._session, self._session.functional
         for index, buffer in inputs:
             _check(buffer, session.operand(index))
@@ -118,16 +155,25 @@ class Binder:
         results = dict(changed)
         computed = results and len(results) == len(changed) and results.keys() <= graph.producers().keys()
         if self._heap is None or not self._static or functional.reads or functional.writes or not computed:
+            if mode != PLAIN:
+                raise UnsupportedError("only a graph that is one plan on a device can run in this mode")
             return SessionCall(session, inputs, outputs)
         graph = prune(replace(graph, outputs=tuple(results)))
         read = {x.index for op in graph.operators for x in op.inputs}
         graph = replace(graph, inputs=tuple(index for index in dict.fromkeys(graph.inputs) if index in read))
-        return self._direct(graph, {index: given[index] for index in graph.inputs} | results, self._heap)
+        return self._direct(graph, {index: given[index] for index in graph.inputs} | results, self._heap, mode)
 
-    def _direct(self, graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap) -> DirectCall:
-        external = _external(graph, buffers)
-        key = graph.outputs, *external.items()
-        executor = cached(self._executors, key, lambda: self._session.backend.external_executor(graph, external))
+    def _executor(self, graph: Graph, external: Mapping[int, int], mode: Mode) -> DeviceExecutor:
+        def make() -> DeviceExecutor:
+            if mode.twin:
+                return self._executor(graph, external, Mode(mode.batch)).twin()
+            backend = self._session.backend
+            return (backend.with_batch(mode.batch) if mode.batch > 1 else backend).external_executor(graph, external)
+
+        return cached(self._executors, (mode, graph.outputs, *external.items()), make)
+
+    def _direct(self, graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap, mode: Mode) -> DirectCall:
+        executor = self._executor(graph, external := _external(graph, buffers, heap), mode)
         used = dict.fromkeys(buffers[index] for index in external)
         homes = {x: TensorBuffer(x.shape, x.dtype) if _elsewhere(x, heap) else x for x in used}
         move_to(heap, [home for home in homes.values() if home._allocation is None])
@@ -150,15 +196,18 @@ def _elsewhere(buffer: TensorBuffer, heap: Heap) -> bool:
     return buffer._borrowed or (buffer._allocation is not None and buffer._allocation.heap is not heap)
 
 
-def _external(graph: Graph, buffers: Mapping[int, TensorBuffer]) -> dict[int, int]:
-    """The tensors that stay on the device, as `Lowered.external` has them: large ones, and those that may be state."""
+def _external(graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap) -> dict[int, int]:
+    """`Lowered.external`: the tensors that are in the heap already, large ones, and those that may be state."""
     kinds = {index: (graph.operands[index].shape, graph.operands[index].dtype) for index in buffers}
     recurring = {kinds[index] for index in graph.inputs} & {kinds[index] for index in graph.outputs}
     first: dict[TensorBuffer, int] = {}
     return {
         index: first.setdefault(buffer, index)
         for index, buffer in buffers.items()
-        if buffer.nbytes > (_SCALAR_BYTES if kinds[index] in recurring else _HOST_BYTES)
+        if (
+            (buffer._allocation and buffer._allocation.heap is heap)
+            or buffer.nbytes > (_SCALAR_BYTES if kinds[index] in recurring else _HOST_BYTES)
+        )
         and not _oversized(buffer, graph.operands[index])
     }
 

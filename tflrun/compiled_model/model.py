@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 from tflrun import loader
-from tflrun.compiled_model.binding import Binder, Buffers, cached
+from tflrun.compiled_model.binding import PLAIN, Binder, Buffers, Mode, cached
 from tflrun.compiled_model.options import Environment, HardwareAccelerator, Options
-from tflrun.compiled_model.tensor_buffer import TensorBuffer
+from tflrun.compiled_model.tensor_buffer import TensorBuffer, move_to
 from tflrun.compiler import options as planning
 from tflrun.core.ir import ModelFile, Operand, Signature, type_name
 from tflrun.errors import InputError, StateError
@@ -112,7 +112,7 @@ class CompiledModel:
 
     def is_fully_accelerated(self) -> bool:
         """Whether the model runs on an OpenCL device."""
-        return self._open_model.backend.device is not None
+        return self.device is not None
 
     def create_input_buffer_by_name(self, signature_key: str, input_name: str) -> TensorBuffer:
         return _buffer(_named(self._inputs(signature_key), input_name, "input"))
@@ -162,22 +162,33 @@ class CompiledModel:
     def run_by_index(
         self, signature_index: int, input_buffers: Sequence[TensorBuffer], output_buffers: Sequence[TensorBuffer]
     ) -> None:
-        key = (signature_index, *input_buffers, None, *output_buffers)
         with self._open_model.lock:
-            if not (call := self._known(key)):
-                signature = self._signatures[name := self._key(signature_index)]
-                wanted, given = (
-                    (len(signature.inputs), len(signature.outputs)),
-                    (len(input_buffers), len(output_buffers)),
-                )
-                if given != wanted:
-                    raise StateError(f"the signature has {wanted} inputs and outputs, but {given} buffers were given")
-                inputs, outputs = (
-                    dict(zip(signature.inputs, input_buffers)),
-                    dict(zip(signature.outputs, output_buffers)),
-                )
-                call = self._bind(key, name, inputs, outputs)
-            call()
+            self.bound(signature_index, input_buffers, output_buffers)()
+
+    def bound(
+        self, index: int, inputs: Sequence[TensorBuffer], outputs: Sequence[TensorBuffer], mode: Mode = PLAIN
+    ) -> Callable[[], None]:
+        """For the package's own callers: a signature's run as a function. It holds until other buffers are bound."""
+        key = (index, mode, *inputs, None, *outputs)
+        with self._open_model.lock:
+            if call := self._known(key):
+                return call
+            signature = self._signatures[name := self._key(index)]
+            wanted, given = (len(signature.inputs), len(signature.outputs)), (len(inputs), len(outputs))
+            if given != wanted:
+                raise StateError(f"the signature has {wanted} inputs and outputs, but {given} buffers were given")
+            return self._bind(
+                key, name, dict(zip(signature.inputs, inputs)), dict(zip(signature.outputs, outputs)), mode
+            )
+
+    def place_on_device(self, buffers: Sequence[TensorBuffer]) -> None:
+        """For the package's own callers, before any run: make new buffers device tensors, whatever their sizes."""
+        if self._heap:
+            move_to(self._heap, buffers)
+
+    @property
+    def device(self) -> Device | None:
+        return self._open_model.backend.device
 
     def _known(self, key: Hashable) -> Callable[[], None] | None:
         try:
@@ -186,7 +197,12 @@ class CompiledModel:
             return None
 
     def _bind(
-        self, key: Hashable, name: str, inputs: Mapping[str, TensorBuffer], outputs: Mapping[str, TensorBuffer]
+        self,
+        key: Hashable,
+        name: str,
+        inputs: Mapping[str, TensorBuffer],
+        outputs: Mapping[str, TensorBuffer],
+        mode: Mode = PLAIN,
     ) -> Callable[[], None]:
         signature, block = self._signature(name), self._heap and self._heap.block
         given = _paired(signature.inputs, inputs, "inputs"), _paired(signature.outputs, outputs, "outputs")
@@ -195,7 +211,7 @@ class CompiledModel:
             if -1 in axes and isinstance(buffer, TensorBuffer) and len(buffer.shape) == len(axes):
                 self._resize(signature.graph, index, buffer.shape, strict=True)
         try:
-            call = self._binder(signature).bind(*given)
+            call = self._binder(signature).bind(*given, mode)
         finally:
             if self._heap and self._heap.block is not block:  # it has grown, and earlier calls use the old one
                 self._calls.clear()

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tflrun.compiler.lower import Lowered, Step, sources
-from tflrun.kernels.expr import Storage, Value, View
+from tflrun.errors import UnsupportedError
+from tflrun.kernels.expr import Displaced, Storage, Value, View
 
 
 def in_place(lowered: Lowered) -> Lowered:
@@ -69,3 +70,12 @@ def in_place(lowered: Lowered) -> Lowered:
 
     ordered = [rewritten(steps[position]) for position in sorted(steps, key=order.__getitem__)]
     return replace(lowered, outputs=outputs, steps=ordered + copies)
+
+
+def check_shared(lowered: Lowered) -> None:
+    """Memory that a batch shares may only get slices at each sample's own position, before anything reads it."""
+    read: set[Storage] = set()
+    for step in lowered.steps:
+        read.update(sources(step))
+        if step.output.storage.is_shared and (step.output.storage in read or not isinstance(step.value, Displaced)):
+            raise UnsupportedError("the samples of a batch cannot share a state that is rewritten whole, or read first")

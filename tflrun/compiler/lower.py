@@ -1,7 +1,7 @@
 """From a specialised graph to steps, each of which stores one value."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
@@ -42,6 +42,7 @@ class Interface:
     carried: Mapping[int, int] = field(default_factory=dict)  # for a resident input, the output that it is next time
     error_flags: dict[Storage, str] = field(default_factory=dict)  # each with the error to raise if it is set
     # The inputs and outputs in a caller's device memory, each with the first of them that has the same memory.
+    # The samples of a batch share them.
     external: Mapping[int, int] = field(default_factory=dict)
 
     def host_io(self, views: Mapping[int, View]) -> dict[int, View]:
@@ -111,7 +112,9 @@ def lower(
     """Operators named in `simple` get plain steps. `resident`, `carried` and `external` are `Lowered`'s."""
 
     def fresh(indices: Sequence[int]) -> dict[int, View]:
-        return {i: View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices}
+        views = {i: View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices}
+        shared = (i for i in indices if i in external and target.batch > 1)
+        return views | {i: replace(views[i], storage=replace(views[i].storage, is_shared=True)) for i in shared}
 
     lowered = Lowered(fresh(graph.inputs), fresh(graph.outputs), frozenset(resident), carried, external=external)
     for index, given in lowered.inputs.items():

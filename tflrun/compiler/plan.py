@@ -8,7 +8,7 @@ from tflrun.compiler import decoding, dependencies, host_io
 from tflrun.compiler.executable import Executable
 from tflrun.compiler.fuse import fuse
 from tflrun.compiler.half import to_half
-from tflrun.compiler.in_place import in_place
+from tflrun.compiler.in_place import check_shared, in_place
 from tflrun.compiler.launches import SHORT_STEP_US, group
 from tflrun.compiler.layout import lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
@@ -55,6 +55,7 @@ def plan_graph(
     caps, products = target.caps, sum(_products(step) for step in lowered.steps) * target.batch
     target = replace(target, throughput=not caps.cpu and products >= _THROUGHPUT_PRODUCTS)
     lowered = decoding.after_fusion(fuse(in_place(decoding.before_fusion(lowered, target)), target), target)
+    check_shared(lowered)
     lowered = to_half(lowered) if target.half else lowered
     times = [step.estimate for step in lowered.steps]
     short = caps.cpu or target.throughput or sum(times) < SHORT_STEP_US * len(times)

@@ -223,18 +223,19 @@ class Reindex(Strided):
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """A stretch of device memory. Each sample of a batch has its own copy, unless it is constant or an error flag."""
+    """A stretch of device memory. Each sample of a batch has its own copy, unless it is constant or shared."""
 
     nbytes: int
     data: np.ndarray | None = None
     is_error_flag: bool = False
     is_counter: bool = False  # kernels change it and leave it as `data` was, so no other step may share it
     as_half: bool = False  # `data` is float32, and becomes float16 as it is uploaded
+    is_shared: bool = False  # by the samples of a batch, as an error flag is
 
     @property
     def sample_pitch(self) -> int:
         """Bytes from one sample's copy to the next."""
-        return self.nbytes if self.data is None and not self.is_error_flag else 0
+        return self.nbytes if self.data is None and not (self.is_error_flag or self.is_shared) else 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,14 +12,26 @@ from tflrun.language.signatures import Entry, Signatures
 from tflrun.language.source import Source
 from tflrun.ops.control import CALL
 
+LAST_CHOSEN = -1  # in the place of a token: the one that the step before has chosen, which the host need not know
 _MASKED = -0.7  # times the largest float, as in LiteRT-LM: adding a score or another mask cannot overflow
 
 
-def with_inputs(source: Source, signatures: Signatures, entry: Entry) -> tuple[Extension, dict[str, Operand]]:
-    """The entry's operators behind those that compute its other inputs from `tokens` and `input_pos`; and those two."""
+def with_inputs(
+    source: Source, signatures: Signatures, entry: Entry, chained: bool
+) -> tuple[Extension, dict[str, Operand]]:
+    """The entry's operators behind those that compute its other inputs from `tokens` and `input_pos`; and those two.
+
+    If it is `chained`, there is a third input, `chosen`, which takes the place of a token that is LAST_CHOSEN.
+    """
     g, given, length = Extension(entry.graph), entry.inputs, entry.length
     g.operands |= {x.index: x for x in (*given.values(), *entry.states.values())}
     tokens = given.get("tokens") or g.tensor(np.int32, (1, length))
+    inputs = {"tokens": tokens, "input_pos": given["input_pos"]}
+    if chained:
+        inputs |= {"tokens": g.tensor(np.int32, (1,)), "chosen": g.tensor(np.int32, (1,))}
+        follows = g.compare("EQUAL", inputs["tokens"], LAST_CHOSEN)
+        token = g("SELECT_V2", follows, inputs["chosen"], inputs["tokens"], dtype=np.int32)
+        g.feed(tokens, token if tokens.dtype == np.int32 else g("CAST", token, dtype=tokens.dtype))
     positions = given["input_pos"] if given["input_pos"].dtype == np.int32 else g("CAST", given["input_pos"], dtype="i")
     queries = g("RESHAPE", positions, [1, 1, length, 1])
     first = g("SLICE", queries, [0] * 4, [1] * 4) if length > 1 else queries
@@ -36,7 +48,7 @@ def with_inputs(source: Source, signatures: Signatures, entry: Entry) -> tuple[E
         elif role in source.embedders:
             _embed(g, x, source.embedders[role], tokens, length)
     g.operators += entry.graph.operators
-    return g, {"tokens": tokens, "input_pos": given["input_pos"]}
+    return g, inputs
 
 
 def _mask(g: Extension, mask: Operand, visible: Operand) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from tflrun.errors import ArgumentTypeError, InputError
 from tflrun.language import source, tokenizer
 from tflrun.language.engine import Engine
-from tflrun.language.sampling import GREEDY, Sampler, check_count
+from tflrun.language.sampling import Sampler, check_count
 from tflrun.language.text import Messages, TextCodec
 
 log = logging.getLogger("tflrun.language")
@@ -154,17 +154,16 @@ class LanguageModel:
         """If another stream has used the cache in between, this one's steps are run again."""
         engine, method, room = self._engine, sampler.method, self.context_length - len(prompt) + 1
         count = room if limit is None else min(limit, room)
-        settings = None if method == GREEDY else sampler.settings(count)
+        settings = sampler.settings(count)
         steps, token, history = engine.schedule(prompt[:-1], method), prompt[-1], None
         for made in range(count):
             start = time.perf_counter()
             with self._lock:
                 if engine.history is not history:
                     reused, history = engine.restore(steps), engine.history
-                if settings is not None:
-                    engine.settings[:] = settings[made]
-                steps.append(step := (method, len(prompt) - 1 + made, (token,)))
-                token = engine.run(step).item()
+                    tokens = engine.decode(method, len(prompt) - 1 + made, token, settings[made:])
+                steps.append((method, len(prompt) - 1 + made, (token,)))
+                token = next(tokens)
             if made:
                 statistics.decode_s += time.perf_counter() - start
             else:

@@ -15,7 +15,7 @@ from tflrun.kernels.codegen.entry import Place
 from tflrun.kernels.expr import View
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.dispatch import Dispatch
-from tflrun.opencl.driver import Buffer, Queue
+from tflrun.opencl.driver import Buffer, Event, Queue
 from tflrun.opencl.resident import ResidentTensors
 from tflrun.opencl.tensor import Block, Tensor
 from tflrun.opencl.weights import WeightStore
@@ -38,18 +38,23 @@ class DeviceExecutor:
             self.arena, *blocks = (Block(device, self.queue, sizes[number]) for number in (ARENA, INPUTS, OUTPUTS))
             self._blocks = dict(zip((INPUTS, OUTPUTS), blocks))
             self._fixed = {ARENA: self.arena.buffer} | {i: x.buffer for i, x in enumerate(self._segments, CONSTANTS)}
-            mapped = {i: device.zero_copy_buffer(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
-            self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
             self._pinned = sizes[INPUTS] <= _PINNED_BYTES * plan.target.batch
-            self._host = {i: mapped[i][1] if mapped else self._staging(sizes[i]) for i in self._blocks}
             self._resident = ResidentTensors(plan, self.arena)
-        self.inputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.inputs).items()}
-        self.outputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.outputs).items()}
         flags = {self.places[flag].offset: message for flag, message in lowered.error_flags.items()}
         self._first_flag = min(flags, default=sizes[OUTPUTS])  # they come behind the outputs
-        self._flags = self._host[OUTPUTS][self._first_flag :]
         self._errors = {offset - self._first_flag: message for offset, message in flags.items()}
         self._only_launches = not flags and not lowered.resident
+        self._allocate_host_io()
+
+    def _allocate_host_io(self) -> None:
+        plan, lowered, sizes = self.plan, self.plan.lowered, self.plan.layout.sizes
+        with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
+            mapped = {i: self.device.zero_copy_buffer(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
+            self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
+            self._host = {i: mapped[i][1] if mapped else self._staging(sizes[i]) for i in self._blocks}
+        self.inputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.inputs).items()}
+        self.outputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.outputs).items()}
+        self._flags = self._host[OUTPUTS][self._first_flag :]
 
     def _staging(self, size: int) -> np.ndarray:
         """Pages that are not pinned take no memory until they are written."""
@@ -73,6 +78,12 @@ class DeviceExecutor:
         other.places = self.places | {views[i].storage: Place(EXTERNAL, offset) for i, offset in offsets.items()}
         other._fixed = self._fixed | {EXTERNAL: buffer}
         other.build()
+        return other
+
+    def twin(self) -> Self:
+        """Of one that is not built yet: an executor with host I/O of its own, on the same queue and device memory."""
+        other = copy.copy(self)
+        other._allocate_host_io()
         return other
 
     def build(self) -> None:
@@ -128,6 +139,19 @@ class DeviceExecutor:
             tensor.on_device = on_device
         self._check_flags()
         return results | self.outputs if results else self.outputs
+
+    def start(self) -> Event:
+        """Enqueue a run of a zero-copy plan without resident tensors. Its inputs must stay as they are until `wait`."""
+        self._flags[:] = 0
+        with driver.driver_errors("running the model"):
+            last = self._on_host_memory.enqueue()[-1]
+            self.queue.flush()
+        return last
+
+    def wait(self, started: Event) -> None:
+        with driver.driver_errors("running the model"):
+            started.wait()
+        self._check_flags()
 
     def _send(self, zero_copy: bool, on_device: bool) -> object:
         """Clear the error flags, and enqueue the transfer of whatever the kernels cannot reach."""

@@ -95,6 +95,12 @@ class Backend:
     def _plans(self) -> PlanCache:
         return PlanCache(self.content)
 
+    def with_batch(self, batch: int) -> "Backend":
+        """One for another batch size, with the same weights on the device."""
+        other = replace(self, options=replace(self.options, batch=batch))
+        vars(other).update(weights=self.weights, _plans=self._plans)
+        return other
+
     def batched(self, data: np.ndarray) -> Tensor:
         return Tensor.of(np.broadcast_to(data, (self.options.batch, *data.shape)))
 
