@@ -291,7 +291,7 @@ def decoding(r, dtype, keys, size, masks, transposed=False):
 
 @variants("decoder_layer", F, {"int8": {"kind": "int8"}}, core=F)
 @variants("decoder_layer", F, {"float16": {"kind": "float16"}})
-def decoder_layer(r, dtype, kind, width=256, size=128, keys=72, position=40):
+def decoder_layer(r, dtype, kind, width=256, size=128, keys=260, position=137):
     """One token, with a rotary embedding. The first two inputs and outputs are the KV cache."""
     heads, shape = width // size, (1, 1, width)
     caches, x = [normal(r, 1, keys, heads, size) for _ in range(2)], normal(r, *shape)

@@ -12,6 +12,7 @@ from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.attention.decoding import MergedSplits
 from tflrun.kernels.expr import View
 from tflrun.kernels.gemm.stacked import Stacked
+from tflrun.kernels.reduce.fold import Fold
 from tflrun.kernels.reduce.norm import Norm
 from tflrun.ops import reference
 from tools.builder import Tensor, const
@@ -40,8 +41,8 @@ def test_each_form_becomes_one_operator_and_one_step(name):
     else:
         steps = [step for step in plan.steps if step.operators]
         masks = [step for step in steps if "SOFTMAX" not in (op.name for op in step.operators)]
-        merges = len(values(plan, MergedSplits))  # the step after one that splits the keys
-        assert len(steps) - len(masks) * (family == "attention") - merges == 1 and len(masks) <= 1
+        around = len(values(plan, Fold | MergedSplits))  # over a cache: the mask's spans, and the merging of splits
+        assert len(steps) - len(masks) * (family == "attention") - around == 1 and len(masks) <= 1
 
 
 @pytest.mark.parametrize(

@@ -30,18 +30,20 @@ def kernel_names(plan):
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("few-rows", "attention-decoding"))])
 def test_each_form_of_weights_and_caches_has_its_kernel(name):
     names = kernel_names(plan_of(CASES[name].content))
-    assert [x for x in names if x != "Evaluate"] == ["Gemv" if "rows" in name else "DecodingAttention"]
+    assert [x for x in names if x not in ("Evaluate", "Reduce")] == ["Gemv" if "rows" in name else "DecodingAttention"]
 
 
 @pytest.mark.parametrize("kind", ["int8", "float16"])
-def test_a_decoder_layer_is_six_steps_in_a_row(kind):
+def test_a_decoder_layer_is_five_steps_in_a_row(kind):
     graph = graph_of(CASES[f"decoder_layer-{kind}-float32"].content)
     external = {i: i for i in graph.inputs[:2]} | dict(zip(graph.outputs, graph.inputs[:2]))
     plan = plan_graph(graph, Target(replace(HOPPER, host_memory=False)), Options(), external=external)
-    depths = []
+    names, depths = kernel_names(plan), []
     for waits in plan.waits:
         depths.append(1 + max((depths[other] for other in waits), default=0))
-    assert max(depths) == 6 and kernel_names(plan).count("Gemv") == 6
+    attention = names.index("DecodingAttention")
+    assert {names[step] for step in plan.waits[attention]} == {"Gemv", "Reduce"}, "the projections, and the mask's span"
+    assert max(depths) - depths[attention] == 3 and names.count("Gemv") == 6
     assert all(step.output.size < graph.operands[graph.inputs[0]].size for step in plan.steps), "a cache is copied"
 
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tflrun.compiler.caches import over_caches
 from tflrun.compiler.lower import Lowered, Step, sources
-from tflrun.compiler.merging import operators_of
+from tflrun.compiler.merging import main_of, operators_of, swapped
 from tflrun.kernels import select
-from tflrun.kernels.attention.attention import Attention
-from tflrun.kernels.attention.decoding import MergedSplits, SplitAttention
 from tflrun.kernels.elementwise.halves import Halves
 from tflrun.kernels.expr import Map, Storage, Value, View, apply, constant, data_of, epilogue_inputs
 from tflrun.kernels.gemm.gemv.kernel import Gemv, MatrixVector
@@ -19,7 +18,7 @@ from tflrun.kernels.target import Target
 
 _ROTARY_DEPTH = 4  # elementwise steps between a slice and the concatenation
 _LARGEST = float(np.finfo(np.float32).max)
-_SAFE_GAIN = 1e30  # times a normalised element it cannot overflow, so that a clamp to the range of floats does nothing
+_SAFE_GAIN = 1e9  # times a normalised element it cannot overflow, so that a clamp to the range of floats does nothing
 
 
 def before_fusion(lowered: Lowered, target: Target) -> Lowered:
@@ -32,16 +31,8 @@ def before_fusion(lowered: Lowered, target: Target) -> Lowered:
         elif steps and (rotated := _rotary(steps[-1], step, whole)):
             steps[-1] = rotated
         else:
-            steps += _split_attention(_with_norm(step, whole, target), target)
-    return replace(lowered, steps=steps)
-
-
-def _main(step: Step, kind: type) -> Value | None:
-    return next((node for node in epilogue_inputs(step.value) if isinstance(node, kind)), None)
-
-
-def _swapped(value: Value, old: Value, new: Value) -> Value:
-    return value.substitute(lambda node: new if node is old else None)
+            steps.append(_with_norm(step, whole, target))
+    return over_caches(replace(lowered, steps=steps), target)
 
 
 def _rotary(front: Step, back: Step, whole: Mapping[Storage, Step]) -> Step | None:
@@ -89,8 +80,8 @@ def _is_widest_clamp(value: Map) -> bool:
 
 def _with_norm(step: Step, whole: Mapping[Storage, Step], target: Target) -> Step:
     """A matrix-vector product does the RMS norm of its input itself, even if others need that too."""
-    product, path = _main(step, MatrixVector), [step]
-    if not isinstance(product, MatrixVector):
+    product, path = main_of(step, MatrixVector), [step]
+    if not product:
         return step
     norm, gain = _origin(product.inputs[0], whole, path), None
     if isinstance(norm, Map) and norm.expression == "x0 * x1":
@@ -107,16 +98,7 @@ def _with_norm(step: Step, whole: Mapping[Storage, Step], target: Target) -> Ste
     fused = product.normalizing(norm.inputs[0], constant(gains[0]), norm.epsilon)
     if not Gemv.can_run(fused, target):
         return step
-    return replace(step, value=_swapped(step.value, product, fused), operators=operators_of(*path))
-
-
-def _split_attention(step: Step, target: Target) -> list[Step]:
-    attention = _main(step, Attention)
-    if not isinstance(attention, Attention) or not (split := SplitAttention.of(attention, target)):
-        return [step]
-    parts = View.empty(split.shape, split.dtype)
-    merged = MergedSplits(attention.shape, attention.dtype, (parts,))
-    return [replace(step, value=split, output=parts), replace(step, value=_swapped(step.value, attention, merged))]
+    return replace(step, value=swapped(step.value, product, fused), operators=operators_of(*path))
 
 
 def after_fusion(lowered: Lowered, target: Target) -> Lowered:
@@ -126,7 +108,7 @@ def after_fusion(lowered: Lowered, target: Target) -> Lowered:
     overwritten, fixed = {step.output.storage for step in lowered.steps if step.overwrites}, lowered.boundary
     movable: dict[Storage, int] = {}
     for index, step in enumerate(lowered.steps):
-        if not _main(step, MatrixVector):
+        if not main_of(step, MatrixVector):
             continue
         for view in epilogue_inputs(step.value):
             position = movable.get(view.storage) if isinstance(view, View) and view.whole else None
@@ -147,12 +129,12 @@ def after_fusion(lowered: Lowered, target: Target) -> Lowered:
 
 
 def _paired(step: Step, gate: Step, target: Target) -> Step | None:
-    first, second = _main(step, MatrixVector), _main(gate, MatrixVector)
-    assert isinstance(first, MatrixVector) and isinstance(second, MatrixVector)
+    first, second = main_of(step, MatrixVector), main_of(gate, MatrixVector)
+    assert first and second
     if _input_key(first) != _input_key(second) or not Gemv.can_run(pair := first.beside(second), target):
         return None
     own, other = (apply(f"as_float2(x0).{lane}", np.float32, pair, cost=0) for lane in "xy")
-    storage, result = gate.output.storage, _swapped(gate.value, second, other)
+    storage, result = gate.output.storage, swapped(gate.value, second, other)
     direct = [x for x in epilogue_inputs(step.value) if isinstance(x, View) and x.storage is storage and x.whole]
     value = step.value.substitute(lambda x: own if x is first else result.reshape(x.shape) if x in direct else None)
     if any(view.storage is storage for view in value.views):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from tflrun.compiler.lower import Step
 from tflrun.core.ir import Operator, Shape
@@ -11,6 +12,7 @@ from tflrun.kernels.strides import Axes, chain, inverse
 from tflrun.kernels.target import Target
 
 _MAX_NODES = 56  # keeps a kernel's arguments within 1,024 bytes; embedded devices may allow fewer
+_V = TypeVar("_V", bound=Value)
 
 
 def reading(value: Value, storage: Storage, content: Value) -> Value:
@@ -24,6 +26,15 @@ def reading(value: Value, storage: Storage, content: Value) -> Value:
         return None
 
     return value.substitute(swap)
+
+
+def main_of(step: Step, kind: type[_V]) -> _V | None:
+    """The value of that kind that feeds the step's epilogue."""
+    return next((node for node in epilogue_inputs(step.value) if isinstance(node, kind)), None)
+
+
+def swapped(value: Value, old: Value, new: Value) -> Value:
+    return value.substitute(lambda node: new if node is old else None)
 
 
 def permutation(view: View) -> Axes | None:

@@ -16,6 +16,8 @@ class Attention(Value):
     The inputs are q [heads, queries, size], k [kv_heads, keys, size], v [kv_heads, keys, value_size] and perhaps a
     mask [heads, queries, keys]. Head h reads kv head h // (heads // kv_heads). As in LiteRT, a row's maximum is at
     least -FLT_MAX: a row whose scores are all -inf gives NaN, and one whose scores are all -FLT_MAX the mean of v.
+
+    The mask's `spans.spans` [heads, queries] may follow it. A kernel is free to ignore them.
     """
 
     scale: float = 1.0
@@ -57,6 +59,10 @@ class Attention(Value):
     def mask(self) -> Value | None:
         return self.inputs[3] if len(self.inputs) > 3 else None
 
+    @property
+    def spans(self) -> Value | None:
+        return self.inputs[4] if len(self.inputs) > 4 else None
+
     def defines(self) -> dict[str, int | str]:
         return {
             "HEADS": self.heads,
@@ -66,6 +72,7 @@ class Attention(Value):
             "SIZE": self.head_size,
             "VALUE_SIZE": self.columns,
             "MASKED": self.mask is not None,
+            "SPANNED": self.spans is not None,
             "CAUSAL": self.causal,
         }
 
@@ -79,6 +86,6 @@ class Attention(Value):
         return Code(source("attention/attention"), self.defines(), self.loads(1, width), scalars=scalars)
 
     def own_work(self, width: int) -> float:
-        q, k, v, *masks = self.inputs
+        q, k, v, *masks = self.inputs[:4]
         score = self.head_size * (q.work(1) + k.work(1) + 2) + sum(mask.work(1) for mask in masks)
         return self.keys * (score + 50 + v.work(width) + 2 * width)

@@ -1,5 +1,8 @@
 // The splits of a query take turns with rounds of keys. In a round, each slot of LANES work-items loads four
 // neighbouring keys and their values at once, and goes on with an online softmax of its own. The slots meet at the end.
+//
+// An EARLY tile reads a cache that this launch does not change before it ends, and has its first round in registers
+// before it waits. The span that it goes by may not be written yet, so it looks again afterwards.
 #define SLOTS (WG / LANES)
 #define ROUND (4 * SLOTS)
 #define ITEM(half_) (((half_) * LANES + lane) * 4)
@@ -12,59 +15,110 @@
 #define FOUR_KEYS(x, row) (float4)(x(row, KEY(0)), x(row, KEY(1)), x(row, KEY(2)), x(row, KEY(3)))
 #endif
 
+#if TRANSPOSED
+#define LOAD_VALUES EACH_KEY EACH_HALF(VALUE_SIZE) values[j][h] = FOUR_KEYS(v, head * VALUE_SIZE + ITEM(h) + j);
+#else
+#define LOAD_VALUES EACH_KEY EACH_HALF(VALUE_SIZE) values[j][h] = v(head * KEYS + KEY(j), ITEM(h));
+#endif
+#define LOAD_ROUND                                                               \
+    {                                                                            \
+        EACH_KEY EACH_HALF(SIZE) keys[j][h] = k(head * KEYS + KEY(j), ITEM(h)); \
+        LOAD_VALUES                                                              \
+    }
+#if MASKED
+#define MASKS FOUR_KEYS(mask, row)
+#else
+#define MASKS 0
+#endif
+#if SPANNED
+#define SPAN span(0, row)
+#else
+#define SPAN as_long((float2)(KEYS, CAUSAL ? MOD(row, QUERIES) + KEYS - QUERIES + 1 : KEYS))
+#endif
+#define BEGIN(given)                                                           \
+    {                                                                          \
+        const float2 live = fmin(fmax(as_float2(given), 1.0f), (float)KEYS);   \
+        first = ((KEYS - (int)live.x) & ~3) + split * ROUND, end = (int)live.y; \
+        key = first + 4 * slot;                                                \
+    }
+#if PREFETCHES
+#define PREFETCH_LINES(memory, size, HEAD, KEY_STEP, ITEM_STEP)                                          \
+    UNROLL for (int i = LID; i < ROUND * CEIL_DIV(size, 32); i += WG) {                                  \
+        const int at = ITEM_STEP == 1 ? DIV(i, CEIL_DIV(size, 32)) : DIV(i, size) * 32;                  \
+        const int item = ITEM_STEP == 1 ? MOD(i, CEIL_DIV(size, 32)) * 32 : MOD(i, size);                \
+        const int next = first + SPLITS * ROUND + at;                                                    \
+        if (at < ROUND && next < end) PREFETCH_L2(memory + head * HEAD + next * KEY_STEP + item * ITEM_STEP); \
+    }
+#define PREFETCH_NEXT_ROUND                                               \
+    if (first + SPLITS * ROUND < end) {                                   \
+        PREFETCH_LINES(k_memory, SIZE, K_HEAD, K_KEY, K_ITEM)             \
+        PREFETCH_LINES(v_memory, VALUE_SIZE, V_HEAD, V_KEY, V_ITEM)       \
+    }
+#else
+#define PREFETCH_NEXT_ROUND
+#endif
+#define STAGED 64  // vectors of local memory for each of the query, the new key and its value
+
 const int row = DIV(tile, SPLITS), split = MOD(tile, SPLITS), head = DIV(row, QUERIES * GROUP);
 const int lane = MOD(LID, LANES), slot = DIV(LID, LANES);
+local float4* const staged = (local float4*)scratch + STAGED_AT;
+int first, end, key;
+float4 keys[4][2], values[4][2], masks;  // transposed, a vector of `values` has four keys, and else four items
 
-#if PREFETCHES
-// Which keys are masked is not known yet, so this asks for those of the split's first round, a line at a time.
-#define PREFETCH_ROUND(memory, size, HEAD, KEY_STEP, ITEM_STEP)                                         \
-    UNROLL for (int i = LID; i < ROUND * CEIL_DIV(size, 32); i += WG) {                                 \
-        const int at = ITEM_STEP == 1 ? DIV(i, CEIL_DIV(size, 32)) : DIV(i, size) * 32;                 \
-        const int item = ITEM_STEP == 1 ? MOD(i, CEIL_DIV(size, 32)) * 32 : MOD(i, size);               \
-        const int key = split * ROUND + at;                                                             \
-        if (at < ROUND && key < KEYS) PREFETCH_L2(memory + head * HEAD + key * KEY_STEP + item * ITEM_STEP); \
-    }
-PREFETCH_ROUND(k_memory, SIZE, K_HEAD, K_KEY, K_ITEM)
-PREFETCH_ROUND(v_memory, VALUE_SIZE, V_HEAD, V_KEY, V_ITEM)
-#undef PREFETCH_ROUND
+#if EARLY
+const long guess = SPAN;
+BEGIN(guess)
+if (first < end) LOAD_ROUND
+PREFETCH_NEXT_ROUND
 #endif
 AWAIT();
-
-float4 query[2];
-EACH_HALF(SIZE) query[h] = q(row, ITEM(h));
-int start = 0, end = CAUSAL ? MOD(row, QUERIES) + KEYS - QUERIES + 1 : KEYS;
-#if MASKED
-int2 live = (int2)(-KEYS, 0);  // the first key that counts, negated, and the one after the last
-OVERLAPPED for (int key = 4 * LID; key < end; key += 4 * WG) {
-    const float4 masks = FOUR_KEYS(mask, row);
-    const float each[4] = {masks.x, masks.y, masks.z, masks.w};
-    EACH_KEY if (key + j < end && !(each[j] <= -1e30f)) live = max(live, (int2)(-key, key + j + 1));
-}
-ACROSS_GROUP(int2, live, max(a, b))
-if (live.y) start = -live.x, end = live.y;
+const long actual = SPAN;
+#if APPENDS
+const int key_at = key_position(0, 0), value_at = value_position(0, 0);
 #endif
+#if EARLY
+masks = MASKS;
+#endif
+UNROLL for (int i = LID; i < 3 * STAGED; i += WG) {
+    const int col = 4 * MOD(i, STAGED);
+    if (i < STAGED && col < SIZE) staged[i] = q(row, col);
+#if APPENDS
+    else if (DIV(i, STAGED) == 1 && col < SIZE) staged[i] = new_key(head, col);
+    else if (DIV(i, STAGED) == 2 && col < VALUE_SIZE) staged[i] = new_value(head, col);
+#endif
+}
+#if EARLY
+bool loaded = actual == guess;
+#else
+bool loaded = false;
+#endif
+BEGIN(actual)
+SYNC();
 
 float top = -FLT_MAX, sum = 0;
 float4 totals[2] = {0, 0};
-ROLLED for (int first = start + split * ROUND; first < end; first += SPLITS * ROUND) {
+ROLLED for (; first < end; first += SPLITS * ROUND, key += SPLITS * ROUND, loaded = false) {
 #pragma OPENCL FP_CONTRACT ON
-    const int key = first + 4 * slot;
-    float4 keys[4][2], values[4][2];  // transposed, a vector of `values` has four keys, and else four items
-    EACH_KEY EACH_HALF(SIZE) keys[j][h] = k(head * KEYS + KEY(j), ITEM(h));
+    if (!loaded) {
+        LOAD_ROUND
+        masks = MASKS;
+        PREFETCH_NEXT_ROUND
+    }
+#if APPENDS
+    if (WITHIN(key_at - key, 4)) EACH_KEY EACH_HALF(SIZE) if (key + j == key_at) keys[j][h] = staged[STAGED + ITEM(h) / 4];
+    if (WITHIN(value_at - key, 4)) EACH_KEY EACH_HALF(VALUE_SIZE) {
 #if TRANSPOSED
-    EACH_KEY EACH_HALF(VALUE_SIZE) values[j][h] = FOUR_KEYS(v, head * VALUE_SIZE + ITEM(h) + j);
+        const float item = ((local float*)(staged + 2 * STAGED))[ITEM(h) + j];
+        values[j][h] = select(values[j][h], (float4)item, key + (int4)(0, 1, 2, 3) == value_at);
 #else
-    EACH_KEY EACH_HALF(VALUE_SIZE) values[j][h] = v(head * KEYS + KEY(j), ITEM(h));
+        if (key + j == value_at) values[j][h] = staged[2 * STAGED + ITEM(h) / 4];
 #endif
-#if MASKED
-    const float4 masks = FOUR_KEYS(mask, row);
-#else
-    const float4 masks = 0;
+    }
 #endif
     float products[4];
     EACH_KEY {
         float4 terms = 0;
-        EACH_HALF(SIZE) terms = query[h] * keys[j][h] + terms;
+        EACH_HALF(SIZE) terms = staged[ITEM(h) / 4] * keys[j][h] + terms;
         products[j] = (terms.x + terms.y) + (terms.z + terms.w);
     }
     float4 scores = (float4)(products[0], products[1], products[2], products[3]);
@@ -102,10 +156,3 @@ if (LID < VALUE_SIZE / 4) {
     UNROLL for (int other = 0; other < SLOTS; other++) total += sums[other];
     STORE(tile, VALUE_SIZE, (float4)(highest, total, 0, 0));
 }
-#undef SLOTS
-#undef ROUND
-#undef ITEM
-#undef EACH_KEY
-#undef EACH_HALF
-#undef KEY
-#undef FOUR_KEYS

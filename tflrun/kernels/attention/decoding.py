@@ -1,33 +1,46 @@
 """Attention for a few queries on a GPU: several work-groups share each query's keys, and their results are merged."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tflrun.kernels import cost
 from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.base import Body, Kernel
+from tflrun.kernels.codegen.emitter import undefining
 from tflrun.kernels.expr import Code, Load, Value, View, source
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 
 MOST_QUERIES = 15
 _MOST_SPLITS = 16
+_TILES_PER_UNIT = 1
+_STAGED_BYTES = 3 * 1024  # the query, a new key and its value
 _KEYS_EACH = 4  # neighbouring keys that a work-item takes in one round
 _STATISTICS = 4  # columns behind a split's sums: its highest score, the sum of its weights, and padding
+
+
+class Appended(NamedTuple):
+    """Keys or values, as a cache and one that is new at a position."""
+
+    cache: View
+    new: Value
+    position: Value
 
 
 @dataclass(frozen=True, eq=False)
 class SplitAttention(Value):
     """[heads * queries, splits, value_size + 4]: an `Attention` of the same inputs, over each of some sets of keys.
 
-    Keys before the first and after the last that a row's mask leaves above -1e30 are not read, if there are such.
-    Their weights would be 0, so this changes no result that is finite.
+    If it `appends`, four more inputs follow: a key and a value [kv_heads, 1, size], and the position of each. They take
+    the place of what k and v hold there, so that the step need not wait until they are in the cache.
     """
 
     scale: float
     causal: bool
+    appends: bool = False
+    early: bool = False  # whether no earlier step writes k or v
 
     @classmethod
     def of(cls, attention: Attention, target: Target) -> Self | None:
@@ -40,7 +53,7 @@ class SplitAttention(Value):
         if _local_bytes(target) + 64 > caps.local_bytes:
             return None
         rounds = ceil_div(attention.keys, _KEYS_EACH * caps.group_size // _lanes(attention))
-        splits = max(min(rounds, caps.compute_units // (rows * target.batch), _MOST_SPLITS), 1)
+        splits = max(min(rounds, _TILES_PER_UNIT * caps.compute_units // (rows * target.batch), _MOST_SPLITS), 1)
         shape = (rows, splits, attention.columns + _STATISTICS)
         return cls(shape, attention.dtype, attention.inputs, attention.scale, attention.causal)
 
@@ -51,7 +64,11 @@ class SplitAttention(Value):
     @property
     def whole(self) -> Attention:
         shape = (*self.inputs[0].shape[:2], self.columns - _STATISTICS)
-        return Attention(shape, self.dtype, self.inputs, self.scale, self.causal)
+        return Attention(shape, self.dtype, self.inputs[: -4 if self.appends else None], self.scale, self.causal)
+
+    def appending(self, q: Value, k: Appended, v: Appended, early: bool) -> Self:
+        inputs = q, k.cache, v.cache, *self.inputs[3:], k.new, v.new, k.position, v.position
+        return replace(self, inputs=inputs, appends=True, early=early)
 
     def own_work(self, width: int) -> float:
         return self.whole.own_work(width)
@@ -83,8 +100,12 @@ def _lanes(attention: Attention) -> int:
     return max(1 << (ceil_div(max(attention.head_size, attention.columns), 8) - 1).bit_length(), 8)
 
 
-def _local_bytes(target: Target) -> int:
+def _merging_bytes(target: Target) -> int:
     return (8 + 32 + 1) * target.caps.group_size
+
+
+def _local_bytes(target: Target) -> int:
+    return _merging_bytes(target) + _STAGED_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +119,10 @@ class DecodingAttention(Kernel):
     def cost(self, target: Target) -> float:
         """With half of the keys masked."""
         attention, (rows, splits, _), group = self.main.whole, self.main.shape, target.caps.group_size
-        q, k, v, *masks = attention.inputs
+        q, k, v, *masks = attention.inputs[:4]
         rounds = ceil_div(attention.keys * _lanes(attention), 2 * _KEYS_EACH * group * splits)
-        masking = sum(mask.work(4) * (ceil_div(attention.keys, 4 * group) + rounds) for mask in masks)
-        busy = 2 * (2 * q.work(4) + masking + rounds * (8 * (k.work(4) + v.work(4)) + 250))
+        each = 8 * (k.work(4) + v.work(4)) + sum(mask.work(4) for mask in masks) + 250
+        busy = 2 * (max(x.work(4) for x in (q, *self.main.inputs[len(attention.inputs) :])) + rounds * each)
         return float(cost.gpu_time(target, rows * splits, busy, (2 + rounds) * cost.TRIP_CYCLES))
 
     def body(self, target: Target) -> Body:
@@ -116,8 +137,17 @@ class DecodingAttention(Kernel):
         caches = {name: x for name, x in (("k", k), ("v", v)) if isinstance(x, View) and 1 in x.strides[1:]}
         for name, cache in caches.items():
             defines |= {f"{name.upper()}_{axis}": step for axis, step in zip(("HEAD", "KEY", "ITEM"), cache.strides)}
-        defines["PREFETCHES"] = len(caches) == 2
+        defines |= {"PREFETCHES": len(caches) == 2, "APPENDS": self.main.appends, "EARLY": self.main.early}
+        defines["STAGED_AT"] = _merging_bytes(target) // 16
+        if attention.spans:
+            loads["span"] = Load(attention.spans, 1, rows)
+        names = {"new_key": 4, "new_value": 4, "key_position": 1, "value_position": 1}
+        loads |= {
+            name: Load(x, n, x.columns)
+            for (name, n), x in zip(names.items(), self.main.inputs[len(attention.inputs) :])
+        }
         pointers = {f"{name}_memory": cache for name, cache in caches.items()}
         scalars = {"scale": np.float32(attention.scale)}
-        code = Code(source("attention/decoding"), attention.defines() | defines, loads, pointers, scalars)
+        text = source("attention/decoding")
+        code = Code(text + undefining(text), attention.defines() | defines, loads, pointers, scalars)
         return Body(code, rows * splits, 4, columns, _local_bytes(target))

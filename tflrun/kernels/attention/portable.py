@@ -65,7 +65,7 @@ class TiledAttention(Kernel):
 
     def cost(self, target: Target) -> float:
         a, (_, keys), tm, tn = self.main, self._block(target), self.tm, self.tn
-        (q, k, v, *masks), (depth_width, width) = a.inputs, self._widths
+        (q, k, v, *masks), (depth_width, width) = a.inputs[:4], self._widths
         chunks = ceil_div(a.keys - a.causal * a.queries // 2, keys)
         loads = keys * (a.head_size / depth_width * (k.work(depth_width) + 8) + a.columns / width * (v.work(width) + 8))
         scores = a.head_size / 4 * (4 * tm * tn + 6 * tn + 3 * tm) + tm * tn * (20 + sum(x.work(1) for x in masks))

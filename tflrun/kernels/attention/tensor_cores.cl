@@ -8,7 +8,15 @@
 
 const int head = DIV(tile, CEIL_DIV(QUERIES, q_ROWS)), q0 = MOD(tile, CEIL_DIV(QUERIES, q_ROWS)) * q_ROWS;
 const int warp = DIV(LID, 32), first_query = q0 + MOD(warp, QUERY_WARPS) * 16, kv_row = DIV(head, GROUP) * KEYS;
-const int blocks = CEIL_DIV(CAUSAL ? MIN(q0 + q_ROWS, QUERIES) + KEYS - QUERIES : KEYS, BLOCK);
+#if SPANNED
+float2 live = 0;
+UNROLL for (int i = 0; i < q_ROWS; i += 32) live = fmax(live, as_float2(span(head, MIN(q0 + MIN(i + LANE, q_ROWS - 1), QUERIES - 1))));
+UNROLL for (int lanes = 1; lanes < 32; lanes *= 2)
+    live = fmax(live, (float2)(exchange(live.x, lanes), exchange(live.y, lanes)));
+const int first_block = DIV(KEYS - (int)live.x, BLOCK), blocks = CEIL_DIV((int)live.y, BLOCK);
+#else
+const int first_block = 0, blocks = CEIL_DIV(CAUSAL ? MIN(q0 + q_ROWS, QUERIES) + KEYS - QUERIES : KEYS, BLOCK);
+#endif
 const float slope = (SCALES_FIRST ? 1 : scale) * 1.44269504f;
 local uint4* const stages = scratch + q_ROWS * (q_PIECES + 1);
 const local uint4* const own_queries = scratch + (first_query - q0 + MOD(LANE, 16)) * (q_PIECES + 1) + DIV(LANE, 16);
@@ -18,9 +26,9 @@ UNROLL for (int j = 0; j < VALUE_FRAGMENTS; j++) totals[j] = 0;
 float2 top = -FLT_MAX, sum = 0;
 
 $load_q(args, scratch, head * QUERIES, q0);
-$load_k(args, stages, kv_row, 0);
-$load_v(args, stages + BLOCK * (k_PIECES + 1), kv_row, 0);
-ROLLED for (int block = 0; block < blocks; block++) {
+$load_k(args, stages + MOD(first_block, 2) * STAGE, kv_row, first_block * BLOCK);
+$load_v(args, stages + MOD(first_block, 2) * STAGE + BLOCK * (k_PIECES + 1), kv_row, first_block * BLOCK);
+ROLLED for (int block = first_block; block < blocks; block++) {
     commit_copies();
     WAIT_FOR_COPIES(0);
     SYNC();

@@ -75,7 +75,7 @@ class TensorCoreAttention(Kernel):
     def cost(self, target: Target) -> float:
         main, size = self.main, self._item_size(target)
         terms, width = 3 if size == 4 and not target.fast else 1, main.head_size + main.columns
-        blocks = ceil_div(main.keys, self._block) * (0.6 if main.causal else 1)
+        blocks = ceil_div(main.keys, self._block) * (0.6 if main.causal or main.spans else 1)
         active = main.queries / ceil_div(main.queries, 16 * self.query_warps) / (16 * self.query_warps)
         scores = 128 * self.warp_keys * max(active, 0.5)
         work = sum(4 if piece_load(x, x.columns, target)[1] else x.work(8) + 20 for x in self._factors()[1:])
@@ -108,6 +108,8 @@ class TensorCoreAttention(Kernel):
             helpers += source("attention/tensor_cores_load").replace("@", name)
         if main.mask:
             loads["mask"] = Load(main.mask, 2 - main.keys % 2, main.keys)
+        if main.spans:
+            loads["span"] = Load(main.spans, 1, main.queries)
         text = source("attention/tensor_cores")
         code = Code(text + undefining(text), defines, loads, scalars={"scale": np.float32(main.scale)}, helpers=helpers)
         return Body(code, self._tiles(), 8, main.columns, self._local_bytes(target), exclusive=self.exclusive)

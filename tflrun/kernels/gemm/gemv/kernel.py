@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun.kernels import cost
 from tflrun.kernels.base import Body, Kernel
+from tflrun.kernels.codegen.emitter import undefining
 from tflrun.kernels.expr import Code, Load, Value, View, source
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
@@ -16,6 +17,7 @@ MOST_ROWS = 4
 _LOADS = 8  # of 16 bytes, that a work-item has in flight
 _LEAST_LANES = 8  # together they read a whole cache line
 _MOST_PASSES = 8
+_TILES_PER_UNIT = 1
 _PASSES_AHEAD = 3  # that are on their way to the L2 cache. More could push each other out before they are used.
 _HELD = 16  # vectors of the input and its gain that a work-item has registers for
 _BYTES_PER_US = 22_000  # of memory bandwidth, for each compute unit
@@ -90,7 +92,7 @@ class Gemv(Kernel):
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(main, MatrixVector):
             return
-        group, units = target.caps.group_size, target.caps.compute_units
+        group, units = target.caps.group_size, target.caps.compute_units * _TILES_PER_UNIT
         lanes = max(1 << (ceil_div(main.vectors, _LOADS) - 1).bit_length(), _LEAST_LANES)
         held = ceil_div(main.depth, 4 * group) * len(main.prologue)
         if group < 32 or lanes << main.paired > group or held > _HELD:
@@ -110,7 +112,7 @@ class Gemv(Kernel):
         return ceil_div(self.main.columns << self.main.paired, target.caps.group_size // self.lanes * self.passes)
 
     def _sums_bytes(self, target: Target) -> int:
-        return 4 * target.caps.group_size * max(self.main.rows * self.passes, 2)
+        return 4 * target.caps.group_size * max(self.main.rows * self.passes, 4)
 
     def _local_bytes(self, target: Target) -> int:
         input_bytes = self.main.rows * self.main.depth * (1 if self.main.format.quantizes else 4)
@@ -144,5 +146,6 @@ class Gemv(Kernel):
         }
         loads = {name: Load(x, 4, product.depth) for name, x in zip(("x", "gain"), product.prologue)}
         scalars = {} if product.epsilon is None else {"epsilon": np.float32(product.epsilon)}
-        code = Code(source("gemm/gemv/tile"), defines, loads, pointers, scalars, helpers=source("gemm/gemv/parts"))
+        text, helpers = source("gemm/gemv/tile"), source("gemm/gemv/parts")
+        code = Code(text + undefining(helpers + text), defines, loads, pointers, scalars, helpers=helpers)
         return Body(code, self._tiles(target), 1, product.columns, self._local_bytes(target))

@@ -13,28 +13,43 @@
 #define SUM float
 #endif
 
-// `range` gets the scale and the zero point. Every rounding is that of `ops.linear.hybrid`.
-INLINE void $quantize(const float4 row[PIECES], local uint4* planes, local float2* range, local uint4* scratch) {
-    float4 least = 0, most = 0;
-    EACH_PIECE least = fmin(least, row[i]), most = fmax(most, row[i]);
-    const float depth = fabs(fmin(fmin(least.x, least.y), fmin(least.z, least.w)));
-    const float height = fmax(fmax(most.x, most.y), fmax(most.z, most.w));
-#if ASYMMETRIC
-    float2 sides = (float2)(depth, height);
-    ACROSS_GROUP(float2, sides, fmax(a, b))
-    if (LID == 0) {
-        const bool flat = sides.x == 0 && sides.y == 0;
-        *range = flat ? (float2)(1, 0) : (float2)(divide(sides.y + sides.x, 255), zero_point_for(sides.x, sides.y));
-    }
-    SYNC();
-    const float inverse = divide(1.0f, (*range).x), zero = (*range).y;
+// The sum of the squares, the depth below zero and the height above it, each only if it is needed.
+INLINE float4 $across_group(const float4 own, local uint4* scratch) {
+#if NORMALIZES && ASYMMETRIC
+    float4 all = own;
+    ACROSS_GROUP(float4, all, (float4)(a.x + b.x, fmax(a.yz, b.yz), 0))
+    return all;
+#elif NORMALIZES && QUANTIZES
+    float2 all = (float2)(own.x, fmax(own.y, own.z));
+    ACROSS_GROUP(float2, all, (float2)(a.x + b.x, fmax(a.y, b.y)))
+    return all.xyyy;
+#elif ASYMMETRIC
+    float2 all = own.yz;
+    ACROSS_GROUP(float2, all, fmax(a, b))
+    return all.xxyy;
+#elif NORMALIZES || QUANTIZES
+    float all = NORMALIZES ? own.x : fmax(own.y, own.z);
+    ACROSS_GROUP(float, all, NORMALIZES ? a + b : fmax(a, b))
+    return all;
 #else
-    float extent = fmax(depth, height);
-    ACROSS_GROUP(float, extent, fmax(a, b))
-    extent = extent == 0 ? 127 : extent;
-    if (LID == 0) *range = (float2)(divide(extent, 127.0f), 0);
-    const float inverse = divide(127.0f, extent), zero = 0;
+    return own;
 #endif
+}
+
+// `range` gets the scale and the zero point. Every rounding is that of `ops.linear.hybrid`.
+INLINE void $quantize(
+    const float4 row[PIECES], const float depth, const float height, local uint4* planes, local float2* range) {
+#if ASYMMETRIC
+    const bool flat = depth == 0 && height == 0;
+    const float scale = flat ? 1 : divide(height + depth, 255), inverse = divide(1.0f, scale);
+    const float near = flat ? 0 : depth * inverse - 128;  // within 1e-3, so only a near tie needs the slow way
+    float zero = rint(near);
+    if (!(fabs(near - zero) < 0.499f && scale >= FLT_MIN && inverse >= FLT_MIN)) zero = zero_point_for(depth, height);
+#else
+    const float extent = height == 0 ? 127 : height, zero = 0;
+    const float scale = divide(extent, 127.0f), inverse = divide(127.0f, extent);
+#endif
+    if (LID == 0) *range = (float2)(scale, zero);
     EACH_PIECE {
         const float4 whole = trunc(row[i] * inverse + copysign((float4)0.5f, row[i])), lowest = -127 - ASYMMETRIC;
         const float4 stored = select(lowest, fmin(fmax(whole + zero, lowest), 127.0f), fabs(whole) < INFINITY);

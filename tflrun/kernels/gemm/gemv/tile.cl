@@ -63,16 +63,22 @@ if (stores) FETCH(row, unit, &operands);
 ROLLED for (int r = 0; r < ROWS; r++) {
     float4 given[PIECES];
     EACH_PIECE given[i] = x(r, 4 * PIECE(i));
+    float4 squares = 0, least = 0, most = 0;
 #if NORMALIZES
-    float4 squares = 0;
-    EACH_PIECE squares += given[i] * given[i];
-    float total = (squares.x + squares.y) + (squares.z + squares.w);
-    ACROSS_GROUP(float, total, a + b)
-    const float factor = divide(1, square_root(divide(total, DEPTH) + epsilon));
-    EACH_PIECE given[i] = given[i] * factor * gains[i];
+    EACH_PIECE squares += given[i] * given[i], given[i] *= gains[i];
+#endif
+    EACH_PIECE least = fmin(least, given[i]), most = fmax(most, given[i]);
+    float4 found = (float4)((squares.x + squares.y) + (squares.z + squares.w), 0, 0, 0);  // and the depth and the height
+    found.y = fabs(fmin(fmin(least.x, least.y), fmin(least.z, least.w)));
+    found.z = fmax(fmax(most.x, most.y), fmax(most.z, most.w));
+    found = $across_group(found, scratch);
+#if NORMALIZES
+    const float factor = divide(1, square_root(divide(found.x, DEPTH) + epsilon));
+    EACH_PIECE given[i] *= factor;
+    found = fmax(found * factor, 0.0f);  // rounding keeps the order, so these are still the extremes
 #endif
 #if QUANTIZES
-    $quantize(given, planes + r * PLANES * VECTORS, ranges + r, scratch);
+    $quantize(given, found.y, found.z, planes + r * PLANES * VECTORS, ranges + r);
 #else
     EACH_PIECE planes[(r * PLANES + MOD(PIECE(i), PLANES)) * VECTORS + DIV(PIECE(i), PLANES)] = as_uint4(given[i]);
 #endif
@@ -114,21 +120,3 @@ if (stores) {
     FINISH(row, unit, &operands, results[0]);
 #endif
 }
-#undef VECTORS
-#undef PLANES
-#undef PIECES
-#undef PIECE
-#undef EACH_PIECE
-#undef SUM
-#undef LOADS
-#undef SPAN
-#undef VECTOR
-#undef EACH_LOAD
-#undef UNIT
-#undef OWN
-#undef WEIGHTS
-#undef WIDEN
-#undef SCALES
-#undef LOAD_PASS
-#undef PREFETCH_SCALES
-#undef PREFETCH_PASS
