@@ -55,6 +55,8 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
 WITH_PTX = {
     "TensorCoreAttention",
     "StationaryConv",
+    "ExpandAndFilter",
+    "ExpandedDepthwise",
     "Address",
     "Narrowed",
 }  # only tensor cores reach these in exact precision

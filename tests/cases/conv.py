@@ -70,6 +70,19 @@ def _(r, dtype):
     return [r.depthwise(x, 12, fused_activation_function="RELU"), r.depthwise(x, 12, stride_h=2, stride_w=2)]
 
 
+@case("inverted-residual-expansions", BYTES)
+def _(r, dtype):
+    """Ragged bands and channels, both strides, a stem, and an expansion that something else reads too."""
+    relu = {"fused_activation_function": "RELU"}
+    x, picture = r.x(dtype, (2, 11, 6, 24)), r.x(dtype, (1, 9, 12, 3))
+    wide = r.conv(x, 8, 1, 24)
+    return [
+        r.depthwise(r.conv(x, 72, 1, 24, **relu), 72, **relu),
+        r.depthwise(r.conv(picture, 32, 3, 3), 32, stride_h=2, stride_w=2),
+        r.rescaling("ADD", [r.depthwise(wide, 8), wide]),
+    ]
+
+
 DENSE = {
     "vector": {"shape": (1, 300), "weights": (101, 300)},
     "flattened": {

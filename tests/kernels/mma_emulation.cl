@@ -20,10 +20,10 @@ DEFINE_MMA(uchar, int)
 DEFINE_MMA(float, float)
 
 // Fragments in registers pass between the lanes through local memory. The function is inlined: a static one would
-// name `scratch` itself after constant propagation, and PoCL would then share that between its threads.
+// name `memory` itself after constant propagation, and PoCL would then share that between its threads.
 #undef SCRATCH
-#define SCRATCH(vectors) local uint4 scratch[MAX(vectors, 2 * WG)]
-#define WARP_MMA(type, a, b, sums) CAT(warp_mma_, type)(a, b, sums, scratch)
+#define SCRATCH(vectors) local uint4 memory[2 * WG + vectors]; local uint4* const scratch = memory + 2 * WG
+#define WARP_MMA(type, a, b, sums) CAT(warp_mma_, type)(a, b, sums, scratch - 2 * WG)
 #define DEFINE_WARP_MMA(type, sum)                                                                         \
     INLINE sum##4 warp_mma_##type(uint4 a, uint2 b, sum##4 c, local uint4* scratch) {                      \
         SYNC();                                                                                            \

@@ -186,6 +186,7 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     reached = {kind for plan in plans for kernel in plan.kernels for kind in kinds_in(kernel, plan.target)}
     unusual = {"Area", "DynamicShuffle", "Custom"}  # of no builtin operator; tested on their own
     large = {"PipelinedConv", "DepthwiseStrips", "Address", "Narrowed"}  # of large models; see test_pipelined.py
+    large |= {"StationaryConv", "ExpandAndFilter", "ExpandedDepthwise"}
     elsewhere = {"Displaced", "TiledAttention"}  # see test_compiled_model.py, and the cases with portable kernels
     assert every_kind() - reached <= unusual | large | elsewhere | {"StepProduct"}  # see test_loops.py
 

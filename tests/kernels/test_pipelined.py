@@ -14,7 +14,8 @@ from cases import CASES
 from cases.base import Recipe
 from support import assert_matches, oracle, ours, portable_gpu
 from tflrun.kernels import select
-from tflrun.kernels.gemm.stationary import StationaryConv
+from tflrun.kernels.gemm.stationary.expansion import ExpandAndFilter
+from tflrun.kernels.gemm.stationary.kernel import StationaryConv
 from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
 from tools.builder import Tensor, const
 
@@ -38,7 +39,6 @@ SHORT_PRODUCTS = [
     "CONV_2D-stem-float32",
     "CONV_2D-dilated-uint8",
     "CONV_2D-dilated-float32",
-    "CONV_2D-weights-as-inputs-float32",
     "CONV_2D-window-beyond-input-int8",
 ]
 ATTENTION = [name for name in CASES if name.startswith("attention-") and "-1x" not in name and "5x9" not in name]
@@ -161,6 +161,16 @@ def test_depthwise_strips_on_opencl(dtype, device, forcing):
     picked = forcing(dtype == "int8", DepthwiseStrips)
     assert_matches(run_poisoned(case, portable_gpu(device) if device.caps.cpu else device), case.expected)
     assert len({kernel.main for kernel in picked}) == 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_expansion_stays_in_local_memory_on_opencl(dtype, tensor_cores, forcing, monkeypatch):
+    monkeypatch.setattr("tflrun.compiler.expansions.GPU_BYTES_PER_US", 1)
+    case = CASES[f"inverted-residual-expansions-{dtype}"]
+    for rank in (0, 3, 8, 13, 22, 35) if tensor_cores.caps.ptx else [3 * (dtype == "int8")]:
+        picked = forcing(rank, ExpandAndFilter)
+        assert_matches(run_poisoned(case, tensor_cores), case.expected)
+        assert len({kernel.main for kernel in picked}) == 2
 
 
 def test_attention_on_opencl(attention, device, forcing):

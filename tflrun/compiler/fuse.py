@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tflrun.compiler.copies import drop_copies, drop_transposes, split_over_parts
+from tflrun.compiler.expansions import fuse_expansions
 from tflrun.compiler.lower import Lowered, Step, sources
 from tflrun.compiler.merging import (
     estimate,
@@ -19,7 +20,8 @@ from tflrun.kernels.target import Target
 def fuse(lowered: Lowered, target: Target) -> Lowered:
     fixed = lowered.boundary
     steps = drop_transposes(_inline(_needed(lowered), fixed, target), fixed, target)
-    return replace(lowered, steps=split_over_parts(drop_copies(steps, fixed), fixed, target))
+    steps = split_over_parts(drop_copies(steps, fixed), fixed, target)
+    return replace(lowered, steps=fuse_expansions(steps, fixed, target))
 
 
 def _needed(lowered: Lowered) -> list[Step]:

@@ -9,6 +9,7 @@ from tflrun.kernels.target import Capabilities, Target
 STEP_US = 0.8  # drawing a tile, waiting for its inputs and announcing its end
 LONG_STEP_US = 30  # a longer step gets a launch of its own, with the occupancy that suits it
 GPU_CYCLES_PER_US = 1750
+GPU_BYTES_PER_US = 2.5e6
 CPU_CYCLES_PER_US = 3000
 TRIP_CYCLES = 600  # a load that goes to the GPU's L2 cache
 _TILE_CYCLES = 900  # running through any body's code once

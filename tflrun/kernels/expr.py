@@ -49,6 +49,7 @@ class Code:
     pointers: Mapping[str, "View"] = field(default_factory=dict)
     scalars: Mapping[str, np.generic] = field(default_factory=dict)
     helpers: str = ""  # whole functions that see the same defines and loads
+    inner: Load | None = None  # the epilogue of an earlier operation, whose result stays inside the kernel
 
 
 @dataclass(frozen=True, eq=False)

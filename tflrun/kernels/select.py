@@ -14,7 +14,8 @@ from tflrun.kernels.gemm.dot import DotProducts
 from tflrun.kernels.gemm.gemv.kernel import Gemv
 from tflrun.kernels.gemm.outer import OuterProducts
 from tflrun.kernels.gemm.pipelined.kernel import PipelinedConv
-from tflrun.kernels.gemm.stationary import StationaryConv
+from tflrun.kernels.gemm.stationary.expansion import ExpandAndFilter
+from tflrun.kernels.gemm.stationary.kernel import StationaryConv
 from tflrun.kernels.gemm.tiled import TiledConv
 from tflrun.kernels.gemm.vector import VectorConv
 from tflrun.kernels.index.nms import Suppress
@@ -41,6 +42,7 @@ KERNELS: tuple[type[Kernel], ...] = (
     DecodingAttention,
     DepthwiseStrips,
     DotProducts,
+    ExpandAndFilter,
     Gemv,
     OuterProducts,
     PipelinedConv,

@@ -141,6 +141,9 @@ def offset(op: Operator, x: Value, small: bool = False) -> Value:
     """Add the output's zero point to int32 values and apply the fused activation. `small` ones cannot overflow."""
     zero, dtype = op.output.zero_point, op.output.dtype
     if small and dtype.itemsize == 1 and abs(zero) < 256 and fused_bounds(op) == fixed_point.limits(dtype):
+        if zero == fixed_point.limits(dtype)[0]:  # as after a ReLU; flipping the sign bits takes a quarter of the work
+            flip = "CAT(flip_signs, VN)" if zero else ""
+            return apply(f"{flip}(CAT(saturate_uchar, VN)(x0))", dtype, x, cost=2, on_vectors=True)
         expression = f"CAT(saturate_{'uchar' if dtype.kind == 'u' else 'char'}, VN)(x0 + zero)"
         return apply(expression, dtype, x, cost=3, on_vectors=True, zero=np.int32(zero))
     low, high = (np.int32(np.clip(bound - zero, *fixed_point.limits(np.int32))) for bound in fused_bounds(op))

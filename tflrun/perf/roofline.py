@@ -11,6 +11,7 @@ from tflrun.compiler.plan import Plan
 from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
+from tflrun.kernels.gemm.stationary.expansion import ExpandedDepthwise
 from tflrun.opencl import driver
 from tflrun.opencl.device import Device
 from tflrun.perf.timing import median_latency
@@ -29,7 +30,9 @@ class Ceilings:
     def arithmetic(self, step: Step) -> float:
         """Microseconds for the products of one sample."""
         total = 0.0
-        for node in set(step.value.nodes()):
+        nodes = set(step.value.nodes())
+        fused = [x for node in nodes if isinstance(node, ExpandedDepthwise) for x in (node.expansion, node.depthwise)]
+        for node in (*nodes, *fused):
             if isinstance(node, Filtered):
                 products = node.size * (node.depth if isinstance(node, Convolution) else node.window.taps)
                 total += products / (self.byte_products if node.integer else self.float_products)

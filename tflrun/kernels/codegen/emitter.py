@@ -66,18 +66,11 @@ class Emitter:
         """Emit `$body`. It hands each result to `STORE(row, col, result)`, which passes it through `epilogue`.
 
         A body may `FETCH(row, col, &operands)` the epilogue's other operands early, and later `FINISH` with them.
+        For `code.inner`, it uses `INNER_FETCH` likewise, and `INNER(&operands, result)` gives the value.
         It calls `AWAIT()` before it reads anything but constants; if it does not, that comes first.
         """
         value, width, columns = epilogue
-        produced = next(node for node in epilogue_inputs(value) if isinstance(node, Produced))
-        others = [node for node in epilogue_inputs(value) if node is not produced]
-        fields = [f"{c_type(node.dtype, width)} v{i};" for i, node in enumerate(others)]
-        self._parts.append(f"typedef struct {{ {' '.join(fields) or 'int none;'} }} $Operands;\n")
-        fetches = [
-            f"o->v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
-        ]
-        self._write(f"void $fetch({_POSITION}, $Operands* o)", fetches)
-        known = {produced: "result"} | {node: f"o->v{i}" for i, node in enumerate(others)}
+        produced, known = self._operands("$", epilogue)
         lines, result = self._chain(value, width, known)
         piece = min(width, output.widest)
         address = layout.address(output.axes, columns)
@@ -99,9 +92,35 @@ class Emitter:
                 "do { OPERANDS o_; FETCH(row, col, &o_); FINISH(row, col, &o_, result); } while (0)"
             ),
         }
+        macros |= self._inner(code.inner) if code.inner else {}
         signature = "void $body(const $Args* args, const int tile, local uint4* scratch)"
         opening = [] if "AWAIT()" in code.text else ["AWAIT();"]
         self._function(signature, replace(code, defines={**macros, **code.defines}), produced, width, opening)
+
+    def _operands(self, prefix: str, epilogue: Load) -> tuple[Value, dict[Value, str]]:
+        """Emit a struct of an epilogue's other operands and its `fetch`. Gives `Produced` and the leaves' names."""
+        value, width, columns = epilogue
+        produced = next(node for node in epilogue_inputs(value) if isinstance(node, Produced))
+        others = [node for node in epilogue_inputs(value) if node is not produced]
+        fields = [f"{c_type(node.dtype, width)} v{i};" for i, node in enumerate(others)]
+        self._parts.append(f"typedef struct {{ {' '.join(fields) or 'int none;'} }} {prefix}Operands;\n")
+        fetches = [
+            f"o->v{i} = {self.load(Load(node, width, columns))}(args, row, col);" for i, node in enumerate(others)
+        ]
+        self._write(f"void {prefix}fetch({_POSITION}, {prefix}Operands* o)", fetches)
+        return produced, {produced: "result"} | {node: f"o->v{i}" for i, node in enumerate(others)}
+
+    def _inner(self, epilogue: Load) -> dict[str, str]:
+        value, width, _ = epilogue
+        produced, known = self._operands("$inner_", epilogue)
+        lines, result = self._chain(value, width, known)
+        parameters = f"const $Args* args, const $inner_Operands* o, const {c_type(produced.dtype, width)} result"
+        self._write(f"{c_type(value.dtype, width)} $inner({parameters})", [*lines, f"return {result};"])
+        return {
+            "INNER_OPERANDS": "$inner_Operands",
+            "INNER_FETCH(row, col, operands)": "$inner_fetch(args, row, col, operands)",
+            "INNER(operands, result)": "$inner(args, operands, result)",
+        }
 
     def load(self, load: Load) -> str:
         """The name of a function of (args, row, col) that serves `load`."""

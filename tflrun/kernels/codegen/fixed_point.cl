@@ -18,8 +18,10 @@ INLINE int rescale(int x, int m, int e) {
 #define WIDEN(x) CONVERT(VEC(long), (VEC(int))(x))
 #if HAS_PTX
 INLINE int high_mad(int x, int m, long addend) {
-    __asm__("mad.wide.s32 %0, %1, %2, %0;" : "+l"(addend) : "r"(x), "r"(m));
-    return (int)(addend >> 32);
+    int high;
+    __asm__("{ .reg .b32 low; mad.lo.cc.s32 low, %1, %2, %3; madc.hi.s32 %0, %1, %2, %4; }"
+            : "=r"(high) : "r"(x), "r"(m), "r"((int)addend), "r"((int)(addend >> 32)));
+    return high;
 }
 #define DEFINE_HIGH_MAD(n, part)                                                                   \
     INLINE int##n high_mad##n(int##n x, int##n m, long##n addend) {                                \

@@ -214,3 +214,9 @@ INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
     DEFINE_WIDE_SATURATE(type, low, ptx)
 DEFINE_SATURATES(uchar, 0, "u8")
 DEFINE_SATURATES(char, -128, "s8")
+
+// Unsigned bytes less 128.
+#define DEFINE_FLIP(n, words, bits) \
+    INLINE char##n flip_signs##n(uchar##n x) { return as_char##n((words)(as_##words(x) ^ (bits))); }
+DEFINE_FLIP(, uchar, 0x80) DEFINE_FLIP(2, ushort, 0x8080) DEFINE_FLIP(4, uint, 0x80808080u)
+DEFINE_FLIP(8, uint2, 0x80808080u) DEFINE_FLIP(16, uint4, 0x80808080u)

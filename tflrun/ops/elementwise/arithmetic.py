@@ -79,13 +79,13 @@ def _aligned(op: Operator, xs: Sequence[np.ndarray], headroom: int) -> list[np.n
 
 
 def _aligned_values(op: Operator, xs: Sequence[Value], headroom: int) -> list[Value]:
-    return [
-        q.rescaled(
-            q.centred_value(x.broadcast(op.output.shape), t, headroom),
-            *fixed_point.multiplier(t.scale / _common_scale(op)),
-        )
-        for x, t in zip(xs, op.inputs)
-    ]
+    def aligned(x: Value, operand: Operand) -> Value:
+        ratio = operand.scale / _common_scale(op)
+        if ratio == 0.5:  # that of the coarser input, which needs no rounding
+            return q.centred_value(x, operand, headroom - 1)
+        return q.rescaled(q.centred_value(x, operand, headroom), *fixed_point.multiplier(ratio))
+
+    return [aligned(x.broadcast(op.output.shape), operand) for x, operand in zip(xs, op.inputs)]
 
 
 def _headroom(op: Operator) -> int:

@@ -86,13 +86,17 @@ def samples(conv: Convolution, target: Target) -> int:
     return target.batch if conv.constant and conv.rows * target.batch < 2**30 else 1
 
 
-def code(conv: Convolution, target: Target, piece_bytes: int, padded_bytes: int, asynchronous: bool = True) -> Code:
-    """The loads, constants and helpers of matrices.cl and piece.cl, for a reduction of `padded_bytes`."""
+def code(conv: Convolution, target: Target, piece_bytes: int, padded_bytes: int, only_patches: bool = False) -> Code:
+    """The loads, constants and helpers of matrices.cl and piece.cl, for a reduction of `padded_bytes`.
+
+    With `only_patches`, the kernel wants those in registers, and reads the weights in its own way.
+    """
     (x, weights), size = factors(conv), item_size(conv, target)
     assert x.dtype.itemsize == size
     defines: dict[str, int | str | np.dtype] = {
         "X": x.dtype,
         "SAMPLES": samples(conv, target),
+        "PIXELS": x.size // x.columns,
         "PIECE_BYTES": piece_bytes,
         "PADDED_DEPTH": padded_bytes // size,
         "OFFSET_WEIGHTS": conv.signed_weight_zero != 0,
@@ -101,13 +105,14 @@ def code(conv: Convolution, target: Target, piece_bytes: int, padded_bytes: int,
         **conv.defines(),
     }
     loads, helpers = {}, source("gemm/operand/matrices")
-    for name, letter, factor, run in (("x", "X", x, conv.channels), ("weights", "W", weights, conv.depth)):
+    both = ("x", "X", x, conv.channels), ("weights", "W", weights, conv.depth)
+    for name, letter, factor, run in both[: 1 if only_patches else 2]:
         load, is_async = piece_load(factor, run, target)
-        if not (asynchronous and is_async):
+        if only_patches or not is_async:
             load, own = _through_registers(factor, run, piece_bytes)
             defines |= {f"{letter}_{key}": item for key, item in own.items()}
             helpers += source("gemm/operand/piece").replace("@", letter)
-        loads[name], defines[f"{letter}_ASYNC"] = load, asynchronous and is_async
+        loads[name], defines[f"{letter}_ASYNC"] = load, is_async and not only_patches
     scalars = {
         "padding": np.uint32(conv.input_zero % 256 * 0x01010101),
         "weight_zero": np.int32(conv.signed_weight_zero),
@@ -124,6 +129,7 @@ def _through_registers(factor: Value, run: int, piece_bytes: int) -> tuple[Load,
     piece = c_type(lane, elements * size // lane.itemsize)
     return Load(read, width, read.columns), {
         "WIDTH": width,
+        "GATHERED": elements > 2 * width,
         "WORDS": word_type(read.dtype, width),
         "LANE": c_type(lane),
         "PIECE": piece,

@@ -8,8 +8,11 @@
 #define TAP(k) (TAPS == 1 ? 0 : DIV(k, CHANNELS))
 #define X_INSIDE(row, k) TAP_INSIDE(row, TAP(k))
 #define X_READ(row, k) x(TAP_ROW(row, TAP(k)), group * CHANNELS + (k) - TAP(k) * CHANNELS)
+#define X_READ_CLAMPED(row, k) \
+    x((int)min((uint)TAP_ROW(row, TAP(k)), PIXELS - 1u), group * CHANNELS + (k) - TAP(k) * CHANNELS)
 #define W_LIMIT OUTPUTS
 #define W_SAMPLE(index) 0
 #define W_ROW(index) (group * OUTPUTS + (index))
 #define W_INSIDE(row, k) true
 #define W_READ(row, k) weights(row, k)
+#define W_READ_CLAMPED W_READ
