@@ -244,3 +244,14 @@ def test_check_allows_float16_layers_their_rounding_and_no_more(monkeypatch):
     assert (report.passed, report.resolver) == (True, "AUTO")
     monkeypatch.setitem(REGISTRY, right.name, replace(right, reference=lambda *xs: right.reference(*xs) * 1.008))
     assert tflrun.check(content, r.feed, device="numpy").first_difference.operator == right.name
+
+
+def test_float16_accumulators_are_a_known_bug_but_explain_no_larger_error():
+    r = Recipe(0)
+    x, weights = (r.random.normal(size=(16, 1024)).astype(np.float16) for _ in range(2))
+    inputs = [r.input(Tensor("float16", x.shape)), const(weights, "float16"), None]
+    (op,) = graph_of(r.finish(r.op("FULLY_CONNECTED", inputs, Tensor("float16", (16, 16))))).operators
+    in_order = np.add.accumulate(x[:, None] * weights, axis=-1)[..., -1]
+    rounded_once = (x.astype(np.float32) @ weights.T).astype(np.float16)
+    bugs = [litert_bugs.find(op, [x, weights, None], [y]) for y in (in_order, rounded_once, rounded_once + 8)]
+    assert "float16 sums of 1024 products" in bugs[0].reason and bugs[1:] == [None, None]

@@ -1,4 +1,4 @@
-"""LiteRT adds up long float sums one by one in float32, where tflrun's formulas use float64."""
+"""LiteRT adds up long float sums one by one in the type of their terms, where tflrun's formulas use a wider one."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from tflrun.core.ir import Operator
 from tflrun.ops import reference
 from tflrun.ops.index import scatter
 from tflrun.ops.reduce import pool
-from tflrun.verify.compare import OPERATOR_TOLERANCE, relative_error
+from tflrun.verify.compare import FLOAT16_TOLERANCE, OPERATOR_TOLERANCE, relative_error
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
 
 TERMS: dict[str, Callable[[Operator], int]] = {  # of the longest sum that runs in another order than LiteRT's
@@ -31,3 +31,15 @@ def long_sum(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     if not OPERATOR_TOLERANCE / 2 < error <= terms * 2.0**-24:
         return None
     return KnownBug(f"LiteRT's float32 sums of {terms} terms are off by {error:.2g}")
+
+
+def float16_products(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
+    """On a processor with float16 arithmetic, XNNPACK's accumulators are float16 too. The bounds are as above."""
+    if any(x.dtype != np.float16 for x in (*inputs[:2], results[0])):
+        return None
+    channels = results[0].shape[-1]
+    terms = inputs[1].size // channels if op.name != "BATCH_MATMUL" else math.prod(inputs[1].shape[-2:]) // channels
+    error = relative_error(results[0], reference.evaluate(op, inputs)[0])
+    if not FLOAT16_TOLERANCE / 2 < error <= math.sqrt(terms) * 2.0**-10:  # the roundings of products have random signs
+        return None
+    return KnownBug(f"LiteRT's float16 sums of {terms} products are off by {error:.2g}")

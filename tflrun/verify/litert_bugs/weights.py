@@ -12,6 +12,7 @@ from tflrun.ops.linear.operands import block_size, is_hybrid, scales_of
 from tflrun.ops.linear.transpose_conv import convolution_order
 from tflrun.ops.recurrent.operators import arranged, layers_of
 from tflrun.verify.litert_bugs.base import Arrays, KnownBug
+from tflrun.verify.litert_bugs.sums import float16_products
 
 
 def layer(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
@@ -20,7 +21,7 @@ def layer(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     in_sse = op.name == "FULLY_CONNECTED" or (op.name == "CONV_2D" and len(weights) % 4)
     if is_hybrid(op) and in_sse and not channel_first(op) and (weights.view(np.int8) == -128).any():
         return KnownBug("LiteRT's x86-64 kernel gives the wrong sign to products of the weight -128")
-    if (bug := _misread_weights(op)) or not is_hybrid(op):
+    if (bug := _misread_weights(op) or float16_products(op, inputs, results)) or not is_hybrid(op):
         return bug
     if op.name == "BATCH_MATMUL":
         rows = ~np.isfinite(x).all(axis=-2 if op.options.get("adj_x") else -1)
