@@ -36,10 +36,13 @@ def fuse_expansions(steps: list[Step], fixed: set[Storage], target: Target) -> l
 
 def _fused_value(value: Value, producer: Step) -> Value | None:
     """`value`, whose depthwise convolution is all that reads the producer's result, with the producer inside it."""
-    expansion, *others = [node for node in epilogue_inputs(producer.value) if not node.is_constant] or [None]
-    depthwise, *rest = [node for node in epilogue_inputs(value) if not isinstance(node, View)] or [None]
-    if others or rest or not (isinstance(expansion, Convolution) and isinstance(depthwise, Depthwise)):
-        return None
+    below = [node for node in epilogue_inputs(producer.value) if not node.is_constant]
+    above = [node for node in epilogue_inputs(value) if not isinstance(node, View)]
+    match below, above:
+        case [Convolution() as expansion], [Depthwise() as depthwise]:
+            pass
+        case _:
+            return None
     x, storage = depthwise.inputs[0], producer.output.storage
     if not (isinstance(x, View) and x.whole and x.storage is storage and has_strips(depthwise)):
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count, groupby, pairwise
-from statistics import mean
 from typing import NamedTuple
 
 from tflrun.kernels.base import KernelSpec
@@ -27,11 +26,10 @@ class Launch(NamedTuple):
 def group(specs: Sequence[KernelSpec], times: Sequence[float], target: Target, persistent: bool) -> list[Launch]:
     """If `persistent`, runs of short steps share a launch. `times` are the steps' estimates."""
     launches = []
-    for is_long, run in groupby(range(len(specs)), lambda i: target.throughput and times[i] > LONG_STEP_US):
+    longest = LONG_STEP_US if target.caps.groups_per_unit == 1 else SHORT_STEP_US
+    for is_long, run in groupby(range(len(specs)), lambda i: target.throughput and times[i] > longest):
         steps = [*run]
         worthwhile = len(steps) == len(specs) or len(steps) >= _FEWEST_STEPS
-        if target.throughput and target.caps.groups_per_unit > 1:
-            worthwhile &= mean(times[i] for i in steps) < SHORT_STEP_US
         if persistent and worthwhile and not is_long:
             pieces = programs([specs[i] for i in steps], target)
             launches += [Launch(range(steps[0] + piece.start, steps[0] + piece.stop), True) for piece in pieces]
