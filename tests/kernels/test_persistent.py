@@ -1,6 +1,7 @@
 """Work-groups that wait for each other must never hang or read stale memory."""
 
 import multiprocessing
+import platform
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, se
 from tflrun.compiler.layout import ARENA
 from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
-from tflrun.opencl import discovery
+from tflrun.opencl import discovery, driver
 from tflrun.perf.timing import caller
 from tflrun.verify.random_inputs import random_inputs
 from tools.builder import const
@@ -55,6 +56,19 @@ def test_any_number_of_resident_groups(units, device):
         )
         == 0
     )
+
+
+def test_a_cpu_whose_threads_lost_their_cores_goes_on_with_one_on_opencl(device):
+    if not (device.caps.cpu and device.caps.persistent and platform.machine() == "x86_64"):
+        pytest.skip("only PoCL's threads on x86-64 leave")
+    interpreter = allocated(content := branches(), device)
+    executor, feed = interpreter._session.first.executor, random_inputs(interpreter, 0)
+    counters = next(iter(executor._on_host_memory.kernels[0]._bound.values()))
+    words = np.uint32([0, 1000, 0, 0])  # many losses, the last of them long ago
+    driver.copy(executor.queue, counters, words)
+    assert_matches(caller(interpreter)(feed), oracle(content, feed))
+    driver.copy(executor.queue, words, counters)
+    assert words.tolist() == [0, 0, 0, 0], "a single thread never waits, and the next launch has all threads again"
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
 ) {
     SCRATCH(LOCAL_VECTORS);
     local uint drawn[2];
-    if (LID == 0) drawn[0] = atomic_inc(counters);
+    if (LID == 0) drawn[0] = draw(counters);
     for (uint slot = 0, begun = 0;; slot ^= 1) {
         SYNC();
 #ifdef LOOPING
@@ -26,7 +26,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
         if (iteration >= most) break;
         if (iteration > begun) {
             global uint* const closed = counters + (COUNTERS - 1) * COUNTER_WORDS;
-            if (LID == 0) await_count(closed, iteration);
+            if (LID == 0) await_count(counters, closed, iteration);
             SYNC_ALL();
             if (!closed[1]) break;
             begun = iteration;
@@ -40,7 +40,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
         const uint counter = record[1];
         TRACE(trace + 3 * ticket);
         switch (record[0]) { BODIES }  // each ends in SYNC_ALL: with a single one here, PoCL stores out of bounds
-        if (LID == WG - 1) drawn[slot ^ 1] = atomic_inc(counters);
+        if (LID == WG - 1) drawn[slot ^ 1] = draw(counters);
         if (LID == 0) count_release(counters + counter);
         TRACE(trace + 3 * ticket + 2);
     }
@@ -52,6 +52,8 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
         full_fence();
     }
     SYNC_ALL();
-    if (drawn[0] == get_num_groups(0) - 1)
+    if (drawn[0] == get_num_groups(0) - 1) {
         for (int i = LID; i < COUNTERS; i += WG) counters[i * COUNTER_WORDS] = 0;
+        end_launch(counters);
+    }
 }
