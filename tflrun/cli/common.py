@@ -79,6 +79,11 @@ answer_options = together(
     ),
     click.option("--threshold", type=float, help="The least score of a class, a box, a keypoint or a mask's pixel."),
     click.option("--iou", type=float, help="Suppress a box that overlaps a better one by more. [default: the makers']"),
+    click.option(
+        "--landmarks",
+        type=click.Path(path_type=Path),
+        help="A MediaPipe landmark model, for each face, palm or person that MODEL finds.",
+    ),
     click.option("--sigmoid", is_flag=True, help="Turn a classifier's logits into scores from 0 to 1."),
     click.option(
         "--hop", type=float, help="Seconds from one window of a sound to the next. [default: a window's length]"

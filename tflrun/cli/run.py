@@ -21,6 +21,7 @@ from tflrun.errors import InputError
 if TYPE_CHECKING:
     from tflrun.tasks.feeding import Sample
 
+_MOST_POINTS = 200  # in a table
 _OVER_TIME = (".jsonl", ".mp4")
 
 
@@ -43,6 +44,7 @@ def command(
     task: str,
     threshold: float | None,
     iou: float | None,
+    landmarks: Path | None,
     sigmoid: bool,
     output: Path | None,
     batch_size: int | None,
@@ -80,7 +82,9 @@ def command(
         from tflrun.predictor import Predictor
 
         choices = {key: value for key, value in options.items() if key not in ("inputs", "seed")}
-        predictor = Predictor(bytes(loaded._stored.content), batch_size=batch_size, **reading, **choices)
+        predictor = Predictor(
+            bytes(loaded._stored.content), batch_size=batch_size, landmarks=landmarks, **reading, **choices
+        )
         whole = follow(predictor, sample, output, heading, as_json)
         if "outputs" in whole and not as_json:
             say("Over the whole recording:")
@@ -90,6 +94,14 @@ def command(
         return
     arrays = reader.with_tail(loaded, keep_outputs=suffix == ".npz").run(feed)
     answer = reader(arrays, sample.viewport)
+    if landmarks:
+        from tflrun.predictor.landmarker import Landmarker
+        from tflrun.tasks.media.pictures import frame
+
+        second = Landmarker(landmarks, reader, **{key: options[key] for key in ("device", "kernels", "precision")})
+        if sample.picture is None:
+            raise InputError("--landmarks needs a picture or a video among the inputs")
+        second.add([answer], [frame(sample.picture)])
     if output and suffix == ".npz":
         names = distinct([summary["name"] for summary in answer.result["outputs"]], "output")
         with files.replacing(output) as file:
@@ -148,8 +160,13 @@ def _print(result: dict[str, Any]) -> None:
         rows = [item | dict(zip(edges, item["box"])) for item in result["detections"]]
         _table("Class", rows, score=".3f", **dict.fromkeys(edges, ".4g"))
     for pose in result.get("poses", []):
-        _table("Point", pose["keypoints"], x=".4g", y=".4g", score=".3f")
-    if [] in (result.get("detections"), result.get("poses")):
+        if "label" in pose:
+            say(f"{pose['label'] or 'Pose'} with a score of {pose['score']:.3f}:")
+        if len(points := pose["keypoints"]) > _MOST_POINTS:
+            say(f"{len(points)} keypoints, which --json lists and --output draws.")
+        else:
+            _table("Point", points, x=".4g", y=".4g", score=".3f")
+    if result.get("detections", result.get("poses")) == []:
         say(f"No score reaches {result['threshold']:g}.")
 
 

@@ -21,12 +21,14 @@ from tflrun.interpreter import Interpreter
 from tflrun.metadata.tensor_spec import find
 from tflrun.model import load
 from tflrun.predictor.frames import Frames
+from tflrun.predictor.landmarker import Landmarker
 from tflrun.predictor.runner import Arrays, Outcome, Runner, Traits
 from tflrun.predictor.timeline import Timeline, UnreadableError
 from tflrun.runtime.backend import choose_device
 from tflrun.tasks.answers import Reader, conventions_of
 from tflrun.tasks.decoders.base import Answer
 from tflrun.tasks.feeding import Feeder, Sample
+from tflrun.tasks.media import pictures
 from tflrun.tasks.media.pictures import Viewport
 from tflrun.tasks.media.pixels import Numbers
 
@@ -52,6 +54,7 @@ class Predictor:
         task: str = "auto",
         threshold: float | None = None,
         iou: float | None = None,
+        landmarks: str | os.PathLike[str] | bytes | None = None,
         mean: Numbers = None,
         std: Numbers = None,
         fit: str = "stretch",
@@ -89,6 +92,9 @@ class Predictor:
             )
             self.reader, self.outputs = Reader(host, task, labels, threshold, sigmoid, iou), host.outputs
             self._traits = Traits.of(self.reader.with_tail(host))
+        self.landmarker = None if landmarks is None else Landmarker(landmarks, self.reader, **keywords)
+        self.choices["landmarks"] = self.landmarker and self.landmarker.content
+        self.feeder.keeps_pictures = landmarks is not None
         self._lock = threading.Lock()
         self.largest_batch = self._traits.largest_batch(batch_size)
 
@@ -186,7 +192,16 @@ class Predictor:
         stream = iter(samples)
         while group := list(islice(stream, runner.batch_size)):
             outputs = runner.run([self.feeder.complete(sample) for sample in group])
-            yield from map(self.outcome, outputs, (sample.viewport for sample in group))
+            outcomes = map(self.outcome, outputs, (sample.viewport for sample in group))
+            frames = (sample.picture and pictures.frame(sample.picture) for sample in group)
+            yield from self.with_landmarks(outcomes, frames, runner.batch_size)
+
+    def with_landmarks(self, outcomes: Iterable[Outcome], frames: Iterable[Any], batch_size: int) -> Iterable[Outcome]:
+        """The outcomes of one batch, after the second stage if there is one."""
+        if self.landmarker:
+            outcomes = list(outcomes)
+            self.landmarker.add([outcome.answer for outcome in outcomes], list(frames), batch_size)
+        return outcomes
 
     def _over_time(self, sample: Sample) -> dict[str, Any]:
         timeline = self.timeline(sample)

@@ -98,11 +98,11 @@ class DeviceFit:
 
         def across(x: Value) -> Value:
             x = x if axes.channels == 3 else apply(_LUMA, _BYTE, *(x.slice(2, c, 1) for c in range(3)))
-            return resampled(x, 0) if placed.antialiased else inter_linear(x, *placed.size)
+            return inter_linear(x, *placed.taps) if placed.taps else resampled(x, 0)
 
         def down(x: Value) -> Value:
             margins = [(span.start, length - span.stop) for span, length in zip(spans, size)]
-            y = resampled(x, 1) if placed.antialiased else pad(x, [*margins[::-1], (0, 0)], placed.fill)
+            y = pad(x, [*margins[::-1], (0, 0)], placed.fill) if placed.taps else resampled(x, 1)
             if self._pixels.bgr:
                 y = y.select([*map(range, y.shape[:2]), range(axes.channels)[::-1]])
             if table is not None:
@@ -110,7 +110,7 @@ class DeviceFit:
                 y = apply("levels[256 * x1 + x0]", bits, y, Position.along(y.shape, 2), levels=levels)
             return (y.transpose((2, 0, 1)) if axes.channels_first else y).reshape(spec.shape)
 
-        between = (shape[0], size[0]) if placed.antialiased else placed.size[::-1]
+        between = placed.size[::-1] if placed.taps else (shape[0], size[0])
         source, narrowed = Layout.dense(shape, _BYTE), Layout.dense((*between, axes.channels), _BYTE)
         result = Layout.dense(spec.shape, bits)._replace(offset=math.gcd(spec.nbytes, ALIGNMENT) % ALIGNMENT)
         return _Kernels(

@@ -41,14 +41,16 @@ class Frames:
         """If `frames` fails, or gives what is no frame, those before it are still answered."""
         stream = iter(frames)
         while True:
-            viewports, failure = list[Viewport](), None
+            viewports, held, failure = list[Viewport](), list[np.ndarray](), None
             try:
                 for frame in islice(stream, self._batch_size):
-                    viewports.append(self._put(len(viewports), pictures.frame(frame)))
+                    viewports.append(self._put(len(viewports), pixels := pictures.frame(frame)))
+                    held += [pixels.copy()] if self._predictor.landmarker else []  # the caller may reuse its array
             except Exception as error:
                 failure = error
             if viewports:
-                yield from map(self._predictor.outcome, self._run(len(viewports)), viewports)
+                outcomes = map(self._predictor.outcome, self._run(len(viewports)), viewports)
+                yield from self._predictor.with_landmarks(outcomes, held, self._runner.batch_size)
             if failure:
                 raise failure
             if not viewports:

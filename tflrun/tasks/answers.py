@@ -96,6 +96,11 @@ class Reader:
     def has_tail(self) -> bool:
         return self._detector is not None
 
+    @property
+    def subject(self) -> str | None:
+        """What it finds, if it is one of MediaPipe's detectors."""
+        return self._detector.names[0] if isinstance(self._detector, blaze.Blaze) else None
+
     def with_tail(self, model: Model, keep_outputs: bool = False) -> Model:
         """The model to run: `model` itself, or with the part of the decoding that runs on the device behind it.
 

@@ -4,27 +4,21 @@ import colorsys
 import math
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tflrun.metadata.labels import is_placeholder
+from tflrun.tasks.decoders import skeletons
 from tflrun.tasks.decoders.base import Answer
-from tflrun.tasks.decoders.pose import JOINTS
+from tflrun.tasks.decoders.heads import masks
 from tflrun.tasks.media.pictures import Viewport
 
 Colour = tuple[int, int, int]
 Entry = tuple[Colour | None, str]
 
-_BONES = (
-    *((0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (11, 12)),
-    *(
-        (first + side, second + side)
-        for first, second in ((5, 7), (7, 9), (5, 11), (11, 13), (13, 15))
-        for side in (0, 1)
-    ),
-)
 _SIDES = {"middle": (255, 214, 0), "left": (0, 200, 255), "right": (255, 64, 160)}
 _OPACITY = 0.55
 _ROWS, _LETTERS = 12, 32  # of the legend
@@ -43,10 +37,12 @@ def draw(picture: Image.Image, viewport: Viewport, answer: Answer, steady: bool 
     font = ImageFont.load_default(13 * unit)
     if answer.mask is not None:
         canvas, legend = _mask(canvas, viewport, answer.mask, result["segments"])
-    elif result["task"] == "detect":
-        legend = _boxes(ImageDraw.Draw(canvas), result["detections"], unit, font)
-    elif result["task"] == "pose":
-        legend = _poses(ImageDraw.Draw(canvas), result["poses"], result["threshold"], unit)
+    elif "detections" in result or "poses" in result:
+        detections, pen = result.get("detections", []), ImageDraw.Draw(canvas)
+        _instances(canvas, [item for item in detections if "mask" in item])
+        poses = result.get("poses") or [item for item in detections if "keypoints" in item]
+        parts = _poses(pen, poses, result["threshold"], unit)
+        legend = _boxes(pen, detections, unit, font) + parts
     else:
         tops = (top for output in result["outputs"] for top in output.get("top", []))
         legend = [(None, f"{top['score']:.2f}  {ascii_name(top)}") for top in tops]
@@ -90,6 +86,17 @@ def _mask(
     ]
 
 
+def _instances(canvas: Image.Image, detections: Sequence[Any]) -> None:
+    """Each mask in the colour of its class, with a white edge that tells neighbours apart."""
+    for item in reversed(detections):
+        left, top = int(item["box"][0]), int(item["box"][1])
+        inside = masks.decoded(item["mask"])[top : math.ceil(item["box"][3]) + 1, left : math.ceil(item["box"][2]) + 1]
+        around = np.pad(inside, 1)
+        edge = inside & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])
+        canvas.paste(colour(item["index"]), (left, top), Image.fromarray(inside * np.uint8(255 * _OPACITY)))
+        canvas.paste("white", (left, top), Image.fromarray(edge))
+
+
 def _boxes(pen: ImageDraw.ImageDraw, detections: Sequence[Any], unit: float, font: Any) -> list[Entry]:
     for item in reversed(detections):
         ink, text = colour(item["index"]), f"{ascii_name(item)} {item['score']:.2f}"
@@ -107,22 +114,34 @@ def _boxes(pen: ImageDraw.ImageDraw, detections: Sequence[Any], unit: float, fon
 def _poses(pen: ImageDraw.ImageDraw, poses: Sequence[Any], threshold: float, unit: float) -> list[Entry]:
     legend: dict[str, Colour] = {}
     for pose in poses:
-        human = len(pose["keypoints"]) == len(JOINTS)
+        skeleton = skeletons.BY_COUNT.get(len(pose["keypoints"]))
         points = {
             point["index"]: point
             for point in pose["keypoints"]
             if point["score"] >= threshold and math.hypot(point["x"], point["y"]) < 4 * sum(pen.im.size)
         }
-        sides = {i: "middle" if i == 0 else "left" if i % 2 else "right" for i in points}
-        for first, second in _BONES if human else ():
+        places = {i: (point["x"], point["y"]) for i, point in points.items()}
+        spread = max(np.ptp([*places.values()] or [(0, 0)], axis=0))
+        radius = min(3.5 * unit, max(spread / 8 / math.sqrt(len(pose["keypoints"])), 0.7))  # crowded points stay apart
+        parts = {i: _part(pose, point, skeleton) for i, point in points.items()}
+        for first, second in (pair for chain in (skeleton.chains if skeleton else ()) for pair in pairwise(chain)):
             if first in points and second in points:
-                ink = _SIDES[sides[first] if sides[first] == sides[second] else "middle"]
-                pen.line([(points[i]["x"], points[i]["y"]) for i in (first, second)], ink, round(2.5 * unit))
-        for i, point in points.items():
-            name, ink = (sides[i], _SIDES[sides[i]]) if human else (ascii_name(point), colour(i))
-            x, y, radius, legend[name] = point["x"], point["y"], 3.5 * unit, ink
-            pen.ellipse((x - radius, y - radius, x + radius, y + radius), ink, "black")
+                ink = parts[first][0] if parts[first] == parts[second] else _SIDES["middle"]
+                pen.line([places[first], places[second]], ink, max(round(0.7 * radius), 1))
+        for i, (x, y) in places.items():
+            legend[parts[i][1]] = ink = parts[i][0]
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), ink, "black" if radius > 2 else None)
     return [(ink, name) for name, ink in legend.items()]
+
+
+def _part(pose: Any, point: Any, skeleton: skeletons.Skeleton | None) -> tuple[Colour, str]:
+    """A keypoint's colour and its entry in the legend: a body's side, a whole hand or face, or else its own name."""
+    if skeleton is None:
+        return colour(point["index"] + 1), ascii_name(point)
+    body = skeleton in (skeletons.COCO_BODY, skeletons.BLAZE_BODY)
+    name = skeleton.names[point["index"]] if body else pose.get("label", "")
+    side = next((side for side in _SIDES if name.startswith(side)), "middle")
+    return _SIDES[side], side if body else ascii_name({"index": 0, "label": f"{name} keypoints".strip()})
 
 
 def _legend(entries: list[Entry], unit: float, font: Any) -> Image.Image:

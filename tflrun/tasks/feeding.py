@@ -66,6 +66,7 @@ class Feeder:
         if hop is not None and not 0 < hop < 1e9:
             raise InputError(f"hop must be a number of seconds above 0, not {hop}")
         self.inputs, self.fit, self._follow = inputs, fit, follow
+        self.keeps_pictures = False  # whether `sample` leaves the picture in, for a second stage
         self.waveforms = [Waveform(spec, rate, hop) for spec in inputs]
         self.pixels = [Pixels(spec, mean, std, bgr, conventions) for spec in inputs]
         if mean is not None or std is not None:
@@ -87,7 +88,9 @@ class Feeder:
         if sample.recording and sample.recording.kind == VIDEO:
             return f"{path} is a video: `tflrun MODEL FILE --output frames.jsonl` answers for its frames"
         notes = [note for note in sample.notes if not sample.viewport or _FIRST_FRAME in note]
-        return Sample(sample.arrays, sample.viewport, None, notes, sample.recording)
+        return Sample(
+            sample.arrays, sample.viewport, sample.picture if self.keeps_pictures else None, notes, sample.recording
+        )
 
     def read(self, sample: Sample, path: Path, position: int | None = None, content: bytes | None = None) -> None:
         """Add a file, by its content and not its name. Without `position` it goes to a free input that suits it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tflrun.kernels.expr import Code, Load, Value, apply, constant, source
 from tflrun.kernels.index.gather import as_rows, take
-from tflrun.kernels.spatial.sampling import Sampling
+from tflrun.kernels.spatial.sampling import Taps
 from tflrun.kernels.target import Target
 
 _BITS = 22  # of a weight's fraction
@@ -54,9 +54,8 @@ class Resample(Value):
         return 30 + reach * (self.inputs[0].work(1) + 4)
 
 
-def inter_linear(x: Value, width: int, height: int) -> Value:
-    """OpenCV's resize of uint8 [height, width, channels]."""
-    down, across = Sampling(x.shape[0], height).opencv_taps(False), Sampling(x.shape[1], width).opencv_taps(True)
+def inter_linear(x: Value, across: Taps, down: Taps) -> Value:
+    """OpenCV's interpolation of uint8 [height, width, channels]."""
     pixels = [
         take(
             as_rows(x, 2), apply("x0 + x1", np.int32, constant(rows[:, None] * x.shape[1], "i"), constant(columns, "i"))

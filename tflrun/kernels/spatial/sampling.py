@@ -8,6 +8,7 @@ import numpy as np
 from tflrun.core import fixed_point
 
 ONE = 1024  # the fixed-point weight of a whole pixel
+Taps = list[tuple[np.ndarray, np.ndarray]]  # each output's two source pixels, with their weights in units of 1 / 2048
 
 
 class Blend(NamedTuple):
@@ -57,12 +58,20 @@ class Sampling:
         low = np.maximum(position // ONE, 0)
         return self._clamped(low, -(-position // ONE), position - ONE * low)
 
-    def opencv_taps(self, across: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The two source pixels of OpenCV's INTER_LINEAR for bytes, each with its weight in units of 1 / 2048."""
+    def opencv_taps(self, across: bool) -> Taps:
+        """Those of OpenCV's `resize` of bytes with INTER_LINEAR, which treats the edges of its two axes differently."""
         position = ((np.arange(self.target) + 0.5) * (1 / (self.target / self.source)) - 0.5).astype(np.float32)
         position = np.clip(position, 0, self.source - 1) if across else position
         low, high, fraction = self._clamped(np.floor(position), np.floor(position) + 1, position - np.floor(position))
         return [(i, np.rint(2048 * share).astype(np.int32)) for i, share in ((low, 1 - fraction), (high, fraction))]
+
+    def warp_taps(self, start: float, end: float) -> Taps:
+        """Those of OpenCV's warps over this span: from corners, to 1 / 32 of a pixel, with zeros beyond the source."""
+        low, fraction = np.divmod(np.rint(32 * np.linspace(start, end, self.target, endpoint=False)).astype(int), 32)
+        pairs = (low, 32 - fraction), (low + 1, fraction)
+        return [
+            (i.clip(0, self.source - 1), (64 * w * (i >= 0) * (i < self.source)).astype(np.int32)) for i, w in pairs
+        ]
 
     def overruns(self) -> np.ndarray:
         """The outputs for which LiteRT's fixed-point rule reads beyond the input, and ours reads its edge."""

@@ -22,6 +22,7 @@ class Answer:
     result: dict[str, Any]  # for JSON
     mask: np.ndarray | None = None  # classes over the model's input
     notes: list[str] = field(default_factory=list)
+    unclipped: Any = ()  # a head's boxes, which may reach beyond the picture
 
 
 @dataclass

@@ -1,14 +1,16 @@
 """Keypoints. MoveNet gives (y, x, score) for COCO's 17 joints, and for each of several people a box and a score too."""
 
+from tflrun.tasks.decoders import landmarks
 from tflrun.tasks.decoders.base import Decoding, named
+from tflrun.tasks.decoders.skeletons import COCO_BODY
 
-NEEDS = "keypoints [..., K, 3]"
-_PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-JOINTS = ("nose", *(f"{side} {joint}" for joint in _PAIRED for side in ("left", "right")))
+NEEDS = "keypoints [..., K, 3], or the outputs of a YOLO for poses or of a MediaPipe landmark model"
 _THRESHOLD = 0.2
 
 
 def decode(decoding: Decoding) -> bool:
+    if landmarks.decode(decoding):
+        return True
     for output in decoding.outputs:
         shape = output.stored.shape
         if shape == (1, 6, 56):
@@ -19,7 +21,7 @@ def decode(decoding: Decoding) -> bool:
         else:
             continue
         threshold, count = decoding.threshold(output, _THRESHOLD), people.shape[1]
-        labels = decoding.labels_for(output, count) or (JOINTS if count == len(JOINTS) else ())
+        labels = decoding.labels_for(output, count) or (COCO_BODY.names if count == 17 else ())
         places = decoding.viewport.points(people[..., 1::-1].astype(float)).round(4).tolist()
         decoding.answer.result["poses"] = [
             {

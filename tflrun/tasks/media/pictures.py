@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from PIL import ExifTags, Image
 from tflrun.core.files import reading
 from tflrun.core.limits import enforce
 from tflrun.errors import InputError
-from tflrun.kernels.spatial.sampling import Sampling
+from tflrun.kernels.spatial.sampling import Sampling, Taps
 
 FITS = ("stretch", "crop", "pad")
+_GREY = 114  # YOLO's padding
 _FORMATS = (
     "JPEG",
     "PNG",
@@ -43,11 +45,17 @@ class Viewport:
 
     size: tuple[int, int]
     window: tuple[float, float, float, float]  # left, top, right, bottom
+    angle: float = (
+        0  # in radians, by which the window is then turned clockwise about its middle. Only `points` minds it.
+    )
 
     def points(self, normalised: np.ndarray) -> np.ndarray:
         """From (x, y) between 0 and 1 over the model's input to pixels of the picture."""
         corner, opposite = np.reshape(self.window, (2, 2))
-        return corner + normalised * (opposite - corner)
+        if not self.angle:
+            return corner + normalised * (opposite - corner)
+        cos, sin = np.cos(self.angle), np.sin(self.angle)
+        return (corner + opposite) / 2 + (normalised - 0.5) * (opposite - corner) @ [[cos, sin], [-sin, cos]]
 
     def cells(self, axis: int, count: int) -> np.ndarray:
         """For each column (axis 0) or row of the picture, which of `count` in the window it is; -1 outside."""
@@ -132,11 +140,12 @@ def _upright(picture: Image.Image) -> Image.Image:
     return picture if transposition is None else picture.transpose(transposition)
 
 
-class Letterbox(NamedTuple):
-    """How the makers of a family of models pad a picture. They all resize it without antialiasing."""
+class Letterbox(Enum):
+    """How the makers of a family of models pad a picture. They all resize it with OpenCV, without antialiasing."""
 
-    fill: int = 0
-    centred: bool = True  # if not, it goes to the top left, and its size is rounded down
+    CENTRED = auto()  # on grey
+    TOP_LEFT = auto()  # on grey, with its size rounded down
+    WARPED = auto()  # centred on black, and not aligned with the input's pixels
 
 
 class Placement(NamedTuple):
@@ -146,7 +155,7 @@ class Placement(NamedTuple):
     size: tuple[int, int]
     corner: tuple[int, int]
     fill: int
-    antialiased: bool  # by Pillow's bilinear filter; else by OpenCV's INTER_LINEAR
+    taps: tuple[Taps, Taps] | None  # across and down, for OpenCV's interpolation; None for Pillow's bilinear filter
     viewport: Viewport
 
 
@@ -156,13 +165,20 @@ def place(source: tuple[int, int], size: tuple[int, int], how: str, letterbox: L
     if how != "pad":
         x, y = (max(own - new / max(ratios), 0) / 2 if how == "crop" else 0 for own, new in zip(source, size))
         window = x, y, width - x, height - y
-        return Placement(window, size, (0, 0), 0, True, Viewport(source, window))
-    (fill, centred), ratio = letterbox or Letterbox(), min(ratios)
+        return Placement(window, size, (0, 0), 0, None, Viewport(source, window))
+    whole, ratio, centred = (0, 0, width, height), min(ratios), letterbox != Letterbox.TOP_LEFT
+    if letterbox == Letterbox.WARPED:
+        x, y = ((own - new / ratio) / 2 for own, new in zip(source, size))
+        taps = Sampling(width, size[0]).warp_taps(x, width - x), Sampling(height, size[1]).warp_taps(y, height - y)
+        return Placement(whole, size, (0, 0), 0, taps, Viewport(source, (x, y, width - x, height - y)))
     across, down = (max(round(length * ratio) if centred else int(length * ratio), 1) for length in source)
     left, top = ((size[0] - across) // 2, (size[1] - down) // 2) if centred else (0, 0)
     x, y = (width / across, height / down) if centred else (1 / ratio, 1 / ratio)  # as YOLOX maps its boxes back
     viewport = Viewport(source, (-left * x, -top * y, (size[0] - left) * x, (size[1] - top) * y))
-    return Placement((0, 0, width, height), (across, down), (left, top), fill, letterbox is None, viewport)
+    if letterbox is None:
+        return Placement(whole, (across, down), (left, top), 0, None, viewport)
+    taps = Sampling(width, across).opencv_taps(True), Sampling(height, down).opencv_taps(False)
+    return Placement(whole, (across, down), (left, top), _GREY, taps, viewport)
 
 
 def fit(
@@ -172,10 +188,10 @@ def fit(
     mode, placement = "RGB" if channels == 3 else "L", place(picture.size, size, how, letterbox)
     picture = picture if picture.mode == mode else picture.convert(mode)
     (width, height), (left, top) = placement.size, placement.corner
-    if placement.antialiased:
-        pixels = np.atleast_3d(np.asarray(picture.resize(placement.size, Image.Resampling.BILINEAR, placement.crop)))
+    if placement.taps:
+        pixels = _interpolated(np.atleast_3d(np.asarray(picture)), *placement.taps)
     else:
-        pixels = _interpolated(np.atleast_3d(np.asarray(picture)), width, height)
+        pixels = np.atleast_3d(np.asarray(picture.resize(placement.size, Image.Resampling.BILINEAR, placement.crop)))
     if placement.size == size:
         return pixels, placement.viewport
     padded = np.full((size[1], size[0], channels), placement.fill, np.uint8)
@@ -183,18 +199,24 @@ def fit(
     return padded, placement.viewport
 
 
-def _interpolated(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """OpenCV's INTER_LINEAR, bit for bit. One level of difference can make another of two near-equal boxes win."""
-    rows, columns, channels = pixels.shape
-    if (columns, rows) == (width, height):
-        return pixels
-    across = [
-        ((i[:, None] * channels + np.arange(channels)).ravel(), weights.repeat(channels))
-        for i, weights in Sampling(columns, width).opencv_taps(True)
-    ]
+def _interpolated(pixels: np.ndarray, across: Taps, down: Taps) -> np.ndarray:
+    """OpenCV's arithmetic, bit for bit. One level of difference can make another of two near-equal boxes win."""
+    height, width, channels = len(down[0][0]), len(across[0][0]), pixels.shape[2]
+    across = [((i[:, None] * channels + np.arange(channels)).ravel(), w.repeat(channels)) for i, w in across]
     total = np.full((height, width * channels), 2, np.int32)
-    for i, down in Sampling(rows, height).opencv_taps(False):
-        lines = pixels[i].reshape(height, -1)
+    for rows, share in down:
+        lines = pixels[rows].reshape(height, -1)
         left, right = (lines.take(places, axis=1) * weights for places, weights in across)
-        total += (left + right >> 4) * down[:, None] >> 16
+        total += (left + right >> 4) * share[:, None] >> 16
     return (total >> 2).astype(np.uint8).reshape(height, width, channels)
+
+
+def warped(pixels: np.ndarray, viewport: Viewport, size: tuple[int, int]) -> np.ndarray:
+    """The viewport's window at this size, sampled as MediaPipe does: bilinear, from corners, repeating the edges."""
+    grid = np.stack(np.meshgrid(*(np.arange(length) / length for length in size)), axis=2)
+    last = np.subtract(viewport.size, 1)
+    fraction, low = np.modf(np.clip(np.rint(32 * viewport.points(grid)) / 32, 0, last).astype(np.float32))
+    (left, top), (right, bottom) = (np.moveaxis(np.minimum(low + step, last).astype(int), 2, 0) for step in (0, 1))
+    across, down = fraction[..., :1], fraction[..., 1:]
+    upper, lower = (pixels[row, left] * (1 - across) + pixels[row, right] * across for row in (top, bottom))
+    return (upper * (1 - down) + lower * down + 0.5).astype(np.uint8)

@@ -73,12 +73,17 @@ class Pixels:
         width, height = shape[axes.columns], shape[axes.rows]
         enforce("picture_pixels", math.prod(shape) // axes.channels, f"the input '{spec.name}' has {{}} pixels")
         values, viewport = pictures.fit(picture, (width, height), axes.channels, fit, self.letterbox)
+        return self.converted(values, shape), viewport, self.describe(fit, f"{width}x{height}")
+
+    def converted(self, values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        """From bytes as [height, width, channels] to the input, which has this shape."""
+        axes = self.layout
+        assert axes is not None
         values = values[..., ::-1] if self.bgr else values
         if (table := self.conversion[0]) is not None:
             values = np.stack([table[:, c].take(values[..., c]) for c in range(axes.channels)], axis=-1)
         values = values.transpose(2, 0, 1) if axes.channels_first else values
-        values = values.reshape(shape) if values.size == math.prod(shape) else np.broadcast_to(values, shape)
-        return values, viewport, self.describe(fit, f"{width}x{height}")
+        return values.reshape(shape) if values.size == math.prod(shape) else np.broadcast_to(values, shape)
 
     def describe(self, fit: str, size: str = "the input") -> str:
         assert self.layout is not None

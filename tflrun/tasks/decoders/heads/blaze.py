@@ -56,12 +56,12 @@ def recognise(model: Model, size: tuple[int, int]) -> Blaze | None:
     name, keypoint_names = _KINDS[width]
     mean, std = (0, 255) if (name, size) == ("palm", (192, 192)) else (127.5, 127.5)
     return Blaze(
-        conventions=Conventions("MediaPipe", mean, std, Letterbox()),
+        conventions=Conventions("MediaPipe", mean, std, Letterbox.WARPED),
         size=size,
         output=scores,
         anchors=anchors,
         classes=1,
-        threshold=0.5,
+        threshold=0.6 if anchors == len(cells(size, 4)) else 0.5,  # the full-range face detector's is higher
         iou=0.3,
         most=min(100, anchors),
         by_class=False,

@@ -9,7 +9,7 @@ from tflrun.tasks.decoders.heads import masks
 from tflrun.tasks.decoders.heads.base import NORMALISED, Head
 from tflrun.tasks.decoders.heads.coco import COCO
 from tflrun.tasks.decoders.heads.tail import Kept
-from tflrun.tasks.decoders.pose import JOINTS
+from tflrun.tasks.decoders.skeletons import COCO_BODY
 
 
 def decode(decoding: Decoding, head: Head, output: Output, kept: Kept) -> None:
@@ -22,7 +22,8 @@ def decode(decoding: Decoding, head: Head, output: Output, kept: Kept) -> None:
     if not classes:
         decoding.answer.notes.append(f"The best score is {kept.best:.2g}; --threshold is {head.threshold:g}.")
     corners = np.sort(rows[:, :4].reshape(-1, 2, 2), axis=1) / head.size
-    boxes = np.clip(viewport.points(corners), 0, viewport.size).reshape(-1, 4)
+    decoding.answer.unclipped = unclipped = viewport.points(corners).reshape(-1, 4)
+    boxes = np.clip(unclipped, 0, viewport.size * 2)
     result["detections"] = detections = [
         named(labels, index) | {"score": score, "box": box}
         for index, score, box in zip(classes, rows[:, 4].tolist(), boxes.round(4).tolist())
@@ -42,7 +43,7 @@ def _keypoints(decoding: Decoding, head: Head, table: np.ndarray, classes: list[
     count, places = table.shape[1], table[..., :2]
     places = places / head.size if np.abs(places).max(initial=0) > NORMALISED else places
     scores = table[..., 2] if table.shape[2] == 3 else np.ones(table.shape[:2])
-    usual = JOINTS if count == len(JOINTS) else ()
+    usual = COCO_BODY.names if count == len(COCO_BODY.names) else ()
     return [
         [
             named(head.keypoint_names.get(index, usual), i) | {"x": x, "y": y, "score": score}

@@ -15,7 +15,7 @@ from tflrun.tasks.media.pictures import Viewport
 
 
 def add(decoding: Decoding, head: Head, stored: np.ndarray, coefficients: np.ndarray, boxes: np.ndarray) -> None:
-    """Give each detection its `mask`, and the answer the `segments` of their classes."""
+    """Give each detection its `mask`, and the answer the `segments` of their classes. One without a pixel goes."""
     assert head.prototypes is not None
     result, viewport = decoding.answer.result, decoding.viewport
     if viewport.size == (1, 1):  # there is no picture
@@ -26,10 +26,13 @@ def add(decoding: Decoding, head: Head, stored: np.ndarray, coefficients: np.nda
         left, top, right, bottom = edges
         (rows, down), (columns, across) = _taps(viewport, 1, maps, top, bottom), _taps(viewport, 0, maps, left, right)
         inside = across @ (head.prototypes.real(maps[rows, columns]) @ weights.astype(np.float32)).T @ down.T > 0
+        if not inside.any():
+            continue
         item["mask"] = _encoded(inside, left, top, viewport.size)
         if item["index"] not in covered:
             covered[item["index"]] = np.zeros(viewport.size, bool)
         covered[item["index"]][left:right, top:bottom] |= inside
+    result["detections"] = [item for item in result["detections"] if "mask" in item]
     labels = {item["index"]: item["label"] for item in result["detections"]}
     counts = sorted(((np.count_nonzero(x), i) for i, x in covered.items()), key=lambda pair: (-pair[0], pair[1]))
     area = viewport.size[0] * viewport.size[1]

@@ -24,15 +24,14 @@ from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
 from tflrun.tasks.decoders.heads.base import NORMALISED, Candidates, Head, cells, columns, corners, floats
 from tflrun.tasks.decoders.heads.coco import COCO
-from tflrun.tasks.decoders.pose import JOINTS
 from tflrun.tasks.media.pictures import Letterbox
 from tflrun.tasks.media.pixels import Conventions
 
-_ULTRALYTICS = Conventions("Ultralytics", 0, 255, Letterbox(114))
-_YOLOX = Conventions("YOLOX", 0, 1, Letterbox(114, centred=False), bgr=True)
+_ULTRALYTICS = Conventions("Ultralytics", 0, 255, Letterbox.CENTRED)
+_YOLOX = Conventions("YOLOX", 0, 1, Letterbox.TOP_LEFT, bgr=True)
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # the strides of a model's feature maps
 _MOST = 300
-_HUMAN = (len(JOINTS), 3)
+_BODY = 17 * 3  # the numbers for COCO's keypoints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +107,7 @@ def recognise(model: Model, size: tuple[int, int], task: str, labels: Sequence[s
         return None
     anchors = max(fitted or gridded)
     width, transposed = sum(lengths) - anchors, lengths[0] != anchors
-    if not (extras or export) and (task == "pose" or (width == 5 + math.prod(_HUMAN) and len(names) == 1)):
+    if not (extras or export) and (task == "pose" or (width == 5 + _BODY and len(names) == 1)):
         extras = width - 4 - (len(names) or 1)
     rest = width - extras
     first = next((n for n in (4, 5) if rest > n and fitting(names, rest - n)), None)
@@ -124,7 +123,7 @@ def recognise(model: Model, size: tuple[int, int], task: str, labels: Sequence[s
         return None
     facts = dict(anchors=anchors, most=min(_MOST, anchors), iou=0.45 if first == 5 else 0.7) | facts
     head = Yolo(**facts, transposed=transposed, first_class=first, classes=rest - first, extras=extras)
-    if not names and task == "auto" and transposed and not extras and width == 5 + math.prod(_HUMAN):
+    if not names and task == "auto" and transposed and not extras and width == 5 + _BODY:
         question = f"'{output.name}' holds a person's keypoints or {head.classes} classes"
         return replace(head, obstacle=f"{question}: --task pose or --task detect says which")
     return _completed(head, keypoints)
@@ -145,7 +144,7 @@ def _is_final(model: Model, lengths: Sequence[int], extras: int, gridded: bool, 
         return width == 6 + extras
     if export:  # YOLOv10's first exports do not say so
         return width == 6 + extras and not gridded and len(export.names) + extras not in (width - 5, rows - 4)
-    posed = not extras and width > 6 and (task == "pose" or width == 6 + math.prod(_HUMAN))
+    posed = not extras and width > 6 and (task == "pose" or width == 6 + _BODY)
     return (posed or width == 6 + extras) and not gridded and (rows == _MOST or task != "auto")
 
 
@@ -162,7 +161,8 @@ def _completed(head: Yolo, keypoints: tuple[int, int] | None) -> Yolo:
         return replace(
             head, obstacle=f"{head.extras} numbers are left for keypoints: --labels says how many are classes"
         )
-    return replace(head, task="pose", keypoints=keypoints or (head.extras // numbers, numbers))
+    names = ["person"] if head.extras == _BODY and head.classes <= 1 else ()
+    return replace(head, task="pose", names=names, keypoints=keypoints or (head.extras // numbers, numbers))
 
 
 def _subtracts(model: Model, output: TensorSpec) -> bool:
