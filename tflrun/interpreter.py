@@ -118,12 +118,14 @@ class Interpreter:
         options = Options.parse(kernels, precision, batch_size)
         if not isinstance(model_path, str | bytes | os.PathLike | None):
             raise ArgumentTypeError(f"model_path must be a path, not {type(model_path).__name__}")
-        if not isinstance(model_content, bytes | bytearray | memoryview | mmap.mmap | None):
+        if not isinstance(model_content, bytes | bytearray | memoryview | mmap.mmap | ModelFile | None):
             raise ArgumentTypeError(f"model_content must be bytes, not {type(model_content).__name__}")
         if model_path and model_content:
             raise InputError("give either model_path or model_content, not both")
         if model_path:
             self._model = loader.load_file(model_path)
+        elif isinstance(model_content, ModelFile):  # from the rest of tflrun, which has read it already
+            self._model = model_content
         elif model_content:
             self._model = loader.load_bytes(bytes(model_content))
         else:

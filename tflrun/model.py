@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tflrun.core.ir import STRING, Graph, Signature
+from tflrun.core.ir import STRING, Graph, ModelFile, Signature
 from tflrun.errors import InputError, Invalid
 from tflrun.interpreter import Interpreter
 from tflrun.metadata import archive, labels, reader, ultralytics
@@ -21,7 +21,7 @@ _log = logging.getLogger("tflrun")
 
 def load(model: str | os.PathLike[str] | bytes, signature: str | None = None, **keywords: Any) -> "Model":
     """Open a .tflite file, or its bytes. The other keywords are `Interpreter`'s."""
-    if isinstance(model, bytes | bytearray | memoryview):
+    if isinstance(model, bytes | bytearray | memoryview | ModelFile):
         return Model(Interpreter(model_content=model, **keywords), signature)
     return Model(Interpreter(model, **keywords), signature)
 

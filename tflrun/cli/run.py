@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -83,7 +83,7 @@ def command(
 
         choices = {key: value for key, value in options.items() if key not in ("inputs", "seed")}
         predictor = Predictor(
-            bytes(loaded._stored.content), batch_size=batch_size, landmarks=landmarks, **reading, **choices
+            cast(Any, loaded._stored), batch_size=batch_size, landmarks=landmarks, **reading, **choices
         )
         whole = follow(predictor, sample, output, heading, as_json)
         if "outputs" in whole and not as_json:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tflrun.cli.common import note, printable, say
 from tflrun.core.files import to_json
+from tflrun.core.progress import reserved
 from tflrun.model import distinct
 from tflrun.predictor import Predictor
 from tflrun.predictor.timeline import Timeline, clock
@@ -75,7 +76,7 @@ def _progress(timeline: Timeline) -> Iterator[Sink]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
     columns = BarColumn(), TaskProgressColumn(), "{task.completed:,.0f} s", TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+    with reserved(), Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
         task = progress.add_task("", total=None)
         yield lambda moment: progress.update(task, completed=moment.end, total=timeline.duration)
 

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from tflrun.core import files
-from tflrun.core.ir import Shape
+from tflrun.core.ir import ModelFile, Shape
 from tflrun.errors import Error, InputError
 from tflrun.interpreter import Interpreter
 from tflrun.metadata.tensor_spec import find
@@ -79,6 +79,8 @@ class Predictor:
         self.choices |= dict(hop=hop, rate=rate, sigmoid=bool(sigmoid), bgr=bool(bgr), iou=iou)
         with load(model, **self._keywords | {"device": "numpy"}) as host:
             self.content = bytes(host._stored.content)
+            mapped = not isinstance(host._stored.content.obj, bytes)  # then the file could change under it
+            self._stored: Any = self.content if mapped else host._stored
             self.feeder = Feeder(
                 host.inputs,
                 mean,
@@ -92,6 +94,8 @@ class Predictor:
             )
             self.reader, self.outputs = Reader(host, task, labels, threshold, sigmoid, iou), host.outputs
             self._traits = Traits.of(self.reader.with_tail(host))
+            if not isinstance(model, ModelFile):  # the command has checked that
+                _ = self._traits.shapes  # refuses a model that cannot run
         self.landmarker = None if landmarks is None else Landmarker(landmarks, self.reader, **keywords)
         self.choices["landmarks"] = self.landmarker and self.landmarker.content
         self.feeder.keeps_pictures = landmarks is not None
@@ -135,7 +139,7 @@ class Predictor:
 
     def _runner_for(self, batch_size: int, keep_outputs: bool = False) -> Runner:
         """It gives what the reader takes. With `keep_outputs`, the model's own outputs come first in any case."""
-        opened, reader, traits = partial(load, self.content, **self._keywords), self.reader, self._traits
+        opened, reader, traits = partial(load, self._stored, **self._keywords), self.reader, self._traits
         if keep_outputs and reader.has_tail:
             with opened(device="numpy") as host:
                 traits = Traits.of(reader.with_tail(host, keep_outputs))

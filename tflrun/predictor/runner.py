@@ -13,7 +13,7 @@ from tflrun.compiler.passes.support import check_support
 from tflrun.core.ir import Operator, Shape
 from tflrun.errors import DeviceError, Error, OperatorError
 from tflrun.metadata.tensor_spec import TensorSpec
-from tflrun.model import Model
+from tflrun.model import Model, load
 from tflrun.opencl.device import Device
 from tflrun.tasks.decoders.base import Answer
 from tflrun.tasks.media.pictures import Viewport
@@ -59,7 +59,7 @@ class Traits:
 
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
-    shapes: Sequence[Shape]  # of the outputs
+    model: Model  # on the host; it may be closed
     serial: bool
     lasting: bool  # whether it has state that outlives a reset
     largest_tensor: int  # in bytes
@@ -69,7 +69,14 @@ class Traits:
         operators = [op for graph in model._stored.graphs for op in graph.operators]
         sizes = (x.size * x.dtype.itemsize for x in model.graph.operands.values() if not x.is_constant)
         serial, lasting = any(map(_is_serial, operators)), any(op.name in _LASTING for op in operators)
-        return cls(model.inputs, model.outputs, _output_shapes(model), serial, lasting, max([1, *sizes]))
+        return cls(model.inputs, model.outputs, model, serial, lasting, max([1, *sizes]))
+
+    @cached_property
+    def shapes(self) -> Sequence[Shape]:
+        """Of the outputs. Inferring them takes as long as reading the model."""
+        stored: Any = self.model._stored
+        with load(stored, self.model.signature, device="numpy") as host:
+            return _output_shapes(host)
 
     def largest_batch(self, wanted: int | None) -> int:
         return 1 if self.serial else wanted or min(_BATCH, _BATCH_BYTES // self.largest_tensor or 1)
@@ -154,5 +161,5 @@ class Runner:
     def _stacked(self, stacks: Sequence[Any], count: int) -> list[Arrays]:
         model = self._batched
         outputs = model.run([stack.reshape(tensor.shape) for stack, tensor in zip(stacks, model.inputs)])
-        outputs = [x if x.ndim == len(shape) + 1 else x[:, None] for x, shape in zip(outputs, self._traits.shapes)]
+        outputs = [x.reshape(model.session.outputs[spec.index].shape) for x, spec in zip(outputs, model.outputs)]
         return [[x[i, ...] for x in outputs] for i in range(count)]

@@ -120,9 +120,11 @@ class _Mean:
             }
             self._logits = {i for i, x in enumerate(answer.result["outputs"]) if self._sigmoid and "top" in x}
         for i, total in list(self._sums.items()) if arrays else ():
-            real = self._specs[i].real(arrays[i]).astype(float)
+            real = self._specs[i].real(arrays[i])
             if real.shape == total.shape:
-                total += seconds * (np.exp(-np.logaddexp(0, -real)) if i in self._logits else real)
+                total += np.float64(seconds) * (
+                    np.exp(-np.logaddexp(0, -real, dtype=float)) if i in self._logits else real
+                )
             else:
                 del self._sums[i]
         self._seconds += seconds * bool(arrays)

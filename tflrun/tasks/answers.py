@@ -182,7 +182,7 @@ def _summary(array: np.ndarray) -> dict[str, Any]:
     if array.dtype == STRING:
         summary["values"] = [text.decode(errors="backslashreplace") for text in array.flat]
     elif array.size and array.dtype.kind in "biuf":
-        summary |= {"min": array.min().item(), "max": array.max().item()}
+        summary |= {"min": array.item(array.argmin()), "max": array.item(array.argmax())}  # NaN wins both
         if array.size <= LISTED:
             summary["values"] = array.ravel().tolist()
     return summary

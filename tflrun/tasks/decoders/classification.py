@@ -38,16 +38,28 @@ def _rank(decoding: Decoding, output: Output) -> None:
     raw, spec = output.stored.ravel(), output.spec
     labels, scores = decoding.labels_for(output, raw.size), decoding.calibrated(output, np.arange(raw.size), raw.size)
     keys = raw if scores is None else scores
-    best = np.argsort(~keys if keys.dtype.kind in "biu" else -keys, kind="stable")[:_TOP]
-    if scores is None:
-        scores = (raw.astype(float) - spec.zero_point) * (spec.scale or 1.0)
+    best = _largest(keys)
+    values, scale = [raw.item(i) for i in best], spec.scale or 1.0
+    tops = [(x - spec.zero_point) * scale for x in values] if scores is None else [scores.item(i) for i in best]
     if decoding.sigmoid:
-        scores = np.exp(-np.logaddexp(0, -scores))
+        tops = np.exp(-np.logaddexp(0, np.negative(tops))).tolist()
+    items = [named(labels, i) | {"score": score, "raw": x} for i, score, x in zip(best, tops, values)]
     if (threshold := decoding.threshold(output, None)) is not None:
-        output.summary["threshold"], best = threshold, best[scores[best].astype(np.float32) >= threshold]
-    output.summary["top"] = [
-        named(labels, i) | {"score": scores[i].item(), "raw": raw[i].item()} for i in best.tolist()
-    ]
+        output.summary["threshold"], items = threshold, [x for x in items if np.float32(x["score"]) >= threshold]
+    output.summary["top"] = items
+
+
+def _largest(keys: np.ndarray) -> list[int]:
+    """The first of equals comes first, and NaN last. Picking five floats is several times as fast as sorting all."""
+    if keys.dtype.kind != "f":
+        return np.argsort(~keys, kind="stable")[:_TOP].tolist()
+    left, best = keys.copy(), []
+    for _ in range(min(_TOP, len(keys))):
+        if not left.item(i := int(left.argmax())) > -np.inf:
+            return np.argsort(-keys, kind="stable")[:_TOP].tolist()
+        left[i] = -np.inf
+        best.append(i)
+    return best
 
 
 def _as_vector(decoding: Decoding, output: Output) -> Output:

@@ -149,16 +149,17 @@ class Track:
                 stream, time = packet.stream, packet.dts if packet.pts is None else packet.pts
                 if not packet.size:
                     continue
-                if stream is self.stream and packet.is_corrupt and "pcm" not in stream.codec_context.name:
+                own = stream is self.stream
+                if own and packet.is_corrupt and "pcm" not in stream.codec_context.name:
                     self.damage = DAMAGED if any(other.size for other in container.demux(stream)) else CUT_OFF
                     break
                 if time is not None:
-                    unit = stream.time_base.numerator / stream.time_base.denominator
+                    unit = self._unit if own else float(stream.time_base)
                     seconds = (packet.duration or 0) * unit
                     reached, longest = max(reached, time * unit + seconds), max(longest, seconds)
-                    if stream is self.stream and packet.pts is not None and not packet.is_discard:
+                    if own and self._is_video and packet.pts is not None and not packet.is_discard:
                         self._last_shown = max(self._last_shown, time * unit)
-                if stream is self.stream:
+                if own:
                     yield packet
         except av.FFmpegError:
             self.damage = DAMAGED

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -45,24 +46,28 @@ class Decoded:
         return self._track.damage
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        converter, known = self._converter(), None
+        """Frames are short, and converting one costs as much as decoding it, so they are joined first."""
+        av, known = pyav(), None
+        fifo = converter = None
         for frame, _, _, gap in self._frames:
             form = frame.format.name, frame.layout.name, frame.sample_rate
             paused = _SHORTEST_PAUSE < gap < _LONGEST_PAUSE
-            if paused or form != known:
-                yield from _arrays(converter.resample(None))
-                converter, known, silent = self._converter(), form, round(gap * self.rate) * paused
-                for done in range(0, silent, _BLOCK):
-                    yield np.zeros((min(silent - done, _BLOCK), self.channels), np.float32)
-            yield from _arrays(converter.resample(frame))
-        yield from _arrays(converter.resample(None))
+            if fifo is None or paused or form != known:
+                yield from _drained(fifo, converter, last=True) if fifo else ()
+                fifo, converter, known = av.AudioFifo(), av.AudioResampler("flt", self._layout, self.rate), form
+                for left in range(round(gap * self.rate) * paused, 0, -_BLOCK):
+                    yield np.zeros((min(left, _BLOCK), self.channels), np.float32)
+            frame.pts = None  # or the queue insists that they are exact
+            fifo.write(frame)
+            if fifo.samples >= _BLOCK:
+                yield from _drained(fifo, converter)
+        yield from _drained(fifo, converter, last=True)
 
-    def _converter(self) -> Any:
-        return pyav().AudioResampler("flt", self._layout, self.rate, _BLOCK)
 
-
-def _arrays(frames: Iterable[Any]) -> list[np.ndarray]:
-    return [frame.to_ndarray().reshape(frame.samples, -1) for frame in frames]
+def _drained(fifo: Any, converter: Any, last: bool = False) -> list[np.ndarray]:
+    frames = converter.resample(fifo.read()) if fifo.samples else []
+    frames += converter.resample(None) if last else []
+    return [frame.to_ndarray().reshape(frame.samples, -1) for frame in frames if frame is not None]
 
 
 class Window(NamedTuple):
@@ -116,12 +121,14 @@ class Waveform:
         length, step, number = int(self._length(rate)), self._step(rate), 0
         held, offset, start, covered = np.zeros((0, self._width), np.float32), 0, 0, 0  # `held` begins at `offset`
         for block in self._fitted(sound, sound.rate, mapper):
-            passed = min(start - offset, len(held))
-            held, offset = np.concatenate([held[passed:], block]), offset + passed
-            while start + length <= offset + len(held):
-                covered, number = start + length, number + 1
-                yield Window(start / rate, covered / rate, self._array(held[start - offset : covered - offset], length))
-                start = round(number * step)
+            passed, begin = min(start - offset, len(held)), offset + len(held)
+            seam = np.concatenate([held[passed:], block[:length]]), offset + passed  # so that the rest is not copied
+            for held, offset in [seam, (block, begin)][: 1 + (len(block) > length)]:
+                while start + length <= offset + len(held):
+                    covered, number = start + length, number + 1
+                    samples = held[start - offset : covered - offset]
+                    yield Window(start / rate, covered / rate, self._array(samples, length))
+                    start = round(number * step)
         if max(start, covered) < (end := offset + len(held)):
             yield Window(start / rate, end / rate, self._array(held[start - offset :], length))
 
@@ -147,7 +154,8 @@ class Waveform:
     def _mixed(self, block: np.ndarray) -> np.ndarray:
         if block.shape[1] == self._width:
             return block
-        return (np.asarray(sum(block.T)) / np.float32(block.shape[1]))[:, None].repeat(self._width, axis=1)
+        mono = reduce(np.add, block.T) / np.float32(block.shape[1])  # `mean` is slow along so short an axis
+        return np.broadcast_to(mono[:, None], (len(block), self._width))
 
     def _array(self, samples: np.ndarray, length: int) -> np.ndarray:
         spec, shape = self.spec, list(self.spec.shape)
