@@ -6,7 +6,13 @@ import click
 
 from tflrun.cli.common import json_option, note, print_json, print_table
 
-_FEATURES = {"mma": "tensor cores", "ptx": "dp4a", "persistent": "one launch"}
+_FEATURES = {
+    "mma": "tensor cores",
+    "ptx": "dp4a",
+    "integer_dot": "integer dot",
+    "sub_groups": "sub-groups",
+    "persistent": "one launch",
+}
 
 
 @click.command("devices")

@@ -18,6 +18,8 @@ class Capabilities:
     argument_bytes: int = 1024
     doubles: bool = False
     exact_division: bool = False
+    integer_dot: bool = False  # cl_khr_integer_dot_product
+    sub_groups: bool = False  # of neighbouring work-items, with cl_khr_subgroup_shuffle
     ptx: bool = False  # inline PTX with dp4a, dp2a and scoped memory operations
     mma: bool = False  # tensor cores
     vnni: bool = False  # AVX-512 dot products of bytes

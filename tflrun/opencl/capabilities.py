@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +17,8 @@ from tflrun.opencl.markers import Marker
 
 if TYPE_CHECKING:
     from tflrun.opencl.device import Device
+
+_EXTENSIONS = {"integer_dot": "cl_khr_integer_dot_product", "sub_groups": "cl_khr_subgroup_shuffle"}
 
 
 def probe(device: "Device") -> Capabilities | str:
@@ -95,6 +98,11 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
             yield tensor_cores
         if major >= 7:
             yield replace(portable, ptx=True, persistent=True)
+    offered: dict[str, Any] = {
+        name: True for name, extension in _EXTENSIONS.items() if extension in device.extensions.split()
+    }
+    for count in range(len(offered) * device.version.startswith("OpenCL 3"), 0, -1):
+        yield from (replace(portable, **dict(chosen)) for chosen in combinations(offered.items(), count))
     yield portable
 
 

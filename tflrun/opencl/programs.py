@@ -16,6 +16,7 @@ _CACHING_PLATFORMS = ("NVIDIA CUDA", "Apple", pocl.PLATFORM)
 
 def options(caps: Capabilities, text: str = "") -> list[str]:
     portable = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
+    portable += ["-cl-std=CL3.0"] * (caps.integer_dot or caps.sub_groups)
     return portable + [f"-cl-nv-maxrregcount={255 if text.startswith(EXCLUSIVE) else 128}"] * caps.ptx  # else two fit
 
 

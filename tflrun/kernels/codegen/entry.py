@@ -14,6 +14,7 @@ from tflrun.kernels.target import Capabilities, Target
 
 EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
 COUNTER_WORDS = 32  # each counter has a cache line to itself
+_FEATURES = "doubles", "exact_division", "integer_dot", "sub_groups", "ptx", "mma", "wgmma", "vnni", "persistent"
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
@@ -38,11 +39,7 @@ Places = Mapping[Storage, Place]
 
 
 def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
-    flags = {
-        name.upper(): getattr(caps, name)
-        for name in ("doubles", "exact_division", "ptx", "mma", "wgmma", "vnni", "persistent")
-    }
-    defines = {f"HAS_{name}": flag for name, flag in flags.items()}
+    defines = {f"HAS_{name.upper()}": getattr(caps, name) for name in _FEATURES}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
     functions = (f"#define VN {n}\n{source('codegen/transcendental')}#undef VN\n" for n in ("", 2, 4, 8, 16))
     return _defines(defines) + "".join((*map(source, _HEADERS), *functions))

@@ -29,6 +29,10 @@ INLINE uint pick_bytes(uint a, uint b, uint which) {
         __asm__("dp2a.hi.s32." ptx " %0, %1, %2, %0;" : "+r"(s3) : "r"(w.s3), "r"(back));          \
         return (int4)(s0, s1, s2, s3);                                                             \
     }
+#elif HAS_INTEGER_DOT
+#define PACKED_DOT_char dot_4x8packed_ss_int
+#define PACKED_DOT_uchar dot_4x8packed_us_int
+#define DEFINE_DOT(type, ptx) INLINE int dot_##type(uint a, uint b, int sum) { return sum + PACKED_DOT_##type(a, b); }
 #else
 #define DEFINE_DOT(type, ptx)                                                       \
     INLINE int dot_##type(uint a, uint b, int sum) {                                \
@@ -62,19 +66,27 @@ INLINE float dot_float(uint a, uint b, float sum) {
 // Sums a float over each `lanes` neighbouring work-items and gives all of them the result. `lanes` is a power of two.
 // The whole work-group must come here, with a float of `scratch` for each work-item.
 #if HAS_PTX
+#define SUB_GROUP_SIZE 32
+// The value of the lane whose number differs in these bits.
+INLINE float exchange(float x, int bits) {
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bits));
+    return x;
+}
+#elif HAS_SUB_GROUPS
+#define SUB_GROUP_SIZE ((int)get_max_sub_group_size())
+#define exchange(x, bits) sub_group_shuffle_xor(x, (uint)(bits))
+#endif
+#if HAS_PTX || HAS_SUB_GROUPS
 INLINE float sum_lanes(float x, const int lanes, local uint4* scratch) {
-    UNROLL for (int distance = MIN(lanes, 32) / 2; distance; distance /= 2) {
-        float other;
-        __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(distance));
-        x += other;
-    }
-    if (lanes <= 32) return x;
-    local float* const warps = (local float*)scratch + DIV(LID, lanes) * (lanes / 32);
+    const int size = SUB_GROUP_SIZE;
+    UNROLL for (int distance = lanes / 2; distance; distance /= 2) if (distance < size) x += exchange(x, distance);
+    if (lanes <= size) return x;
+    local float* const parts = (local float*)scratch + DIV(LID, lanes) * (lanes / size);
     SYNC();
-    if (MOD(LID, 32) == 0) warps[DIV(MOD(LID, lanes), 32)] = x;
+    if (MOD(LID, size) == 0) parts[DIV(MOD(LID, lanes), size)] = x;
     SYNC();
-    x = warps[0];
-    UNROLL for (int warp = 1; warp < lanes / 32; warp++) x += warps[warp];
+    x = parts[0];
+    UNROLL for (int part = 1; part < lanes / size; part++) x += parts[part];
     return x;
 }
 #define SUM_LANES(lanes, variable) variable = sum_lanes(variable, lanes, scratch);

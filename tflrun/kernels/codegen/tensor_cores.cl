@@ -49,12 +49,6 @@ INLINE uint pack_halves(float2 x) {
     return packed;
 }
 
-// The value of the lane whose number differs in these bits.
-INLINE float exchange(float x, int bits) {
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bits));
-    return x;
-}
-
 INLINE float fast_exp2(float x) {
     __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

@@ -1,6 +1,10 @@
 // Uses each claimed capability. All is well if every work-item stores 42.
 kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* results) {
     int answer = dot_uchar(0x01020304, 0x01010101, 32);
+#if HAS_SUB_GROUPS
+    answer += popcount(SUB_GROUP_SIZE) != 1 || get_sub_group_local_id() != MOD(LID, SUB_GROUP_SIZE);
+    answer += exchange((float)LID, SUB_GROUP_SIZE / 2) != (LID ^ SUB_GROUP_SIZE / 2);
+#endif
 #if HAS_MMA
     answer += mma_uchar((RowFragment)0x01010101, columns_of_ones(), (int4)0).w - 32;
 #endif

@@ -38,7 +38,7 @@ def strip_lengths(conv: Depthwise) -> list[int]:
 
 def strip_work(conv: Depthwise, strip: int, tap_work: float, store_work: float, target: Target) -> float:
     """A work-item's instructions, given those that read a tap and those of the epilogue for a pixel."""
-    products = 12 * len(_terms(conv)) * (1 if target.caps.ptx else 8)
+    products = 12 * len(_terms(conv)) * (1 if target.caps.ptx or target.caps.integer_dot else 8)
     return 60 + ((strip - 1) * conv.window.stride[0] + 3) * (6 + 3 * tap_work) + strip * (products + store_work)
 
 

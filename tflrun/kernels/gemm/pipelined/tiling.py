@@ -126,9 +126,11 @@ def _time(problem: Problem, t: Tiling, pipeline: Pipeline, caps: Capabilities) -
     resident = np.minimum(turns, np.where(t.exclusive, 1, 2))
     rows, outputs = p.rows / np.ceil(p.rows / t.bm), p.outputs / np.ceil(p.outputs / t.bn)
 
-    rate = {WGMMA: 4096, MMA: 2400, PORTABLE: 90 * (p.item_size if p.item_size > 1 else 2 if caps.ptx else 0.5)}[
-        p.inner
-    ]
+    rate = {
+        WGMMA: 4096,
+        MMA: 2400,
+        PORTABLE: 90 * (p.item_size if p.item_size > 1 else 2 if caps.ptx or caps.integer_dot else 0.5),
+    }[p.inner]
     products = p.terms * t.bm * t.bn * row_bytes / rate
     read = t.bm * (8 // t.down) + t.bn * (t.bm // 64 if p.inner == WGMMA else t.down)
     local = (p.terms * read + (t.bm + t.bn) * (1 + 2.5 * p.rounds)) * row_bytes / 128
