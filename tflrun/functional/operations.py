@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike
 from tflrun.compiler.options import Options
 from tflrun.core.ir import Shape
 from tflrun.errors import InputError, Invalid, require
-from tflrun.kernels.codegen.emitter import c_type
-from tflrun.kernels.expr import MAX_ELEMENTS, Value, apply
+from tflrun.kernels.expr import MAX_ELEMENTS, Value
 from tflrun.kernels.spatial import resize, space_batch
 from tflrun.opencl import discovery, driver
 from tflrun.opencl.array_kernel import ArrayKernel, Layout
@@ -356,12 +355,7 @@ class Resize(Spatial):
         wide = converted(x, real) if x.dtype.kind == "f" else x
         if self._method == "bilinear":
             return converted(resize.bilinear(wide, axes), x.dtype)
-        mean = resize.Area(resize.resized_shape(x.shape, axes), real, (wide,), axes)
-        return (
-            converted(mean, x.dtype)
-            if x.dtype.kind == "f"
-            else apply(f"convert_{c_type(x.dtype)}_sat_rte(x0)", x.dtype, mean)
-        )
+        return converted(resize.Area(resize.resized_shape(x.shape, axes), wide.dtype, (wide,), axes), x.dtype)
 
     def _formula(self, x: np.ndarray) -> np.ndarray:
         formula = {

@@ -30,6 +30,7 @@ from tflrun.kernels.rnn.sequence import Sequential
 from tflrun.kernels.rnn.step_product import StepProduct
 from tflrun.kernels.spatial.bilinear import BilinearBytes, BilinearColumns, BilinearLines
 from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
+from tflrun.kernels.spatial.staged import StagedResize
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
 
@@ -54,6 +55,7 @@ KERNELS: tuple[type[Kernel], ...] = (
     RowSoftmax,
     Scan,
     Sequential,
+    StagedResize,
     StationaryConv,
     StepProduct,
     Suppress,

@@ -10,4 +10,8 @@ for (int i = 0; i < REACH_Y && shares_y[y * REACH_Y + i] > 0; i++) {
     }
     sum += line * shares_y[y * REACH_Y + i];
 }
+#if ROUNDED
+return CAT(CAT(convert_, VEC(T)), _sat_rte)(sum);
+#else
 return sum;
+#endif

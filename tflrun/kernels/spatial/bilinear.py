@@ -12,6 +12,7 @@ from tflrun.kernels.expr import Code, Load, Value, View, constant, source
 from tflrun.kernels.spatial.remap import lanes_of, piece_defines
 from tflrun.kernels.spatial.resize import Bilinear
 from tflrun.kernels.spatial.sampling import ONE
+from tflrun.kernels.spatial.staged import StagedResize
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 
@@ -31,6 +32,8 @@ class BilinearColumns(Kernel):
     @classmethod
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         if isinstance(main, Bilinear) and not target.caps.cpu and main.axes[0].source <= 2 * main.axes[0].target:
+            if any(StagedResize.candidates(value, output, main, target, count)):
+                return  # bytes that are read and written one by one cost more than the estimate counts
             unit, width = lanes_of(main, main.shape[2] * main.columns, 4 * min(main.dtype.itemsize, 4))
             unit, width = min(unit, 8), min(width, 8)
             yield cls(value, output, main, unit, width, min(4, main.axes[0].source))

@@ -1,4 +1,4 @@
-"""Resizing [batch, height, width, channels]: the values. `bilinear.py` has the tuned kernels."""
+"""Resizing [batch, height, width, channels]: the values. `bilinear.py` and `staged.py` have the tuned kernels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,18 +115,26 @@ def bilinear(x: Value, axes: Samplings) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class Area(Value):
-    """The float32 average of the source pixels that each pixel covers."""
+    """The float32 average of the source pixels that each pixel covers, rounded if its type is an integer."""
 
     axes: Samplings
 
-    def code(self, width: int, columns: int, target: Target) -> Code:
-        defines, pointers = dict[str, int](), dict[str, View]()
+    @cached_property
+    def tables(self) -> dict[str, View]:
+        tables = {}
+        for name, (first, shares) in zip("yx", (axis.coverage() for axis in self.axes)):
+            tables |= {f"first_{name}": constant(first, np.int32), f"shares_{name}": constant(shares, np.float32)}
+        return tables
+
+    def defines(self) -> dict[str, int | str]:
+        defines: dict[str, int | str] = {"CHANNELS": self.columns, "ROUNDED": self.dtype.kind != "f"}
         for name, axis in zip("yx", self.axes):
-            first, shares = axis.coverage()
-            pointers |= {f"first_{name}": constant(first, np.int32), f"shares_{name}": constant(shares, np.float32)}
-            sizes = {"IN": axis.source, "OUT": axis.target, "REACH": shares.shape[1]}
+            sizes = {"IN": axis.source, "OUT": axis.target, "REACH": self.tables[f"shares_{name}"].columns}
             defines |= {f"{key}_{name.upper()}": size for key, size in sizes.items()}
-        return Code(source("spatial/area"), defines, {"x": Load(self.inputs[0], width, columns)}, pointers)
+        return defines
+
+    def code(self, width: int, columns: int, target: Target) -> Code:
+        return Code(source("spatial/area"), self.defines(), {"x": Load(self.inputs[0], width, columns)}, self.tables)
 
     def own_work(self, width: int) -> float:
         covered = (self.axes[0].source / self.axes[0].target + 1) * (self.axes[1].source / self.axes[1].target + 1)
