@@ -47,7 +47,7 @@ def computed(device, value, kind, lanes, **wanted):
     queue, buffer, after = device.queue(), device.upload(before), np.empty_like(before)
     (kernel,) = dispatch.separate(device, [[spec]], places, target)
     kernel.bind({0: buffer})
-    kernel.enqueue(queue)
+    kernel.launcher(queue)()
     driver.copy(queue, after, buffer)
     written = np.arange(output.storage.nbytes) + places[output.storage].offset
     assert (np.delete(after, written) == np.delete(before, written)).all()

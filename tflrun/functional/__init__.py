@@ -7,7 +7,7 @@ in gives one out, on its queue, without waiting and without a trip through the h
 import os
 import pickle
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,13 @@ __all__ = [
 ]
 
 _Margins = Sequence[Sequence[int]] | None
+_NAMES: dict[type[Spatial], tuple[str, ...]] = {
+    SpaceToBatch: ("block_shape", "paddings", "pad_value", "layout"),
+    BatchToSpace: ("block_shape", "crops", "layout"),
+    Resize: ("size", "method", "align_corners", "half_pixel_centers", "layout"),
+}
+# `os.environ.get` raises and catches two exceptions for a variable that is not set, which is a fifth of a call.
+_kernels_variable = partial(os.environ._data.get, os.environ.encodekey("TFLRUN_KERNELS"))  # type: ignore[attr-defined]
 
 
 def space_to_batch(
@@ -57,14 +64,14 @@ def space_to_batch(
     out: Any = None,
 ) -> Any:
     """Pad 1 to 3 spatial axes by (before, after) and move each position within a block to a batch of its own."""
-    return _run(SpaceToBatch, x, out, block_shape=block_shape, paddings=paddings, pad_value=pad_value, layout=layout)
+    return _run(SpaceToBatch, x, out, (block_shape, paddings, pad_value, layout))
 
 
 def batch_to_space(
     x: Any, block_shape: Sequence[int], crops: _Margins = None, *, layout: str = "NHWC", out: Any = None
 ) -> Any:
     """The inverse of `space_to_batch`, with crops in place of paddings."""
-    return _run(BatchToSpace, x, out, block_shape=block_shape, crops=crops, layout=layout)
+    return _run(BatchToSpace, x, out, (block_shape, crops, layout))
 
 
 def split(x: Any, count_or_sizes: int | Sequence[int], axis: int = 0) -> list[Any]:
@@ -87,16 +94,7 @@ def resize(
     out: Any = None,
 ) -> Any:
     """Resize to (height, width) by "bilinear" or "nearest", as LiteRT does, or by "area", as OpenCV's INTER_AREA."""
-    return _run(
-        Resize,
-        x,
-        out,
-        size=size,
-        method=method,
-        align_corners=align_corners,
-        half_pixel_centers=half_pixel_centers,
-        layout=layout,
-    )
+    return _run(Resize, x, out, (size, method, align_corners, half_pixel_centers, layout))
 
 
 @cache
@@ -109,20 +107,24 @@ def _slot(*key: object) -> list[tuple[Configured, list[tuple[int, ArrayKernel]]]
     return []
 
 
-def _run(kind: type[Spatial], x: Any, out: Any, **parameters: Any) -> Any:
+def _operation(kind: type[Spatial], x: Any, parameters: tuple[Any, ...]) -> Spatial:
+    return kind(x.shape, x.dtype, **dict(zip(_NAMES[kind], parameters)))
+
+
+def _run(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> Any:
     """A call is validated once. Its parameters go by their pickle, which tells 2 from 2.0 and 0.0 from -0.0."""
     if not is_array(x):
         return _through_host(kind, np.asarray(x), out, parameters)
     driver.refuse_after_fork()
     try:
-        call: Any = kind, pickle.dumps(parameters), description(x), out is None or description(out)
-        slot = _slot(call, x.queue, os.environ.get("TFLRUN_KERNELS"))
+        arrays = description(x), out is None or description(out)
+        slot = _slot(kind, pickle.dumps(parameters), arrays, x.queue, _kernels_variable())
     except (pickle.PicklingError, TypeError, AttributeError):
         slot = []
     if not slot:
         if x.queue is None:
             raise InputError("the array has no queue: give it one with `with_queue`")
-        configured = kind(x.shape, x.dtype, **parameters).configure(x.queue)
+        configured = _operation(kind, x, parameters).configure(x.queue)
         out = configured._allocators[0]() if out is None else out
         slot.append((configured, configured._validate([x], [out])))
     configured, kernels = slot[0]
@@ -133,8 +135,8 @@ def _run(kind: type[Spatial], x: Any, out: Any, **parameters: Any) -> Any:
     return out
 
 
-def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: dict[str, Any]) -> np.ndarray:
-    operation = kind(x.shape, x.dtype, **parameters)
+def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: tuple[Any, ...]) -> np.ndarray:
+    operation = _operation(kind, x, parameters)
     shape = operation.output_shape
     if out is None:
         out = np.empty(shape, x.dtype)
@@ -147,7 +149,7 @@ def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: dict
     queue = _queue(device)
     with driver.driver_errors("moving an array"):
         sent = array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
-        result = _run(kind, sent, None, **parameters)
+        result = _run(kind, sent, None, parameters)
         host = out if out.flags.c_contiguous else np.empty(shape, x.dtype)
         driver.copy(queue, host.view(np.uint8), result.base_data)
     if host is not out:

@@ -20,7 +20,7 @@ from tflrun.kernels.target import Target
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.arrays import alignment
 from tflrun.opencl.device import Device
-from tflrun.opencl.driver import Queue
+from tflrun.opencl.driver import QUEUE_OF_EVENT, Event, Queue
 from tflrun.opencl.weights import WeightStore
 
 
@@ -88,30 +88,32 @@ class ArrayKernel:
             self._kernel = dispatch.plain(device.build(text), name, spec, places(self._offsets), target)
             self._kernel.bind({i: segment.buffer for i, segment in enumerate(self._segments, len(layouts))})
         self._words = lru_cache(256)(lambda *offsets: entry.words(spec, places(offsets)))
-        self._queue, self._in_order, self._lock = queue, driver.in_order(queue), threading.Lock()
+        self._lock = threading.Lock()
+        self._ordering = queue if driver.in_order(queue) else False  # the queue whose events need no wait
+        self._setters, self._launch = [*map(self._kernel.setter, range(len(layouts)))], self._kernel.launcher(queue)
 
     def run(self, *arrays: Any) -> None:
         """Enqueue it behind the arrays' events, and add its own to those of the output, which is the last array."""
-        queue, output, buffers, offsets, waits = self._queue, arrays[-1], [], [], []
+        output, offsets, waits = arrays[-1], [], []
         try:
-            for array in arrays:
-                buffers.append(array.base_data)
-                offsets.append(array.offset)
-                for event in array.events:
-                    if not (self._in_order and driver.enqueued_on(queue, event)):
-                        waits.append(event)
-            if buffers.count(buffers[-1]) > 1 and any(overlap(x, output) for x in arrays[:-1]):
-                raise InputError("out must not overlap an input")
+            for array in arrays[:-1]:
+                if array.base_data == output.base_data and overlap(array, output):
+                    raise InputError("out must not overlap an input")
             with self._lock:
-                self._kernel.bind_first(buffers)
+                for array, setter in zip(arrays, self._setters):
+                    setter(array.base_data)
+                    offsets.append(array.offset)
+                    for event in array.events:
+                        if type(event) is not Event or event.get_info(QUEUE_OF_EVENT) != self._ordering:
+                            waits.append(event)
                 if offsets != self._offsets:
                     self._kernel.bind_others(self._words(*offsets))
                     self._offsets = offsets
-                event = self._kernel.enqueue(queue, waits or None)
+                event = self._launch(None, waits) if waits else self._launch()
             # The new event stands for the earlier ones, so the list need not grow until `add_event` waits. The events
             # of transfers have another type and stay, since dropping one waits for it.
             events = output.events
-            if events and type(events[-1]) is driver.Event:
+            if events and type(events[-1]) is Event:
                 events[-1] = event
             else:
                 output.add_event(event)

@@ -11,12 +11,14 @@ import pyopencl as cl
 
 from tflrun.opencl import driver
 
+_HOST_POINTER = cl.mem_flags.USE_HOST_PTR
+
 
 def alignment(array: Any) -> int:
     """The largest power of two, up to 128, that is sure to divide a device array's address."""
     memory, start = array.base_data, 0
     if isinstance(memory, cl.MemoryObjectHolder):
-        if memory.flags & cl.mem_flags.USE_HOST_PTR:
+        if memory.flags & _HOST_POINTER:
             start = memory.get_host_array((1,), np.dtype(np.uint8)).ctypes.data
     elif memory is not None:
         start = memory.svm_ptr
@@ -25,7 +27,10 @@ def alignment(array: Any) -> int:
 
 def description(array: Any) -> tuple[Any, ...]:
     """All that decides whether a kernel suits an array. Most other objects raise `AttributeError`."""
-    return type(array), array.context, array.shape, array.dtype, array.strides, alignment(array)
+    memory = array.base_data
+    aligned = type(memory) is cl.Buffer and not memory.flags & _HOST_POINTER and not array.offset
+    start = 128 if aligned else alignment(array)
+    return type(array), array.context, array.shape, array.dtype, array.strides, start
 
 
 def is_array(candidate: object) -> bool:

@@ -1,6 +1,6 @@
 """Kernels that are built and have their arguments bound, so that running them only enqueues."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import call
 from typing import Any
@@ -37,11 +37,13 @@ class BoundKernel:
             if number in self._positions:
                 self._kernel.set_arg(self._positions[number], buffer)
 
-    def bind_first(self, buffers: Sequence[Buffer]) -> None:
-        """Bind the buffers with the numbers from 0 on."""
-        for number, position in self._positions.items():
-            if number < len(buffers):
-                self._kernel.set_arg(position, buffers[number])
+    def setter(self, number: int) -> Callable[[Buffer], object]:
+        """A function that binds the buffer of that number, without a call in Python between."""
+        return partial(self._kernel.set_arg, self._positions[number]) if number in self._positions else id
+
+    def launcher(self, queue: Queue) -> Callable[..., Event]:
+        """A function that enqueues it. It may be given None and the events to wait for."""
+        return partial(driver.enqueue, queue, self._kernel, *self._grid)
 
     def bind_others(self, others: Sequence[Buffer | int]) -> None:
         for position, argument in enumerate(others, len(self._positions)):
@@ -51,9 +53,6 @@ class BoundKernel:
 
     def bind_last(self, argument: int) -> None:
         self.bind_others([*self._bound.values()][:-1] + [argument])
-
-    def enqueue(self, queue: Queue, wait_for: Sequence[Event] | None = None) -> Event:
-        return driver.enqueue(queue, self._kernel, *self._grid, None, wait_for)
 
 
 def plain(program: Any, name: str, spec: KernelSpec, places: Places, target: Target) -> BoundKernel:
@@ -112,7 +111,7 @@ class Dispatch:
 
     def __init__(self, queue: Queue, kernels: list[BoundKernel]) -> None:
         self.queue, self.kernels = queue, kernels
-        self._launches = [partial(driver.enqueue, queue, kernel._kernel, *kernel._grid) for kernel in kernels]
+        self._launches = [kernel.launcher(queue) for kernel in kernels]
 
     def bind(self, buffers: Buffers) -> None:
         for kernel in self.kernels:

@@ -18,12 +18,13 @@ Buffer = cl.Buffer
 MemoryObject = cl.MemoryObjectHolder
 Queue = cl.CommandQueue
 Event = cl.Event
+QUEUE_OF_EVENT = cl.event_info.COMMAND_QUEUE
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
 _MOST_PLATFORMS = 16
 _AROUND_THE_LOG = ("Build on <", "(options:", "(source saved as", "=====")
-_owner: int | None = None  # the process that has used OpenCL
+_used = _forked = False  # whether this process has used OpenCL, and whether one that it was forked from had
 FORKED = (
     "this process was forked from one that had used OpenCL, whose drivers do not survive that: "
     "start workers with multiprocessing's 'spawn' method, or fork before the first use of tflrun"
@@ -39,11 +40,19 @@ WATCHDOG_ADVICE = (
 
 
 def refuse_after_fork() -> None:
-    global _owner
-    if _owner != os.getpid():
-        if _owner:
-            raise DeviceError(FORKED)
-        _owner = os.getpid()
+    global _used
+    if _forked:
+        raise DeviceError(FORKED)
+    _used = True
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = _used
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def build_errors(message: str) -> str:
@@ -144,10 +153,6 @@ def launcher(queue: Queue, bound: cl.Kernel, groups: int, group_size: int) -> Ca
 
 def in_order(queue: Queue) -> bool:
     return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-
-
-def enqueued_on(queue: Queue, event: Event) -> bool:
-    return type(event) is Event and event.get_info(cl.event_info.COMMAND_QUEUE) == queue
 
 
 def microseconds(first: Event, last: Event) -> float:
