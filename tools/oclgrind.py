@@ -26,7 +26,7 @@ from cases import CASES
 from cases.base import Recipe
 from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
 from tflrun import functional, register_operator
-from tflrun.compiler import host_io
+from tflrun.compiler import expansions, host_io
 from tflrun.compiler import plan as schedule
 from tflrun.compiler.layout import ARENA, CONSTANTS
 from tflrun.kernels import select
@@ -40,7 +40,7 @@ from tflrun.opencl.executor import DeviceExecutor
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
 GPU = Capabilities(doubles=True)
-PORTABLE_CPU = replace(CPU, persistent=False, exact_division=False)
+PORTABLE_CPU = replace(CPU, vnni=False, persistent=False, exact_division=False)
 NARROW = replace(GPU, group_size=64)  # quicker to simulate
 ONE_GROUP = replace(NARROW, compute_units=1, groups_per_unit=1, persistent=True)  # Oclgrind orders no two groups
 VARIANTS = {  # the device to plan for, the kernels, and the place of the one to take among the candidates
@@ -49,17 +49,11 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "GPU, persistent kernel": (ONE_GROUP, None, 0),
     "small GPU, second choices": (replace(SMALL, doubles=True, argument_bytes=1024), None, 1),
     "GPU, throughput": (GPU, None, 0),
+    "GPU, throughput, imitated tensor cores": (replace(GPU, mma=True), None, 0),
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),
 }
-WITH_PTX = {
-    "TensorCoreAttention",
-    "StationaryConv",
-    "ExpandAndFilter",
-    "ExpandedDepthwise",
-    "Address",
-    "Narrowed",
-}  # only tensor cores reach these in exact precision
+WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
     "hybrid-after-depthwise-float32",
@@ -82,11 +76,13 @@ USUAL = (
     "CONV_2D-wide-uint8",
     "CONV_2D-ragged-float32",
     "DEPTHWISE_CONV_2D-strips-uint8",
+    "inverted-residual-expansions-uint8",
     "transformer_layer-float32",
     "attention-5x9x7-float32",
     "custom",
     "standalone",
 )
+TENSOR_CORES = (Path(__file__).parent.parent / "tests/kernels/mma_emulation.cl").read_text()
 BUILTINS = """
 #define __atomic_load_n(counter, order) atomic_add(counter, 0)
 #define __atomic_fetch_add(counter, step, order) atomic_add(counter, step)
@@ -131,7 +127,7 @@ def apart(executor, plan, weights, create=DeviceExecutor.__init__):
 
 
 def for_latency(kernel):
-    return type(kernel).__name__ not in ("PipelinedConv", "DepthwiseStrips")
+    return type(kernel).__name__ not in ("PipelinedConv", "StationaryConv", "DepthwiseStrips")
 
 
 def simulate(name, log, report):
@@ -144,7 +140,8 @@ def simulate(name, log, report):
         fuse(*arguments)
     )  # inputs and outputs become such tensors too
     host_io._SCATTERED_BYTES = 0
-    entry.header = lambda *arguments: BUILTINS + header(*arguments)
+    entry.header = lambda caps, *rest: BUILTINS + header(caps, *rest) + TENSOR_CORES * caps.mma
+    expansions.GPU_BYTES_PER_US = 1  # so that fusing always pays
     DeviceExecutor.__init__ = apart
     device = discovery.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
@@ -194,5 +191,6 @@ def main(parts):
 if __name__ == "__main__":
     if "OCLGRIND_DATA_RACES" not in os.environ:
         options = ["--data-races", "--max-errors", "2", "--local-mem-size", str(CPU.local_bytes)]
+        os.environ["TFLRUN_MAX_CACHE_BYTES"] = "0"  # a cached plan would ignore the variant's choices
         os.execvp("oclgrind", ["oclgrind", *options, sys.executable, "-m", "tools.oclgrind", *sys.argv[1:]])
     main(sys.argv[1:])
