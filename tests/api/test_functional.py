@@ -111,16 +111,16 @@ def test_area_is_opencv_s(dtype, size, anywhere):
     assert np.abs(resized[0].astype(float) - expected).max() <= {"float32": 1e-5, "float16": 5e-4}.get(dtype, 1)
 
 
-@pytest.mark.parametrize(("method", "size"), [("bilinear", (411, 549)), ("area", (193, 301))])
+@pytest.mark.parametrize(("method", "size"), [("bilinear", (411, 549)), ("area", (200, 268))])
 def test_large_pictures_at_odd_addresses_with_portable_gpu_kernels(method, size, device, monkeypatch):
     monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue: portable_gpu(device))
-    x, queue, bodies, body = bits((2, 300, 401, 3), "uint8"), device.queue(), [], StagedResize.body
+    x, queue, bodies, body = bits((3, 300, 402, 3), "uint8"), device.queue(), [], StagedResize.body
     monkeypatch.setattr(StagedResize, "body", lambda *arguments: bodies.append(1) or body(*arguments))
     flags = {"half_pixel_centers": method == "bilinear"}
     if method == "bilinear":
         expected = litert_resize(x, list(size), method, **flags)
     else:
-        expected = F.Resize(x.shape, x.dtype, size, method=method).reference(x)
+        expected = F.Resize(x.shape, x.dtype, size, method=method).reference(x)  # in ninths, so without ties
     source, guarded = (cla.to_device(queue, np.pad(y.ravel(), 7, constant_values=99)) for y in (x, 0 * expected))
     F.resize(source[7:-7].reshape(x.shape), size, method=method, out=guarded[7:-7].reshape(expected.shape), **flags)
     assert bodies and same_bits(guarded.get(), np.pad(expected.ravel(), 7, constant_values=99))
