@@ -79,9 +79,11 @@ class Track:
             raise ValueError(f"PyAV has no decoder for its {kind} track")
         self.stream, self._container, self._is_video = stream, container, kind == "video"
         self._format, self._is_short = container.format.name.partition(",")[0], _is_short(file)
-        self.duration: float | None = container.duration and container.duration / 1e6
-        self.damage: str | None = None
         self._unit = float(stream.time_base)
+        self._has_own_length = self._format == "mov" and bool(stream.duration)  # other tracks, or chapters, may go on
+        length = stream.duration * self._unit if self._has_own_length else (container.duration or 0) / 1e6
+        self.duration: float | None = length or None
+        self.damage: str | None = None
         self._last_shown = 0.0  # the time of the latest frame that has a packet
         stream.codec_context.thread_type = "AUTO" if self._is_video else "NONE"
         if stream.codec_context.name == "flac":
@@ -143,7 +145,7 @@ class Track:
     def _packets(self) -> Iterator[Any]:
         """The stream's packets, as far as they are whole."""
         container, av = self._container, pyav()
-        reached = longest = 0.0  # over all streams, as the duration is
+        reached = longest = 0.0  # over the streams that `duration` is of
         try:
             for packet in container.demux():
                 stream, time = packet.stream, packet.dts if packet.pts is None else packet.pts
@@ -153,7 +155,7 @@ class Track:
                 if own and packet.is_corrupt and "pcm" not in stream.codec_context.name:
                     self.damage = DAMAGED if any(other.size for other in container.demux(stream)) else CUT_OFF
                     break
-                if time is not None:
+                if time is not None and (own or not self._has_own_length):
                     unit = self._unit if own else float(stream.time_base)
                     seconds = (packet.duration or 0) * unit
                     reached, longest = max(reached, time * unit + seconds), max(longest, seconds)
