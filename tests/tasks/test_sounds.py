@@ -99,6 +99,16 @@ def test_other_encodings_give_the_same_windows(name, codec, error):
     assert np.abs(heard(echo(Tensor(shape=(4000,))), "misnamed.png").ravel() - tone)[200:-200].max() <= error
 
 
+def test_joined_mp3_files_and_a_wav_file_whose_header_was_never_finished_are_whole():
+    model = echo(Tensor(shape=(4000,)))
+    Path("both.mp3").write_bytes(Path(write_sound("a.mp3", NOISE)).read_bytes() * 2)
+    assert as_json(model, "both.mp3")["windows"][-1]["end"] == pytest.approx(10, abs=0.4)
+    content = bytearray(Path(write_sound("a.wav", NOISE)).read_bytes())
+    content[4:8] = content[content.index(b"data") + 4 : content.index(b"data") + 8] = bytes(4)
+    Path("a.wav").write_bytes(content)
+    assert heard(model, "a.wav").ravel().tolist() == NOISE.tolist()
+
+
 def test_a_model_of_sound_hears_a_video_s_track():
     model, frames = echo(Tensor(shape=(4000,))), np.zeros((3, 16, 16, 3), np.uint8)
     got = heard(model, write_video("a.mp4", frames, sound=np.sin(np.arange(8000) / 5) / 4))

@@ -47,6 +47,11 @@ def test_each_frame_gets_a_line(name, codec):
     assert [(x["frame"], x["time"], best(x)) for x in found] == [(i, i / 10, c) for i, c in enumerate(classes)]
 
 
+def test_the_clock_goes_on_where_videos_are_joined():
+    Path("both.ts").write_bytes(b"".join(Path(write_video("a.ts", flat([i] * 3))).read_bytes() for i in (0, 2)))
+    assert [(x["time"], best(x)) for x in lines(COLOURS, "both.ts")[0]] == [(i / 10, i // 3 * 2) for i in range(6)]
+
+
 def test_without_an_output_a_video_gives_a_timeline_or_json():
     clip = write_video("a.mp4", flat([0, 0, 2]))
     rows = [line.split() for line in run(COLOURS, clip, "--labels", "labels.txt").stdout.splitlines()[1:]]
@@ -94,7 +99,7 @@ def test_the_answers_are_drawn_on_a_video_that_keeps_its_times_and_its_sound():
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {"codec": "mjpeg"}), ("a.gif", {})],
+    [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.flv", {}), ("a.avi", {"codec": "mjpeg"}), ("a.gif", {})],
 )
 def test_a_video_that_is_cut_off_keeps_its_answers_and_says_where(name, options):
     model, frames = echo(Tensor("uint8", (1, 2, 2, 3))), noise(30)
@@ -112,6 +117,12 @@ def test_a_video_that_is_cut_off_keeps_its_answers_and_says_where(name, options)
     )
     run(COLOURS, name, "--output", "out.mp4", status=2)
     assert len(list(av.open("out.mp4").decode(video=0))) == len(kept)
+
+
+def test_a_cut_between_two_frames_is_noticed():
+    clip = write_video("a.mp4", noise(9), movflags="faststart")
+    Path(clip).write_bytes(Path(clip).read_bytes()[: [packet.pos for packet in av.open(clip).demux()][8]])
+    assert "is cut off at" in lines(COLOURS, clip, status=2)[1]
 
 
 def test_no_frame_behind_damage_is_answered():

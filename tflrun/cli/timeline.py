@@ -83,22 +83,25 @@ def _progress(timeline: Timeline) -> Iterator[Sink]:
 
 @contextmanager
 def _spans(file: IO[str]) -> Iterator[Sink]:
-    """A row for each stretch of time with one caption, and with the mean of its scores."""
-    caption, start, end, total, count = "", 0.0, 0.0, 0.0, 0
+    """A row for each stretch of time with one caption, and with the mean of its scores over time."""
+    caption, start, end, total, seconds = "", 0.0, 0.0, 0.0, 0.0
 
     def write() -> None:
-        score = total / count
+        score = total / seconds
         bar = "#" * round(_BAR * score) if 0 <= score <= 1 else ""
         shown = "" if np.isnan(score) else f"{score:6.2f} {bar:{_BAR}}"
         file.write(f"{clock(start):>10} - {clock(end):10} {shown:{7 + _BAR}} {printable(caption)}\n")
 
     def add(moment: Moment) -> None:
-        nonlocal caption, start, end, total, count
+        nonlocal caption, start, end, total, seconds
         text, score = _caption(moment.entry)
-        if not count or text != caption:
-            write() if count else None
-            caption, start, total, count = text, moment.start, 0.0, 0
-        end, total, count = moment.end, total + score, count + 1
+        if seconds and text != caption:
+            write()
+            total = seconds = 0.0
+        if not seconds:
+            caption, start = text, moment.start
+        end, length = moment.end, moment.end - moment.start
+        total, seconds = total + score * length, seconds + length
 
     yield add
     write()

@@ -1,7 +1,7 @@
 """The sound or the video of a media file, decoded by PyAV up to its end or its first damage."""
 
-import io
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import dropwhile
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 from tflrun.errors import InputError
+from tflrun.tasks.media.truncation import is_truncated
 
 # FFmpeg's demuxers for files that hold their own data. Playlists and scripts (hls, dash, concat, sdp) name others.
 _DEMUXERS = (
@@ -16,12 +17,10 @@ _DEMUXERS = (
     "wav,w64,flac,mp3,ogg,aac,aiff,caf,au,amr,wv,ape,ac3,eac3"
 )
 _LOCAL_ONLY = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
-_STATE_LENGTH = {"mov", "matroska", "flv", "flac", "aiff"}  # the durations of the others may be estimates
-_SLACK_SECONDS = 0.15  # by which a whole file's packets may end before its duration
+_SLACK_SECONDS = 0.15  # by which the times in an intact file may disagree
 _B_FRAME, _MOST_B_FRAMES = 3, 16  # FFmpeg's number for that type; the most in a row
 _USUAL_RATE = 25  # frames a second, where a file gives no times
-_OGG_PAGE = 65307  # the most bytes
-PIPED_SIZE = 0x7FFF0000  # a program that writes RIFF to a pipe puts at least this in place of a size
+_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")  # it stands between MP3 files that were joined
 CUT_OFF, DAMAGED = "is cut off", "is damaged"
 
 
@@ -46,20 +45,6 @@ def best_stream(container: Any, kind: str) -> Any:
     return None if stream is None or stream.disposition & type(stream.disposition).attached_pic else stream
 
 
-def _is_short(file: IO[bytes]) -> bool:
-    """Whether a RIFF or an Ogg file lacks its end. FFmpeg takes their durations from what is there."""
-    position, size = file.tell(), file.seek(0, io.SEEK_END)
-    file.seek(0)
-    start, _ = file.read(8), file.seek(max(size - _OGG_PAGE, 0))
-    end, _ = file.read(), file.seek(position)
-    if start.startswith(b"RIFF"):
-        return size + 1 < 8 + int.from_bytes(start[4:], "little") < PIPED_SIZE
-    page = end[end.rfind(b"OggS\0") :].ljust(27, b"\0")
-    return start.startswith(b"OggS") and not (
-        page[5] & 4 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
-    )
-
-
 class Timed(NamedTuple):
     """One of PyAV's frames. Its times are in seconds from the track's first frame."""
 
@@ -78,32 +63,36 @@ class Track:
         if stream.codec_context is None:
             raise ValueError(f"PyAV has no decoder for its {kind} track")
         self.stream, self._container, self._is_video = stream, container, kind == "video"
-        self._format, self._is_short = container.format.name.partition(",")[0], _is_short(file)
+        self._format = container.format.name.partition(",")[0]
+        self._truncated = is_truncated(file, self._format)
         self._unit = float(stream.time_base)
-        self._has_own_length = self._format == "mov" and bool(stream.duration)  # other tracks, or chapters, may go on
-        length = stream.duration * self._unit if self._has_own_length else (container.duration or 0) / 1e6
+        length = stream.duration * self._unit if stream.duration else (container.duration or 0) / 1e6
         self.duration: float | None = length or None
+        # FLAC states its length, and MP3 in the header that gives its encoder's delay. Others may be estimates.
+        self._states_length = self._format == "flac" or (self._format == "mp3" and bool(stream.start_time))
         self.damage: str | None = None
-        self._last_shown = 0.0  # the time of the latest frame that has a packet
+        self._last_packet = 0  # the latest time of presentation so far, in `_unit`
         stream.codec_context.thread_type = "AUTO" if self._is_video else "NONE"
         if stream.codec_context.name == "flac":
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
 
     def __iter__(self) -> Iterator[Timed]:
         """A decoder conceals what it cannot read, and a model would answer for that, so the first damage ends it."""
-        latest, waiting = 0.0, list[Timed]()
+        latest, end, waiting = 0, 0.0, list[Timed]()
         for number, timed in enumerate(self._timed()):
             frame = timed.frame
             if frame.is_corrupt or (number and timed.gap > self._longest_gap(timed)):
                 self.damage = self.damage or DAMAGED
                 return
-            latest = max(latest, (frame.pts or 0) * self._unit)
+            latest, end = max(latest, frame.pts or 0), timed.end
             waiting.append(timed)
             if not self._is_video or frame.pict_type != _B_FRAME or len(waiting) > _MOST_B_FRAMES:
                 yield from waiting  # a B-frame is only as sound as the frame after it
                 waiting.clear()
-        if self._is_video and latest + _SLACK_SECONDS < self._last_shown:
+        if self._is_video and (self._last_packet - latest) * self._unit > _SLACK_SECONDS:
             self.damage = self.damage or DAMAGED  # PyAV hides errors in the frames that its threads still hold
+        if self._states_length and end + _SLACK_SECONDS < (self.duration or 0):
+            self.damage = self.damage or CUT_OFF
         yield from () if self.damage else waiting
 
     def _longest_gap(self, timed: Timed) -> float:
@@ -116,9 +105,8 @@ class Track:
         """A frame without a time follows the last. So does one whose clock starts anew, as where files were joined."""
         video, origin, start, end = self._is_video, None, -1.0, 0.0
         usual = 1 / float(self.stream.guessed_rate or _USUAL_RATE) if video else 0
-        for frame in dropwhile(
-            lambda x: x.is_corrupt and not x.key_frame, self._decoded()
-        ):  # a capture begins anywhere
+        frames = dropwhile(lambda x: x.is_corrupt and not x.key_frame, self._decoded())  # a capture begins anywhere
+        for frame in frames:
             ticks = frame.dts if video and self._format == "avi" else frame.pts  # AVI stores no times of presentation
             if ticks is not None and (origin is None or ticks * self._unit - origin <= start):
                 origin = ticks * self._unit - end
@@ -134,7 +122,10 @@ class Track:
             except error:
                 if not started:
                     continue
-                if self._is_video or next(packets, None) is not None:  # behind the last sound there may be a tag
+                if self._format == "mp3" and _TAG.search(bytes(packet)):
+                    self._states_length = False
+                    continue
+                if self._is_video or next(packets, None) is not None:  # a sound's last packet may be any trailer
                     self.damage = DAMAGED
                 break
             started = started or bool(frames)
@@ -144,31 +135,17 @@ class Track:
 
     def _packets(self) -> Iterator[Any]:
         """The stream's packets, as far as they are whole."""
-        container, av = self._container, pyav()
-        reached = longest = 0.0  # over the streams that `duration` is of
+        # FFmpeg also flags the short last packet of PCM, and a whole one where the segments of a broadcast are joined.
+        trusts_flag = self._format != "mpegts" and "pcm" not in self.stream.codec_context.name
+        packets = (packet for packet in self._container.demux(self.stream) if packet.size)
         try:
-            for packet in container.demux():
-                stream, time = packet.stream, packet.dts if packet.pts is None else packet.pts
-                if not packet.size:
-                    continue
-                own = stream is self.stream
-                if own and packet.is_corrupt and "pcm" not in stream.codec_context.name:
-                    self.damage = DAMAGED if any(other.size for other in container.demux(stream)) else CUT_OFF
-                    break
-                if time is not None and (own or not self._has_own_length):
-                    unit = self._unit if own else float(stream.time_base)
-                    seconds = (packet.duration or 0) * unit
-                    reached, longest = max(reached, time * unit + seconds), max(longest, seconds)
-                    if own and self._is_video and packet.pts is not None and not packet.is_discard:
-                        self._last_shown = max(self._last_shown, time * unit)
-                if own:
-                    yield packet
-        except av.FFmpegError:
+            for packet in packets:
+                if packet.is_corrupt and trusts_flag:
+                    self.damage = CUT_OFF if next(packets, None) is None else DAMAGED
+                    return
+                if packet.pts is not None and not packet.is_discard:
+                    self._last_packet = max(self._last_packet, packet.pts)
+                yield packet
+        except pyav().FFmpegError:
             self.damage = DAMAGED
-        early = self._states_length() and reached + min(longest, 1) + _SLACK_SECONDS < (self.duration or 0)
-        if early or self._is_short:
-            self.damage = self.damage or CUT_OFF
-
-    def _states_length(self) -> bool:
-        """An MP3 file does so in the header that also gives its encoder's delay."""
-        return self._format in _STATE_LENGTH or (self._format == "mp3" and bool(self.stream.start_time))
+        self.damage = CUT_OFF if self._truncated else self.damage

@@ -2,12 +2,14 @@
 
 import io
 import struct
+import sys
 from collections.abc import Iterator
 from typing import IO, Self
 
 import numpy as np
 
-from tflrun.tasks.media.containers import CUT_OFF, PIPED_SIZE
+from tflrun.tasks.media.containers import CUT_OFF
+from tflrun.tasks.media.truncation import PIPED_SIZE
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _BLOCK_BYTES = 1 << 20
@@ -47,8 +49,11 @@ class Wav:
             return None
         if not channels or not rate:
             raise ValueError("it holds no sound")
-        file.seek(chunks[b"data"][0])
-        return cls(file, chunks[b"data"][1], kind == _FLOAT, bits // 8, channels, rate)
+        first, size = chunks[b"data"]
+        if size == 0xFFFFFFFF or (not size and 8 + int.from_bytes(start[4:8], "little") <= first):
+            size = sys.maxsize  # the recorder never came back to write it
+        file.seek(first)
+        return cls(file, size, kind == _FLOAT, bits // 8, channels, rate)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         frame = self._width * self.channels
