@@ -1,6 +1,6 @@
 """A 720p video through a detector and an hour of sound through a classifier, beside the usual loops and decoding alone.
 
-python -m tools.bench_media --video YOLO.tflite PHOTO.jpg --sound YAMNET.tflite SPEECH.wav --device gpu
+python -m tools.bench_media YOLO.tflite YAMNET.tflite --photo PHOTO.jpg --speech SPEECH.wav --device gpu
 """
 
 import json
@@ -71,9 +71,8 @@ def pictures(path, spec):
 
 def windows(path, spec):
     converter = av.AudioResampler("flt", "mono", RATE, max(spec.shape))
-    with av.open(str(path)) as container:
-        for frame in container.decode(audio=0):
-            yield from (window.to_ndarray().reshape(spec.shape) for window in converter.resample(frame))
+    for frame in sound_frames(path):
+        yield from (window.to_ndarray().reshape(spec.shape) for window in converter.resample(frame))
 
 
 def usual_loop(model, inputs, budget):
@@ -112,9 +111,9 @@ def compare(model, path, inputs, decode, call, device, budget):
     first, second = (timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)) for _ in range(2))
     count, predictor = len(output.read_text().splitlines()), tflrun.Predictor(model, device=device)
     seconds = {"first_command": first, "command": second}
-    seconds |= {name: timed(lambda: call(predictor)) for name in ("first_call", "call")}
+    seconds |= {name: timed(lambda: call(predictor, path)) for name in ("first_call", "call")}
     rate, threads = usual_loop(model, lambda: inputs(path, predictor.feeder.inputs[0]), budget)
-    usual, decoding = count / rate, timed(decode)
+    usual, decoding = count / rate, timed(lambda: deque(decode(path), 0))
     figures = {"model": Path(model).name, "answers": count, "batch_size": predictor.batch_size}
     figures |= {"usual_s": usual, "usual_threads": threads, "decoding_alone_s": decoding}
     for name, own in seconds.items():
@@ -122,39 +121,48 @@ def compare(model, path, inputs, decode, call, device, budget):
     return figures
 
 
+def answer_frames(predictor, path):
+    scaler = av.video.reformatter.VideoReformatter()
+    deque(predictor.predict_many(scaler.reformat(x, format="rgb24").to_ndarray() for x in frames(path)), 0)
+
+
+def answer_windows(predictor, path):
+    predictor({"path": [path]})
+
+
+def sound_frames(path):
+    with av.open(str(path)) as container:
+        yield from container.decode(audio=0)
+
+
 @click.command(help=__doc__)
-@click.option("--video", nargs=2, multiple=True, type=click.Path(exists=True), help="A model, and a photo.")
-@click.option("--sound", nargs=2, multiple=True, type=click.Path(exists=True), help="A model of 16 kHz, and speech.")
+@click.argument("models", nargs=-1, required=True, type=click.Path(exists=True))
+@click.option("--photo", type=click.Path(exists=True), help="For models of pictures.")
+@click.option("--speech", type=click.Path(exists=True), help="For models of sound at 16 kHz.")
 @click.option("--video-seconds", default=60.0, show_default=True)
 @click.option("--sound-seconds", default=3600.0, show_default=True)
 @click.option("--peer-seconds", default=20.0, show_default=True, help="The usual loop's time is scaled up from these.")
 @click.option("--device", default="auto")
-@click.option("--keep", type=click.Path(path_type=Path), help="Keep the clip and the recording in this folder.")
-def main(video, sound, video_seconds, sound_seconds, peer_seconds, device, keep):
-    def report(figures):
-        name = tflrun.load(model, device=device).interpreter.device_name
-        click.echo(json.dumps({"device": name, "cores": cores(), **figures}))
-
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the clip and the recording here, and reuse them.")
+def main(models, photo, speech, video_seconds, sound_seconds, peer_seconds, device, keep):
     with TemporaryDirectory() as scratch:
         clip, recording = (Path(keep or scratch, name) for name in ("clip.mp4", "recording.wav"))
-
-        def answer_frames(predictor):
-            scaler = av.video.reformatter.VideoReformatter()
-            deque(predictor.predict_many(scaler.reformat(x, format="rgb24").to_ndarray() for x in frames(clip)), 0)
-
-        def answer_windows(predictor):
-            predictor({"path": [recording]})
-
-        for model, photo in video:
+        if photo and not clip.exists():
             write_clip(clip, photo, video_seconds)
-            report(compare(model, clip, pictures, lambda: deque(frames(clip), 0), answer_frames, device, peer_seconds))
-        for model, speech in sound:
+        if speech and not recording.exists():
             write_recording(recording, speech, sound_seconds)
-
-            def decode():
-                deque(av.open(str(recording)).decode(audio=0), 0)
-
-            report(compare(model, recording, windows, decode, answer_windows, device, peer_seconds))
+        for model in models:
+            loaded = tflrun.load(model, device=device)
+            of_pictures = layout(loaded.inputs[0]) is not None
+            job = (
+                (clip, pictures, frames, answer_frames)
+                if of_pictures
+                else (recording, windows, sound_frames, answer_windows)
+            )
+            if not job[0].exists():
+                raise click.UsageError(f"{model} needs --{'photo' if of_pictures else 'speech'}")
+            figures = compare(model, *job, device, peer_seconds)
+            click.echo(json.dumps({"device": loaded.interpreter.device_name, "cores": cores(), **figures}))
 
 
 if __name__ == "__main__":
