@@ -11,8 +11,6 @@ from tflrun.core.ir import Operand
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.tasks.media.pixels import Conventions
 
-NORMALISED = 8  # no normalised coordinate is larger, and nearly every set of pixel coordinates has a larger one
-
 
 class Candidates(NamedTuple):
     """A row for each anchor, in float32."""

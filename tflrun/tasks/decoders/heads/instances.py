@@ -6,7 +6,7 @@ import numpy as np
 
 from tflrun.tasks.decoders.base import Decoding, Output, named
 from tflrun.tasks.decoders.heads import masks
-from tflrun.tasks.decoders.heads.base import NORMALISED, Head
+from tflrun.tasks.decoders.heads.base import Head
 from tflrun.tasks.decoders.heads.coco import COCO
 from tflrun.tasks.decoders.heads.tail import Kept
 from tflrun.tasks.decoders.skeletons import COCO_BODY
@@ -41,8 +41,8 @@ def decode(decoding: Decoding, head: Head, output: Output, kept: Kept) -> None:
 def _keypoints(decoding: Decoding, head: Head, table: np.ndarray, classes: list[int]) -> list[list[dict[str, Any]]]:
     """Some exports normalise the boxes but not the keypoints. A keypoint without a score of its own gets 1."""
     count, places = table.shape[1], table[..., :2]
-    places = places / head.size if np.abs(places).max(initial=0) > NORMALISED else places
-    scores = table[..., 2] if table.shape[2] == 3 else np.ones(table.shape[:2])
+    places = places / head.size if places.any() and np.median(np.abs(places[places != 0])) > 2 else places
+    scores: Any = table[..., 2] if table.shape[2] == 3 else np.ones(table.shape[:2])
     usual = COCO_BODY.names if count == len(COCO_BODY.names) else ()
     return [
         [

@@ -13,16 +13,14 @@ Exports also transpose these, and give pixels or normalise them. The tail tells 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from tflrun.core.extension import Extension
-from tflrun.core.ir import Operand
-from tflrun.metadata.labels import fitting
+from tflrun.core.ir import Operand, Operator
 from tflrun.metadata.tensor_spec import TensorSpec
 from tflrun.model import Model
-from tflrun.tasks.decoders.heads.base import NORMALISED, Candidates, Head, cells, columns, corners, floats
+from tflrun.tasks.decoders.heads.base import Candidates, Head, cells, columns, corners, floats
 from tflrun.tasks.decoders.heads.coco import COCO
 from tflrun.tasks.media.pictures import Letterbox
 from tflrun.tasks.media.pixels import Conventions
@@ -31,13 +29,16 @@ _ULTRALYTICS = Conventions("Ultralytics", 0, 255, Letterbox.CENTRED)
 _YOLOX = Conventions("YOLOX", 0, 1, Letterbox.TOP_LEFT, bgr=True)
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # the strides of a model's feature maps
 _MOST = 300
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+_NORMALISED = 8  # no normalised coordinate or offset from a cell is larger, and some coordinate in pixels is
+_ROTATED = "tflrun does not decode rotated boxes"
 _BODY = 17 * 3  # the numbers for COCO's keypoints
 
 
 @dataclass(frozen=True, kw_only=True)
 class Yolo(Head):
-    transposed: bool  # whether the anchors run along the last axis
-    first_class: int  # where the class scores start: 4, or 5 behind an objectness. 6 if the boxes are final.
+    transposed: bool = False  # whether the anchors run along the last axis
+    first_class: int = 6  # where the class scores start: 4, or 5 behind an objectness. 6 if the boxes are final.
     extras: int = 0
     strides: tuple[int, ...] = ()  # of the feature maps, if the boxes may still be relative to their cells
 
@@ -52,7 +53,7 @@ class Yolo(Head):
             return columns(g, table, start, count)
 
         def in_pixels(start: int) -> Operand:
-            return g.compare("GREATER", g("REDUCE_MAX", part(start, 2), [0, 1]), floats(g, NORMALISED))
+            return g.compare("GREATER", g("REDUCE_MAX", part(start, 2), [0, 1]), floats(g, _NORMALISED))
 
         def choose(condition: Operand, *values: Operand) -> Operand:
             return g("SELECT_V2", condition, *values, dtype=np.float32)
@@ -86,47 +87,78 @@ def recognise(model: Model, size: tuple[int, int], task: str, labels: Sequence[s
         return None
     output, prototypes = tables[0], next(iter(maps), None)
     names = export.names if export else labels or model.labels_of(output) or ()
-    keypoints = export.keypoints if export else None
+    keypoints, (rows, width) = export.keypoints if export else None, output.shape[1:]
     extras = prototypes.shape[mask_axis(prototypes, size)] if prototypes else math.prod(keypoints or [0])
-    dividing = (strides for strides in _PYRAMIDS if math.gcd(*size) % strides[-1] == 0)
-    pyramids = {sum(math.prod(size) // stride**2 for stride in strides): strides for strides in dividing}
-    lengths = output.shape[1:]
-    gridded = [n for n in lengths if n in pyramids or (n % 3 == 0 and n // 3 in pyramids)]
-    facts: dict[str, Any] = dict(conventions=_ULTRALYTICS, size=size, output=output, threshold=0.25)
-    facts |= dict(prototypes=prototypes, keypoint_names=export.keypoint_names if export else {})
+    # As a head with final boxes. The other kinds change what differs.
+    head = Yolo(
+        conventions=_ULTRALYTICS,
+        size=size,
+        output=output,
+        anchors=rows,
+        classes=len(names) if export else 0,
+        threshold=0.25,
+        iou=None,
+        most=rows,
+        keypoints=keypoints,
+        keypoint_names=export.keypoint_names if export else {},
+        prototypes=prototypes,
+        extras=width - 6,
+    )
     if export and (export.task == "obb" or export.head == "RTDETRDecoder"):
-        kind = "rotated boxes" if export.task == "obb" else "RT-DETR's head"
-        facts |= dict(anchors=0, classes=0, iou=None, most=0, transposed=False, first_class=0)
-        return Yolo(**facts, obstacle=f"tflrun does not decode {kind}")
-
-    if _is_final(model, lengths, extras, bool(gridded), task):
-        facts |= dict(anchors=lengths[0], most=lengths[0], transposed=False, iou=None, first_class=6)
-        return _completed(Yolo(**facts, classes=len(names), extras=lengths[1] - 6), keypoints)
-    fitted = [n for n, other in (lengths, lengths[::-1]) if export and other - extras - len(names) in (4, 5)]
+        return replace(head, obstacle=_ROTATED if export.task == "obb" else "tflrun does not decode RT-DETR's head")
+    counts = _pyramids(size).keys()
+    gridded = [n for n in (rows, width) if n in counts or n / 3 in counts]
+    fitted = [n for n, other in ((rows, width), (width, rows)) if export and other - extras - len(names) in (4, 5)]
+    if export:  # the first exports of YOLOv10 and 26 do not say that they are end to end
+        final = width == 6 + extras and (export.suppressed or not fitted or (rows == _MOST and not gridded))
+    else:
+        posed = not extras and width > 6 and (task == "pose" or width == 6 + _BODY)
+        final = (posed or width == 6 + extras) and not gridded and (rows == _MOST or task != "auto")
+    if final:
+        return _completed(head)
     if not (fitted or gridded):
         return None
-    anchors = max(fitted or gridded)
-    width, transposed = sum(lengths) - anchors, lengths[0] != anchors
-    if not (extras or export) and (task == "pose" or (width == 5 + _BODY and len(names) == 1)):
-        extras = width - 4 - (len(names) or 1)
-    rest = width - extras
-    first = next((n for n in (4, 5) if rest > n and fitting(names, rest - n)), None)
-    if anchors not in pyramids and gridded and first != 4:  # three anchors for each cell
-        first, facts["iou"] = 5, 0.45
-    elif not (export or extras or rest == 4 + len(COCO) or _subtracts(model, output)) and (
-        rest == 5 + len(COCO) or not transposed
-    ):
-        first = 5
-        facts |= dict(conventions=_YOLOX, threshold=0.3, iou=0.45, by_class=False, strides=pyramids.get(anchors, ()))
-    first = first or (5 if rest == 5 + len(COCO) else 4)
-    if rest <= first or extras < 0:
-        return None
-    facts = dict(anchors=anchors, most=min(_MOST, anchors), iou=0.45 if first == 5 else 0.7) | facts
-    head = Yolo(**facts, transposed=transposed, first_class=first, classes=rest - first, extras=extras)
-    if not names and task == "auto" and transposed and not extras and width == 5 + _BODY:
-        question = f"'{output.name}' holds a person's keypoints or {head.classes} classes"
+    anchors = max(set(fitted) & set(gridded) or fitted or gridded)
+    head = replace(head, anchors=anchors, most=min(_MOST, anchors), transposed=anchors != rows, extras=extras)
+    head = _with_scores(head, model, rows + width - anchors, names, task)
+    return _completed(head) if head.classes > 0 and head.extras >= 0 else None
+
+
+def _with_scores(head: Yolo, model: Model, width: int, names: Sequence[str], task: str) -> Yolo:
+    """Which of an anchor's `width` numbers are its objectness and its class scores, and so which family it is."""
+    operators, pyramids, rest = _last_operators(model, head.output), _pyramids(head.size), width - head.extras
+    kinds = {op.name for op in operators}
+    if head.anchors / 3 in pyramids or (model._export and rest == 5 + len(names)):
+        return replace(head, first_class=5, classes=rest - 5, iou=0.45)
+    head = replace(head, first_class=4, classes=rest - 4, iou=0.7)
+    if model._export or head.prototypes:
+        return head
+    if "COS" in kinds:
+        return replace(head, obstacle=_ROTATED)
+    # YOLOv8 regresses the distances to a box's sides, and needs a SUB to decode them. YOLOX has none.
+    if "SUB" not in kinds and task != "pose" and (width == 85 or not (head.transposed or width in (84, 5 + _BODY))):
+        head = replace(head, conventions=_YOLOX, threshold=0.3, iou=0.45, by_class=False)
+        return replace(head, first_class=5, classes=width - 5, strides=pyramids[head.anchors])
+    sigmoids = [op.output.size // head.anchors for op in operators if _is_sigmoid(op, head.anchors)]
+    classes = sigmoids[0] if sigmoids and sigmoids[0] <= width - 4 and len(names) != width - 4 else 0
+    if classes == width - 5 and not head.transposed:  # an objectness that is always 1, as in YOLOv6
+        return replace(head, first_class=5, classes=classes, iou=0.45)
+    if not classes and (task == "pose" or (width == 5 + _BODY and len(names) == 1)):
+        classes = len(names) or 1
+    if not classes and width == 5 + _BODY and task == "auto" and not names:
+        question = f"'{head.output.name}' holds a person's keypoints or {head.classes} classes"
         return replace(head, obstacle=f"{question}: --task pose or --task detect says which")
-    return _completed(head, keypoints)
+    return replace(head, classes=classes, extras=width - 4 - classes) if classes else head
+
+
+def _is_sigmoid(op: Operator, anchors: int) -> bool:
+    return op.name == "LOGISTIC" and op.output.rank == 3 and anchors in op.output.shape
+
+
+def _pyramids(size: tuple[int, int]) -> dict[int, tuple[int, ...]]:
+    """The strides that could tile an input, by their numbers of cells."""
+    dividing = (strides for strides in _PYRAMIDS if math.gcd(*size) % strides[-1] == 0)
+    return {sum(math.prod(size) // stride**2 for stride in strides): strides for strides in dividing}
 
 
 def mask_axis(spec: TensorSpec, size: tuple[int, int]) -> int:
@@ -137,39 +169,25 @@ def mask_axis(spec: TensorSpec, size: tuple[int, int]) -> int:
     return 0
 
 
-def _is_final(model: Model, lengths: Sequence[int], extras: int, gridded: bool, task: str) -> bool:
-    """Whether the rows are corners, a score and a class."""
-    (rows, width), export = lengths, model._export
-    if export and export.suppressed:
-        return width == 6 + extras
-    if export:  # YOLOv10's first exports do not say so
-        return width == 6 + extras and not gridded and len(export.names) + extras not in (width - 5, rows - 4)
-    posed = not extras and width > 6 and (task == "pose" or width == 6 + _BODY)
-    return (posed or width == 6 + extras) and not gridded and (rows == _MOST or task != "auto")
-
-
-def _completed(head: Yolo, keypoints: tuple[int, int] | None) -> Yolo:
-    """With the meaning of its further numbers, and COCO's names if it has as many classes."""
-    if head.classes == len(COCO):
-        head = replace(head, names=COCO)
+def _completed(head: Yolo) -> Yolo:
+    """With the meaning of its further numbers, and the names that its classes usually have."""
+    head = replace(head, names=COCO if head.classes == len(COCO) else ())
     if head.prototypes:
         return replace(head, task="segment")
-    if not head.extras:
+    if not head.extras or head.obstacle:
         return head
     numbers = 3 if head.extras % 3 == 0 else 2
-    if not keypoints and head.extras % numbers:
-        return replace(
-            head, obstacle=f"{head.extras} numbers are left for keypoints: --labels says how many are classes"
-        )
+    if not head.keypoints and head.extras % numbers:
+        return replace(head, obstacle=f"{head.extras} numbers are left for keypoints; --labels counts the classes")
     names = ["person"] if head.extras == _BODY and head.classes <= 1 else ()
-    return replace(head, task="pose", names=names, keypoints=keypoints or (head.extras // numbers, numbers))
+    return replace(head, task="pose", names=names, keypoints=head.keypoints or (head.extras // numbers, numbers))
 
 
-def _subtracts(model: Model, output: TensorSpec) -> bool:
-    """Whether a SUB follows the last convolutions. A head that regresses distances to a box's sides needs one."""
-    producers, pending = model.graph.producers(), [output.index]
+def _last_operators(model: Model, output: TensorSpec) -> list[Operator]:
+    """Those between the last layers with weights and the output, depth first: the box's before those of the scores."""
+    producers, pending, found = model.graph.producers(), [output.index], []
     while pending:
-        if (op := producers.pop(pending.pop(), None)) and op.name == "SUB":
-            return True
-        pending += [x.index for x in op.inputs] if op and op.name != "CONV_2D" else []
-    return False
+        if (op := producers.pop(pending.pop(), None)) and op.name not in _LAYERS:
+            found.append(op)
+            pending += [x.index for x in reversed(op.inputs)]
+    return found
