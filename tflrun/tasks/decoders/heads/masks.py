@@ -4,7 +4,7 @@ In the answer, a mask is COCO's uncompressed run-length encoding: `size` is the 
 lengths of the runs of pixels outside and inside by turns, column by column.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,27 @@ from tflrun.tasks.decoders.base import Decoding
 from tflrun.tasks.decoders.heads.base import Head
 from tflrun.tasks.decoders.heads.yolo import mask_axis
 from tflrun.tasks.media.pictures import Viewport
+
+
+class _Axis(NamedTuple):
+    """Linear interpolation from the prototypes' `span` to a box's pixels. BLAS's threads make a matrix slower."""
+
+    span: slice
+    cells: np.ndarray  # [2, pixels], within the span
+    shares: np.ndarray  # [2, pixels, 1]; 0 for a pixel that the model did not see
+
+    @classmethod
+    def of(cls, viewport: Viewport, axis: int, maps: np.ndarray, start: int, end: int) -> "_Axis":
+        count, (near, far) = maps.shape[1 - axis], viewport.window[axis::2]
+        places = (np.arange(start, end) + 0.5 - near) / (far - near) * count
+        fraction, low = np.modf(np.clip(places - 0.5, 0, count - 1))
+        cells = np.minimum([low, low + 1], count - 1).astype(int)
+        first, shares = cells.min(initial=count), np.array([1 - fraction, fraction]) * (places >= 0) * (places < count)
+        return cls(slice(first, cells.max(initial=0) + 1), cells - first, shares[..., None].astype(np.float32))
+
+    def enlarged(self, x: np.ndarray) -> np.ndarray:
+        """Along the first axis of a matrix."""
+        return x[self.cells[0]] * self.shares[0] + x[self.cells[1]] * self.shares[1]
 
 
 def add(decoding: Decoding, head: Head, stored: np.ndarray, coefficients: np.ndarray, boxes: np.ndarray) -> None:
@@ -24,8 +45,9 @@ def add(decoding: Decoding, head: Head, stored: np.ndarray, coefficients: np.nda
     covered: dict[int, np.ndarray] = {}
     for item, weights, edges in zip(result["detections"], coefficients, np.ceil(boxes).astype(int).tolist()):
         left, top, right, bottom = edges
-        (rows, down), (columns, across) = _taps(viewport, 1, maps, top, bottom), _taps(viewport, 0, maps, left, right)
-        inside = across @ (head.prototypes.real(maps[rows, columns]) @ weights.astype(np.float32)).T @ down.T > 0
+        down, across = _Axis.of(viewport, 1, maps, top, bottom), _Axis.of(viewport, 0, maps, left, right)
+        logits = np.einsum("yxc,c->yx", head.prototypes.real(maps[down.span, across.span]), weights.astype(np.float32))
+        inside = across.enlarged(np.ascontiguousarray(down.enlarged(logits).T)) > 0
         if not inside.any():
             continue
         item["mask"] = _encoded(inside, left, top, viewport.size)
@@ -44,20 +66,10 @@ def decoded(mask: dict[str, Any]) -> np.ndarray:
     return (np.arange(len(mask["counts"])) % 2 == 1).repeat(mask["counts"]).reshape(mask["size"][::-1]).T
 
 
-def _taps(viewport: Viewport, axis: int, maps: np.ndarray, start: int, end: int) -> tuple[slice, np.ndarray]:
-    """The map's columns (axis 0) or rows that these of the picture read, and the matrix that interpolates them."""
-    count, (near, far) = maps.shape[1 - axis], viewport.window[axis::2]
-    places = np.clip((np.arange(start, end) + 0.5 - near) / (far - near) * count - 0.5, 0, count - 1)
-    first, last = (int(places[0]), min(int(places[-1]) + 2, count)) if len(places) else (0, 0)
-    weights = np.maximum(1 - np.abs(places[:, None] - np.arange(first, last)), 0)
-    seen = viewport.cells(axis, count)[start:end, None] >= 0
-    return slice(first, last), (weights * seen).astype(np.float32)
-
-
 def _encoded(inside: np.ndarray, left: int, top: int, size: tuple[int, int]) -> dict[str, Any]:
     """`inside` is [columns, rows] of the box with this corner."""
     width, height = size
-    columns, rows = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
+    columns, rows = np.divmod(np.flatnonzero(np.diff(inside, prepend=False, append=False)), inside.shape[1] + 1)
     changes, times = np.unique_counts((columns + left) * height + rows + top)
     changes = changes[(times == 1) & (changes < width * height)]  # a run may go on in the next column
     return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}
