@@ -149,7 +149,10 @@ def simulate(name, log, report):
         select.best = lambda *work, count=place + 1: sorted(select.candidates(*work, count), key=for_latency)[:count][
             -1
         ]
-        JOBS[name](device.assuming(caps), kernels)
+        try:
+            JOBS[name](device.assuming(caps), kernels)
+        except AssertionError as error:
+            sys.exit(f"{error}, in the variant: {label}")
         log.seek(0)
         if not all(map(HARMLESS.match, log)):
             sys.exit(f"in the variant: {label}")

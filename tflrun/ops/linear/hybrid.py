@@ -101,7 +101,7 @@ class Ranges:
             zero, inverse = f"CONVERT(VEC(int), {_low_float('x1 >> 32')})", f"VEC(divide)(1.0f, {_low_float('x1')})"
         steps = f"(x0 * {inverse} + (x0 < 0 ? -0.5f : 0.5f))"
         whole = f"CONVERT(VEC(int), fabs({steps}) < INFINITY ? CLAMP({steps}, -512.0f, 512.0f) : -512.0f)"
-        stored = f"clamp({whole} + {zero}, {least}, 127)"
+        stored = f"clamp({whole} + {zero}, (VEC(int))({least}), (VEC(int))127)"  # Oclgrind needs vector bounds
         expression, dtype = (f"{stored} - {zero}", np.int16) if centred else (stored, np.int8)
         return apply(expression, dtype, x, self._spread(x), cost=12, on_vectors=True)
 
