@@ -63,7 +63,7 @@ def test_no_folder_is_crowded():
 def test_every_kernel_is_in_the_list_that_select_offers():
     sources = (path.read_text() for path in (ROOT / "tflrun/kernels").rglob("*.py"))
     defined = {name for text in sources for name in re.findall(r"class (\w+)\(Kernel\)", text)}
-    assert defined - {kind.__name__ for kind in select.KERNELS} == {"Evaluate"}
+    assert defined - {kind.__name__ for kind in select.KERNELS} == {"Evaluate", "GenericElements", "GenericProduct"}
 
 
 def test_every_declared_operator_and_type_has_a_case():

@@ -20,7 +20,9 @@ from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, KernelSpec
 from tflrun.kernels.cost import LONG_STEP_US
 from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.generic import kernels as generic
 from tflrun.kernels.target import Target
+from tflrun.ops import REGISTRY
 
 _ZERO_COPY_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _THROUGHPUT_PRODUCTS = 10**9  # in a batch; a model with fewer waits for latency and not for arithmetic
@@ -69,6 +71,14 @@ def plan_graph(
     target = _occupancy(lowered, target) if persistent else target
     kernels = [_kernel(step, target) for step in lowered.steps]
     return schedule(lowered, kernels, target, persistent, zero_copy)
+
+
+def plan_generic(graph: Graph, target: Target, resident: Collection[int], carried: Mapping[int, int]) -> Plan:
+    """A plain step and a launch for each operator. Nothing is chosen by its cost, since that depends on the sizes."""
+    target = replace(target, generic=True, fast=False, half=False, tuned={})
+    lowered = lower(optimize(graph, REGISTRY.keys()), target, REGISTRY.keys(), resident, carried)
+    kernels = [generic.choose(step.value, step.output, target) for step in lowered.steps]
+    return schedule(lowered, kernels, target, persistent=False, zero_copy=target.caps.cpu and target.caps.host_memory)
 
 
 def _products(step: Step) -> int:

@@ -14,6 +14,7 @@ DEFAULTS = {
     "archive_bytes": 256 << 20,
     "picture_pixels": 210_000_000,  # just above the largest phone cameras
     "cache_bytes": 2 << 30,
+    "specialized_shapes": 2,  # of a graph that get kernels of their own at once
 }
 
 
@@ -26,6 +27,10 @@ def limit(name: str) -> int:
     if text and not text.isdecimal():
         raise InputError(f"{variable(name)} must be a whole number, not {text!r}")
     return int(text) if text else DEFAULTS[name]
+
+
+def is_changed(name: str) -> bool:
+    return limit(name) != DEFAULTS[name]
 
 
 def enforce(name: str, amount: int, what: str) -> None:

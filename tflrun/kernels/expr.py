@@ -293,6 +293,8 @@ class View(Strided):
         return moved if isinstance(moved, View) else super().reshape(shape)
 
     def code(self, width: int, columns: int, target: Target) -> Code:
+        if target.generic and self.dense:  # the same text for a single row or column too
+            return Code("return READ(memory + row * PITCH + col);", {"PITCH": columns}, pointers={"memory": self})
         element = f"memory + {layout.address(self.axes, columns)}"
         text = f"return (VEC(T))*({element});" if self.repeats or width == 1 else f"return READ({element});"
         return Code(text, pointers={"memory": self})

@@ -38,6 +38,7 @@ class Target:
     tuned: Mapping[str, str] = field(default_factory=dict)  # a step's fingerprint to the name of its best kernel
     half: bool = False  # the factors of float products are float16; it implies `fast`
     builders: int = 1  # above 1, the plan runs only once, and so many of its programs can build side by side
+    generic: bool = False  # sizes are arguments of the kernels, so that other shapes can use them too
     throughput: bool = False  # the model has enough arithmetic for the pipelined matrix product
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import call
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from tflrun.compiler.launches import Launch, programs
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import PersistentProgram, Places
+from tflrun.kernels.generic import entry as generic
 from tflrun.kernels.target import Target
 from tflrun.opencl import driver
 from tflrun.opencl.device import Device
 from tflrun.opencl.driver import Buffer, Event, Queue
 
 Buffers = Mapping[int, Buffer]  # by their numbers
+_MOST_GENERIC = 4096
+_generic_homes = WeakKeyDictionary[Device, dict[str, tuple[str, str]]]()  # a kernel's text to its program and its name
 
 
 class BoundKernel:
@@ -27,26 +31,27 @@ class BoundKernel:
         self, program: Any, name: str, numbers: Sequence[int], others: Sequence[Buffer | int], groups: int, size: int
     ) -> None:
         self._kernel, self._grid = driver.kernel(program, name, ()), ((groups * size,), (size,))
-        self._positions = {number: position for position, number in enumerate(numbers)}
+        self._buffers = len(numbers)
+        self._positions = {number: [i for i, other in enumerate(numbers) if other == number] for number in numbers}
         self._bound: dict[int, Any] = {}  # a kernel does not hold on to its arguments
         self.bind_others(others)
 
     def bind(self, buffers: Buffers) -> None:
         """Kernels that are already in a queue keep the buffers that they had."""
         for number, buffer in buffers.items():
-            if number in self._positions:
-                self._kernel.set_arg(self._positions[number], buffer)
+            for position in self._positions.get(number, ()):
+                self._kernel.set_arg(position, buffer)
 
     def setter(self, number: int) -> Callable[[Buffer], object]:
-        """A function that binds the buffer of that number, without a call in Python between."""
-        return partial(self._kernel.set_arg, self._positions[number]) if number in self._positions else id
+        """A function that binds the one argument with that number, without a call in Python between."""
+        return partial(self._kernel.set_arg, *self._positions[number]) if number in self._positions else id
 
     def launcher(self, queue: Queue) -> Callable[..., Event]:
         """A function that enqueues it. It may be given None and the events to wait for."""
         return partial(driver.enqueue, queue, self._kernel, *self._grid)
 
     def bind_others(self, others: Sequence[Buffer | int]) -> None:
-        for position, argument in enumerate(others, len(self._positions)):
+        for position, argument in enumerate(others, self._buffers):
             if self._bound.get(position) != argument:
                 driver.set_argument(self._kernel, position, argument)
                 self._bound[position] = argument
@@ -82,6 +87,8 @@ def build(
 ) -> list[BoundKernel]:
     """A kernel for each launch. The persistent ones fill their `traces`, if there are any."""
     target, specs = plan.target, plan.specs
+    if target.generic:
+        return _generic(device, [specs[launch.steps.start] for launch in launches], places, target)
     fused = {
         launch: entry.persistent(specs, plan.waits, launch.steps, places, target, bool(traces))
         for launch in launches
@@ -104,6 +111,29 @@ def build(
         return persistent(device, built[made.source], made, target, traces.get(launch))
 
     return [*map(bound, launches)]
+
+
+def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target: Target) -> list[BoundKernel]:
+    """Only the kernels that no earlier plan has had go into a new program."""
+    texts, homes = [generic.text(spec, target.batch) for spec in specs], _generic_homes.setdefault(device, {})
+    found = {text: homes[text] for text in texts if text in homes}
+    if new := [text for text in dict.fromkeys(texts) if text not in found]:
+        program = entry.header(target.caps) + "".join(text.replace("$", f"k{i}_") for i, text in enumerate(new))
+        found |= {text: (program, f"k{i}_kernel") for i, text in enumerate(new)}
+    built = device.build_all([found[text][0] for text in texts])
+    if len(homes) < _MOST_GENERIC:
+        homes.update(found)
+    return [
+        BoundKernel(
+            program,
+            found[text][1],
+            [places[view.storage].buffer for view in spec.pointers],
+            generic.words(spec, places, target.batch),
+            spec.groups(target.batch),
+            target.caps.group_size,
+        )
+        for spec, text, program in zip(specs, texts, built)
+    ]
 
 
 class Dispatch:

@@ -15,7 +15,7 @@ from tflrun.compiler.executable import Executable
 from tflrun.compiler.options import Options
 from tflrun.core import limits, progress
 from tflrun.core.ir import Graph, Shape
-from tflrun.errors import DeviceError, HostMemoryError, InputError
+from tflrun.errors import DeviceError, HostMemoryError, InputError, UnsupportedError
 from tflrun.kernels.target import Target
 from tflrun.opencl import discovery, driver, tuning_cache
 from tflrun.opencl.device import Device
@@ -29,6 +29,7 @@ from tflrun.runtime.plan_cache import PlanCache
 if TYPE_CHECKING:
     from tflrun.compiler.plan import Plan
 
+_MOST_GENERIC_US = 1_000_000
 _OPERATORS_PER_PROGRAM = 8  # a guess, before planning, at how many helpers a model will keep busy
 
 
@@ -157,6 +158,30 @@ class Backend:
         with _host_memory():
             executor = DeviceExecutor(self._executable(graph, resident, carried, {}), self.weights)
         executor.build()
+        return executor
+
+    def generic_executor(self, graph: Graph, resident: Collection[int], carried: Mapping[int, int]) -> Executor | None:
+        """One of shape-generic kernels; None if they would lose more time than a build takes, or cannot do the work."""
+
+        def planner() -> "Plan":
+            from tflrun.compiler.plan import plan_generic
+
+            plan = plan_generic(graph, self._target(), resident, carried)
+            if sum(kernel.cost(plan.target) for kernel in plan.kernels) > _MOST_GENERIC_US:
+                raise UnsupportedError("too slow")
+            return plan
+
+        self._enforce_limit(graph)
+        try:
+            with _host_memory():
+                reads = "generic", graph, self._target(), resident, carried  # many lengths would flood the cache
+                executor = DeviceExecutor(
+                    self._plans.get(planner, *reads) if self.runs_once else planner(), self.weights
+                )
+            executor.build()
+        except (UnsupportedError, DeviceError) as error:
+            logging.getLogger("tflrun").debug("tflrun: no shape-generic plan: %s", error)
+            return None
         return executor
 
     def loop_executor(self, graph: Graph, carried: Mapping[int, int]) -> LoopExecutor:

@@ -166,6 +166,9 @@ class Session:
     def _run_stages(self) -> None:
         assert self._staged is not None
         self._stream = None
+        if self.first and self.first.generic and self.first.generic.is_hot:
+            self.allocated = False
+            self.allocate()  # gives it kernels of its own
         with nullcontext() if self._staged.ran else progress.shown("Running"):  # PoCL compiles at the first launch
             results = self._staged.run(self.inputs | self.states() if self._reads else self.inputs)
         self.outputs = dict(zip(self.graph.outputs, results))
@@ -175,7 +178,7 @@ class Session:
             self.variables.values |= {key: x.resident(device) if device and key in changing else x for key, x in states}
         stage, outputs = self._staged.ran[0], self._staged.graph.outputs[: len(self.graph.outputs)]
         in_place = all(index in stage.executor.outputs for index in outputs)
-        if stage is self.first and stage.rest is None and stage.executor.plan and in_place:
+        if stage is self.first and stage.rest is None and stage.executor.plan and in_place and not stage.generic:
             if not writes and not self._reads:
                 self._direct = stage.executor
             elif len(stage.carried) == len(writes):

@@ -1,5 +1,6 @@
 """Running a functional graph whose shapes or branches may depend on data: in stages, with the host deciding between."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from tflrun.compiler.passes.prune import prune
 from tflrun.compiler.passes.specialize import Specialized, specialize
+from tflrun.core import limits
 from tflrun.core.ir import Graph, Operand, Operator, Shape
 from tflrun.errors import require
 from tflrun.opencl.tensor import Tensor
@@ -17,6 +19,7 @@ from tflrun.ops import reference
 from tflrun.ops.control import CONTROL, TRIM
 from tflrun.ops.reference import blaming
 from tflrun.runtime.backend import Backend, Executor
+from tflrun.runtime.tiers import Usage, Variety
 from tflrun.runtime.while_loop import Loop, uniform
 
 CACHED_PLANS = 16
@@ -41,6 +44,7 @@ class Stage:
     blocking: tuple[Operator, ...] = ()
     rest: Graph | None = None
     loops: dict[Operator, Loop] = field(default_factory=dict)
+    generic: Usage | None = None  # if it runs on shape-generic kernels, with no loop unrolled
 
     @property
     def device_bytes(self) -> int:
@@ -58,6 +62,7 @@ class StagedGraph:
 
     `carried` has for some inputs the output that they usually are in the next run, which then needs no copy.
     If the graph is an iteration of a loop, it `loops`, and a stage that can repeat as it is gets a `LoopExecutor`.
+    A loop of a generic stage is `generic` too, until that stage is replaced.
     """
 
     def __init__(
@@ -68,12 +73,13 @@ class StagedGraph:
         carried: Mapping[int, int] = {},
         capacity: int = CACHED_PLANS,
         loops: bool = False,
+        generic: bool = False,
     ) -> None:
         self.graph, self.backend, self.host_io = graph, backend, frozenset(host_io)
         self.carried, self.capacity, self._loops = carried, capacity, loops
         self.ran: list[Stage] = []  # in the last run
         self._stages: OrderedDict[_Key, Stage] = OrderedDict()
-        self._depth = 1
+        self._depth, self._generic, self._variety = 1, generic, Variety()
 
     @property
     def device_bytes(self) -> int:
@@ -84,40 +90,66 @@ class StagedGraph:
 
     def run(self, inputs: Mapping[int, Tensor]) -> list[Tensor]:
         """The graph's outputs, in their order."""
-        tensors, graph, ran = dict(inputs), self.graph, []
+        tensors, graph, ran = dict(inputs), self.graph, list[Stage]()
         key: _Key = ()
         known: dict[int, np.ndarray] = {}
         while True:
             key += (tuple([(tensors[index].shape[1:], tensors[index].dtype) for index in graph.inputs]),)
-            ran.append(stage := self._stage(key, graph, known))
+            ran.append(stage := self._stage(key, graph, known, ran[-1] if ran else None))
+            start = time.perf_counter()
             if stage.runnable.operators:
                 tensors.update(stage.executor.run(tensors))
-            if stage.rest is None:
-                break
-            self._depth = max(self._depth, len(ran) + 1)
             for op in stage.blocking:
                 with blaming(op):
                     tensors |= {x.index: y for x, y in zip(op.outputs, self._drive(stage, op, tensors))}
+            if stage.generic and not self._generic:
+                stage.generic.add(time.perf_counter() - start)
+            if stage.rest is None:
+                break
+            self._depth = max(self._depth, len(ran) + 1)
             known = {index: uniform(tensors[index], stage.graph.operands[index].name) for index in stage.pending}
-            key, graph = (*key, *(x.tobytes() for x in known.values())), stage.rest
+            key, graph = (*key, bool(stage.generic), *(x.tobytes() for x in known.values())), stage.rest
         self.ran, folded = ran, stage.graph.operands
         return [tensors.get(index) or self.backend.batched(folded[index].value) for index in self.graph.outputs]
 
-    def _stage(self, key: _Key, graph: Graph, known: Mapping[int, np.ndarray]) -> Stage:
+    def _stage(self, key: _Key, graph: Graph, known: Mapping[int, np.ndarray], before: Stage | None = None) -> Stage:
         """The key ends with the kinds of the graph's inputs."""
-        if stage := self._stages.get(key):
+        if (old := self._stages.get(key)) and not (old.generic and old.generic.is_hot):
             self._stages.move_to_end(key)
-            return stage
+            return old
         kinds = dict(zip(graph.inputs, cast(Sequence[Kind], key[-1])))
-        found = specialize(graph, {i: kind[0] for i, kind in kinds.items()}, known, {i: k[1] for i, k in kinds.items()})
+        shapes, dtypes = {i: kind[0] for i, kind in kinds.items()}, {i: kind[1] for i, kind in kinds.items()}
+        generic = not old and self._starts_generic(graph, shapes, known, before)
+        found = specialize(graph, shapes, known, dtypes, unrolls=not generic)
         stage = (
-            self._split(graph, found)
+            self._split(graph, found, generic)
             if found.pending or found.blocking
-            else self._last(found.graph, self._loops and len(key) == 1)
+            else self._last(found.graph, self._loops and len(key) == 1, generic)
         )
+        stage.generic = Usage() if generic else None
         self._stages[key] = stage
+        self._stages.move_to_end(key)
         self._evict()
         return stage
+
+    def _starts_generic(
+        self, graph: Graph, shapes: Mapping[int, Shape], known: Mapping[int, np.ndarray], before: Stage | None
+    ) -> bool:
+        """A command that runs once counts a resized input as one of many, since the next command may have another."""
+        if self.backend.device is None or self.backend.options.simple:
+            return False
+        if self._generic or (before and before.generic):
+            return True
+        resized = any(shapes[i] != graph.operands[i].shape for i in self.host_io & shapes.keys())
+        if resized and self.backend.runs_once and not limits.is_changed("specialized_shapes"):
+            return True
+        return not self._variety.admits(graph.inputs, (*shapes.values(), *(x.tobytes() for x in known.values())))
+
+    def _executor(
+        self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], on_device: bool, generic: bool
+    ) -> Executor:
+        found = self.backend.generic_executor(graph, resident, carried) if generic and on_device else None
+        return found or self.backend.executor(graph, resident, carried, on_device)
 
     def _evict(self) -> None:
         """Drop the least recent stages. Each has an arena of its own, so a few large ones could fill a device."""
@@ -131,11 +163,11 @@ class StagedGraph:
         runnable = _subgraph(graph, graph.outputs)
         return runnable, {*runnable.inputs, *runnable.outputs} - self.host_io, self._carried_by(runnable)
 
-    def _last(self, graph: Graph, loops: bool) -> Stage:
+    def _last(self, graph: Graph, loops: bool, generic: bool) -> Stage:
         runnable, resident, carried = self.whole(graph)
-        if loops and self.backend.device and self._can_repeat(graph, runnable):
+        if loops and not generic and self.backend.device and self._can_repeat(graph, runnable):
             return Stage(graph, runnable, self.backend.loop_executor(runnable, carried), resident, carried)
-        executor = self.backend.executor(runnable, resident, carried, on_device=bool(runnable.operators))
+        executor = self._executor(runnable, resident, carried, bool(runnable.operators), generic)
         return Stage(graph, runnable, executor, resident, carried)
 
     def _can_repeat(self, graph: Graph, runnable: Graph) -> bool:
@@ -151,7 +183,7 @@ class StagedGraph:
         pairs = ((i, self.carried[i]) for i in graph.inputs if i in self.carried)
         return {before: after for before, after in pairs if after in graph.outputs and kind(before) == kind(after)}
 
-    def _split(self, declared: Graph, found: Specialized) -> Stage:
+    def _split(self, declared: Graph, found: Specialized, generic: bool) -> Stage:
         graph, produced = found.graph, found.graph.producers()
         wanted = [*found.pending, *(x.index for op in found.blocking for x in op.inputs)]
         needed = _subgraph(graph, wanted).operators
@@ -170,7 +202,7 @@ class StagedGraph:
         runnable = _subgraph(graph, [*wanted, *live])
         resident, carried = set(runnable.inputs) - self.host_io | set(runnable.outputs), self._carried_by(runnable)
         pending = tuple(index for index in found.pending if index in live)
-        executor = self.backend.executor(runnable, resident, carried, on_device)
+        executor = self._executor(runnable, resident, carried, on_device, generic)
         rest = replace(rest, inputs=tuple(live))
         return Stage(graph, runnable, executor, resident, carried, pending, found.blocking, rest)
 
@@ -186,7 +218,7 @@ class StagedGraph:
             return [present[0].head(int(uniform(present[1], op.output.name)))]
         if op.graphs:
             if op not in stage.loops:
-                stage.loops[op] = Loop(op, partial(StagedGraph, backend=self.backend))
+                stage.loops[op] = Loop(op, partial(StagedGraph, backend=self.backend, generic=bool(stage.generic)))
             return stage.loops[op].run(*present)
         arrays = [None if x is None else x.read() for x in given]
         samples = [

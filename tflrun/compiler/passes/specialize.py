@@ -42,9 +42,10 @@ def specialize(
     shapes: Mapping[int, Shape],
     known: Mapping[int, np.ndarray],
     dtypes: Mapping[int, np.dtype] = {},
+    unrolls: bool = True,
 ) -> Specialized:
     """`shapes` has the shape of each input, and `dtypes` its type if that differs. Those in `known` are constants."""
-    worker = _Specializer(graph)
+    worker = _Specializer(graph, unrolls)
     for index, shape in shapes.items():
         x = graph.operands[index]
         worker.operands[index] = replace(x, shape=shape, dtype=dtypes.get(index, x.dtype), stored=known.get(index))
@@ -92,8 +93,8 @@ def _bytes(operands: Iterable[Operand]) -> int:
 
 
 class _Specializer:
-    def __init__(self, graph: Graph) -> None:
-        self.operands = _constants(graph)
+    def __init__(self, graph: Graph, unrolls: bool) -> None:
+        self.unrolls, self.operands = unrolls, _constants(graph)
         self.operators: list[Operator] = []
         self.pending: list[int] = []
         self.blocking: list[Operator] = []
@@ -129,7 +130,7 @@ class _Specializer:
             if not self.waits(op, (0,)):
                 self.forward(op, self.inline(op.graphs[chosen(op)], op.inputs[1:]))
         elif op.graphs and op.name == "WHILE":
-            if not self.unrolled(op):
+            if not (self.unrolls and self.unrolled(op)):
                 self.blocking.append(op)
         elif not (REGISTRY[op.name].on_device or REGISTRY[op.name].builtin):
             self.blocking.append(op)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tflrun.kernels import strides as layout
 from tflrun.kernels.expr import Code, Displaced, Load, Map, Produced, Value, View, epilogue_inputs
+from tflrun.kernels.generic import sizes
 from tflrun.kernels.target import Target
 
 _C_TYPES = {
@@ -73,7 +74,10 @@ class Emitter:
         produced, known = self._operands("$", epilogue)
         lines, result = self._chain(value, width, known)
         piece = min(width, output.widest)
-        address = layout.address(output.axes, columns)
+        if self.target.generic and output.dense:
+            address = f"(row * {self._size(columns)} + col)"
+        else:
+            address = self._sized(layout.address(output.axes, columns))
         if isinstance(value, Displaced):
             piece = layout.common_width(piece, value.alignment)
             address += f" + {_lanes(known[value.inputs[1]], width, 0)}"
@@ -174,7 +178,7 @@ class Emitter:
             self._names[node, width] = name = f"$map{len(self._names)}"
             operands = ", ".join(f"const {c_type(x.dtype, width)} x{i}" for i, x in enumerate(node.inputs))
             result = c_type(node.dtype, width)
-            expression = f"convert_{result}({node.expression})" if node.on_vectors else node.expression
+            expression = self._sized(f"convert_{result}({node.expression})" if node.on_vectors else node.expression)
             whole_body = "return " in expression
             lines = self._bindings(node.pointers, node.scalars)
             lines += expression.splitlines() if whole_body else [f"return {expression};"]
@@ -184,6 +188,7 @@ class Emitter:
         return self._names[node, width]
 
     def _function(self, signature: str, code: Code, value: Value, width: int, opening: Iterable[str] = ()) -> None:
+        code = sizes.in_code(code, self._size) if self.target.generic else code
         defines: dict[str, object] = {"T": value.dtype, "V": width, "VN": _suffix(width), **code.defines}
         if "READ(" in code.text or "WORDS," in code.text:
             defines["WORDS"] = word_type(value.dtype, width)
@@ -208,6 +213,13 @@ class Emitter:
         if view not in self.pointers:
             self.pointers.append(view)
         return f"args->p{self.pointers.index(view)}"
+
+    def _sized(self, text: str) -> str:
+        return sizes.in_text(text, self._size) if self.target.generic else text
+
+    def _size(self, number: int) -> str:
+        self.words.append(number & 0xFFFFFFFF)
+        return f"((int)args->s{len(self.words) - 1})"
 
     def _scalar(self, item: np.generic) -> str:
         first, kind, size = len(self.words), c_type(item.dtype), item.dtype.itemsize

@@ -49,7 +49,7 @@ class Fold(Value):
             "BLOCK": block,
             "COMBINE": self.combine,
         }
-        defines["LOOP"] = "UNROLL" if self.work(width) < 400 else "OVERLAPPED"
+        defines["LOOP"] = "UNROLL" if self.work(width) < 400 and not target.generic else "OVERLAPPED"
         return Code(source("reduce/fold"), defines, {"x": self.load(width)}, scalars={"initial": self.initial})
 
     def own_work(self, width: int) -> float:
