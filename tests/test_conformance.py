@@ -14,6 +14,7 @@ def pytest_generate_tests(metafunc):
         test_case_on_opencl: selection,
         test_case_with_portable_gpu_kernels: reaching,
         test_case_with_simple_kernels: lambda: reaching("simple"),
+        test_case_with_generic_kernels: lambda: ["CONV_2D-ragged-float32"],
     }
     metafunc.parametrize("name", CASES if metafunc.config.getoption("--everything") else usual[metafunc.function]())
 
@@ -63,3 +64,11 @@ def test_case_with_portable_gpu_kernels(name, device):
 
 def test_case_with_simple_kernels(name, device):
     conforms(name, device, kernels="simple")
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_case_with_generic_kernels(name, device, portable, monkeypatch, caplog):
+    monkeypatch.setenv("TFLRUN_MAX_SPECIALIZED_SHAPES", "0")
+    caplog.set_level("DEBUG", "tflrun")
+    conforms(name, portable_gpu(device) if portable else device)
+    assert "no shape-generic plan" not in caplog.text

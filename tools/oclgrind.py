@@ -52,6 +52,8 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "GPU, throughput, imitated tensor cores": (replace(GPU, mma=True), None, 0),
     "CPU": (PORTABLE_CPU, None, 0),
     "CPU, simple": (PORTABLE_CPU, "simple", 0),
+    "GPU, shape-generic": (NARROW, None, 0),
+    "CPU, shape-generic": (PORTABLE_CPU, None, 0),
 }
 WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
 USUAL = (
@@ -145,6 +147,7 @@ def simulate(name, log, report):
     DeviceExecutor.__init__ = apart
     device = discovery.find("oclgrind")
     for label, (caps, kernels, place) in VARIANTS.items():
+        os.environ["TFLRUN_MAX_SPECIALIZED_SHAPES"] = "0" if "generic" in label else "1000"
         schedule._THROUGHPUT_PRODUCTS = 0 if "throughput" in label else math.inf
         select.best = lambda *work, count=place + 1: sorted(select.candidates(*work, count), key=for_latency)[:count][
             -1

@@ -188,6 +188,7 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     large = {"PipelinedConv", "DepthwiseStrips", "Address", "Narrowed"}  # of large models; see test_pipelined.py
     large |= {"StationaryConv", "ExpandAndFilter", "ExpandedDepthwise"}
     elsewhere = {"Displaced", "TiledAttention"}  # see test_compiled_model.py, and the cases with portable kernels
+    elsewhere |= {"GenericElements", "GenericProduct"}  # see test_lengths.py
     # The last two are in test_loops.py and test_functional.py.
     assert every_kind() - reached <= unusual | large | elsewhere | {"StepProduct", "StagedResize"}
 
