@@ -278,7 +278,8 @@ def test_the_cache_of_plans_is_bounded():
     assert len(interpreter._session._staged._stages) <= 3 * stages.CACHED_PLANS
 
 
-def test_cached_plans_stay_within_the_largest_allocation_on_opencl(device):
+def test_cached_plans_stay_within_the_largest_allocation_on_opencl(device, monkeypatch):
+    monkeypatch.setenv("TFLRUN_MAX_SPECIALIZED_SHAPES", "9")
     r = Recipe(0)
     content = r.finish(r.op("NEG", [r.x("float32", (1000,))]))
     interpreter = allocated(content, device.assuming(replace(device.caps, max_allocation=30_000)))

@@ -14,7 +14,7 @@ from tflrun.kernels.generic import entry, sizes
 from tflrun.kernels.target import Target
 from tflrun.opencl.device import Device
 from tflrun.perf.timing import caller
-from tflrun.runtime import backend, tiers
+from tflrun.runtime import tiers
 from tools.builder import Tensor, const
 
 
@@ -114,7 +114,7 @@ def test_the_first_shapes_and_those_that_recur_get_opencl_kernels_of_their_own(d
 
     assert [*map(is_generic, (3, 5, 7, 3))] == [False, False, True, False]
     assert [is_generic(7) for _ in range(9)] == [True] * 7 + [False] * 2
-    monkeypatch.setattr(backend, "_MOST_GENERIC_US", 0)
+    monkeypatch.setattr("tflrun.runtime.backend._MOST_GENERIC_US", 0)
     assert not is_generic(9)
 
 
@@ -135,3 +135,49 @@ def test_what_c_needs_as_a_constant_stays_one():
         Code(text, dict(zip("ABCDEFG", range(10, 17))), helpers="G"), lambda n: numbers.append(n) or "n"
     )
     assert numbers == [13, 14, 40] and code.text == text.replace("40", "n")
+
+
+def window(shape, count, kind="int32", strides=None, **options):
+    r = Recipe(0)
+    inputs = r.x("float32", shape), r.parameter([0] * count, kind), r.parameter([1] * count, kind)
+    return r.finish(r.op("STRIDED_SLICE", [*inputs, const(strides or [1] * count, kind)], **options)), r.feed[0]
+
+
+@pytest.mark.parametrize("offset", [False, True])
+def test_a_slice_at_a_place_from_data_takes_one_plan(backend, offset):
+    content, x = window((20, 3), 1, offset=offset)
+    interpreter, plans = allocated(content, backend), set()
+    for i in (0, 7, 16, -9):
+        (result,) = caller(interpreter)([x, np.int32([i]), np.int32([4 if offset else i + 4])])
+        assert np.array_equal(result, x[i : i + 4])
+        plans.add(interpreter._session.ran[-1].executor)
+    assert len(plans) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "index"),
+    [
+        ({"strides": [2, 1, 3]}, lambda a, b: np.s_[a[0] : b[0] : 2, a[1] : b[1], a[2] : b[2] : 3]),
+        ({"strides": [1, -1, 1]}, lambda a, b: np.s_[a[0] : b[0], a[1] : b[1] : -1, a[2] : b[2]]),
+        ({"strides": [-1, 1, 1], "begin_mask": 3, "end_mask": 5}, lambda a, b: np.s_[::-1, : b[1], a[2] :]),
+        ({"ellipsis_mask": 1, "new_axis_mask": 2, "kind": "int64"}, lambda a, b: np.s_[..., None, a[2] : b[2]]),
+        ({"shrink_axis_mask": 1}, lambda a, b: np.s_[a[0], a[1] : b[1], a[2] : b[2]]),
+    ],
+)
+def test_slices_with_bounds_from_data_equal_numpys(options, index):
+    content, x = window((7, 5, 9), 3, **options)
+    call, random = caller(allocated(content, "numpy")), np.random.default_rng(0)
+    for a, b in random.integers(-6, 7, (40, 2, 3)).astype(options.get("kind", "int32")):
+        assert np.array_equal(call([x, a, b])[0], x[index(a, b)])
+
+
+def test_an_opencl_device_works_out_the_bounds_of_a_slice_from_its_own_results(device):
+    r = Recipe(0)
+    x = r.x("float32", (100,))
+    begin = r.op("RESHAPE", [r.op("ARG_MAX", [x, const(0)], Tensor("int32"), output_type="int32"), const([1])])
+    begin = r.op("SUB", [begin, const(50)])
+    content = r.finish(r.op("STRIDED_SLICE", [x, begin, r.op("ADD", [begin, const(4)]), const([1])]))
+    call = caller(allocated(content, device))
+    for i in (3, 40, -7, -2):
+        x = np.roll(np.arange(100, dtype=np.float32), i + 51)
+        assert np.array_equal(call([x])[0], x[i : i + 4])

@@ -12,8 +12,10 @@ from tflrun.core import limits
 from tflrun.core.ir import Graph, Operand, Operator, Shape
 from tflrun.errors import require
 from tflrun.kernels.expr import MAX_ELEMENTS
-from tflrun.ops import REGISTRY, reference
+from tflrun.ops import reference
 from tflrun.ops.control import BRANCHES, CALL, TRIM, chosen
+from tflrun.ops.registry import definition_of
+from tflrun.ops.shape.windows import as_window
 
 _SMALL = 4096  # elements of a result that is always folded
 _FOLDED_BYTES = 256 << 20  # what folding may make, on top of `_FOLDED_GROWTH` times the constants that it starts from
@@ -55,7 +57,7 @@ def specialize(
 
 
 def _inferred(op: Operator) -> Operator:
-    definition = REGISTRY[op.name]
+    definition = definition_of(op)
     if definition.result_type:
         dtype = definition.result_type(op)
     else:
@@ -116,7 +118,7 @@ class _Specializer:
                 continue
             op = replace(declared, operands=tuple(x and self.bound(x) for x in declared.operands))
             retyped = any(a.dtype != b.dtype for a, b in zip(op.inputs, declared.inputs))
-            if retyped and op.name != TRIM and (missing := lack(op)):
+            if retyped and op.name != TRIM and not op.replaces and (missing := lack(op)):
                 raise refusal({missing})
             with reference.blaming(op):
                 self.place(op)
@@ -132,9 +134,11 @@ class _Specializer:
         elif op.graphs and op.name == "WHILE":
             if not (self.unrolls and self.unrolled(op)):
                 self.blocking.append(op)
-        elif not (REGISTRY[op.name].on_device or REGISTRY[op.name].builtin):
+        elif op.name == "STRIDED_SLICE" and (parts := as_window(op, self.indices)):
+            self.visit(parts)
+        elif not (definition_of(op).on_device or definition_of(op).builtin):
             self.blocking.append(op)
-        elif not self.waits(op, REGISTRY[op.name].deciding(op)):
+        elif not self.waits(op, definition_of(op).deciding(op)):
             self.compute(_inferred(op))
 
     def waits(self, op: Operator, positions: Iterable[int]) -> bool:
@@ -144,7 +148,7 @@ class _Specializer:
         return bool(unknown)
 
     def compute(self, op: Operator) -> None:
-        definition = REGISTRY[op.name]
+        definition = definition_of(op)
         if _dequantizes_constant(op):
             self.operands[op.output.index] = replace(op.output, stored=op.inputs[0].stored, narrow=op.inputs[0])
         elif definition.shape_only or (
@@ -162,7 +166,7 @@ class _Specializer:
     def affords(self, op: Operator) -> bool:
         """Whether there is room to constant-fold `op`. If not, it runs on the device like any other."""
         size = _bytes(op.outputs)
-        if REGISTRY[op.name].lower is None:
+        if definition_of(op).lower is None:
             limits.enforce("memory_bytes", size, f"{op} needs {{}} bytes")
         elif size > self.room and sum(x.size for x in op.outputs) > _SMALL:
             return False

@@ -111,17 +111,18 @@ define(
 )
 
 
-def _marked(op: Operator, mask: str, entry: int) -> bool:
+def marked(op: Operator, mask: str, entry: int) -> bool:
     return bool(op.options.get(f"{mask}_mask", 0) >> entry & 1)
 
 
-class _Slices(NamedTuple):
+class Slices(NamedTuple):
     ranges: list[range]  # the indices that it takes from each axis of its input
     shape: Shape
     shrunk: dict[int, int]  # for each axis that goes away, its entry in `begin`
+    ranged: dict[int, int]  # the same for each axis that has a start, a stop and a step
 
 
-def _slices(op: Operator) -> _Slices:
+def slices(op: Operator) -> Slices:
     shape = op.inputs[0].shape
     begin, end, strides = (integers(x, name) for x, name in zip(op.inputs[1:], ("begin", "end", "strides")))
     described = f"begin {begin}, end {end} and strides {strides}"
@@ -130,32 +131,33 @@ def _slices(op: Operator) -> _Slices:
         f"{described} must be equally long",
     )
     require(0 not in strides, f"the strides {strides} must not be 0")
-    marked = partial(_marked, op)
-    used = sum(not marked("ellipsis", i) and not marked("new_axis", i) for i in range(len(begin)))
+    has = partial(marked, op)
+    used = sum(not has("ellipsis", i) and not has("new_axis", i) for i in range(len(begin)))
     require(used <= len(shape), f"{described} have too many entries for the input {list(shape)}")
     ranges: list[range] = []
     result: list[int] = []
-    shrunk, spare = {}, len(shape) - used
+    shrunk, ranged, spare = {}, {}, len(shape) - used
     for i, (start, stop, step) in enumerate(zip(begin, end, strides)):
-        if marked("ellipsis", i):
+        if has("ellipsis", i):
             skipped, spare = shape[len(ranges) :][:spare], 0
             ranges += map(range, skipped)
             result += skipped
-        elif marked("new_axis", i):
+        elif has("new_axis", i):
             result.append(1)
         else:
             whole = range(shape[len(ranges)])
-            first = whole[None if marked("begin", i) else start :: step].start
-            if marked("shrink_axis", i):
+            first = whole[None if has("begin", i) else start :: step].start
+            if has("shrink_axis", i):
                 require(first in whole, f"the index {start} is outside an axis of length {len(whole)}")
                 shrunk[len(ranges)] = i
                 ranges.append(range(first, first + 1))
                 continue
+            ranged[len(ranges)] = i
             stop = first + stop if op.options.get("offset") else stop
-            ranges.append(range(first, whole[: None if marked("end", i) else stop : step].stop, step))
+            ranges.append(range(first, whole[: None if has("end", i) else stop : step].stop, step))
             result.append(len(ranges[-1]))
     rest = shape[len(ranges) :]
-    return _Slices([*ranges, *map(range, rest)], (*result, *rest), shrunk)
+    return Slices([*ranges, *map(range, rest)], (*result, *rest), shrunk, ranged)
 
 
 def _deciding_slices(op: Operator) -> tuple[int, ...]:
@@ -163,10 +165,10 @@ def _deciding_slices(op: Operator) -> tuple[int, ...]:
     strides = op.inputs[3].data
 
     def fixed(entry: int, step: int) -> bool:
-        marked = partial(_marked, op, entry=entry)
-        if marked("ellipsis") or marked("new_axis"):
+        has = partial(marked, op, entry=entry)
+        if has("ellipsis") or has("new_axis"):
             return True
-        return step == 1 and not marked("begin") if marked("shrink_axis") else marked("begin") and marked("end")
+        return step == 1 and not has("begin") if has("shrink_axis") else has("begin") and has("end")
 
     if strides is None or len({x.shape for x in op.inputs[1:]}) > 1 or op.options.get("offset"):
         return 1, 2, 3
@@ -174,7 +176,7 @@ def _deciding_slices(op: Operator) -> tuple[int, ...]:
 
 
 def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_: Value) -> Value:
-    ranges, _shape, shrunk = _slices(assuming(op))
+    ranges, _shape, shrunk, _ranged = slices(assuming(op))
     if not op.inputs[1].is_constant and shrunk:
         limits = np.zeros(begin.size, np.int32)
         limits[list(shrunk.values())] = [x.shape[axis] for axis in shrunk]
@@ -191,8 +193,8 @@ def _lower_strided_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, *_
 define(
     "STRIDED_SLICE",
     ANY_TYPE,
-    lambda op: _slices(assuming(op)).shape,
-    lambda op, x, *rest: x[np.ix_(*_slices(assuming(op, *rest)).ranges)],
+    lambda op: slices(assuming(op)).shape,
+    lambda op, x, *rest: x[np.ix_(*slices(assuming(op, *rest)).ranges)],
     _lower_strided_slice,
     inputs=(4, 4),
     host_inputs=_deciding_slices,

@@ -44,7 +44,7 @@ def _slice_ranges(op: Operator) -> list[range]:
 def _deciding_slice(op: Operator) -> tuple[int, ...]:
     """`begin` can stay on the device unless a size of -1 makes the shape depend on it."""
     size = op.inputs[2].data
-    return (1, 2) if size is None or size.shape != op.inputs[1].shape or (size == -1).any() else (2,)
+    return (1, 2) if size is not None and (size.shape != op.inputs[1].shape or (size == -1).any()) else (2,)
 
 
 def _lower_slice(op: Operator, ctx: Lowering, x: Value, begin: Value, _: Value) -> Value:
