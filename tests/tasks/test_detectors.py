@@ -124,7 +124,7 @@ def test_yolox_s_boxes_start_from_their_cells_and_suppress_all_classes(decoded):
 
 def test_the_limits_are_the_user_s():
     arguments = giving(columns(table()), facts={})
-    assert len(as_json(*arguments, "--iou", 0.9)["detections"]) == 4
+    assert [len(as_json(*arguments, "--iou", limit)["detections"]) for limit in (0, 0.9, 1)] == [3, 4, 4]
     assert len(as_json(*arguments, "--iou", 32 / 36)["detections"]) == 4  # a box goes only above the limit
     assert len(as_json(*arguments, "--threshold", 0.1)["detections"]) == 4
     done = run(*arguments, "--threshold", 0.9, "--output", "result.png")

@@ -13,6 +13,7 @@ from tflrun.model import Model
 from tflrun.tasks.decoders.heads.base import Candidates, Head, columns, floats
 
 _THINNEST = 0.25  # pixels. NON_MAX_SUPPRESSION would pick a box without area again and again.
+_CLOSEST = 0.9999  # so would it any box, at a limit above the box's overlap with itself
 
 
 class Kept(NamedTuple):
@@ -76,7 +77,7 @@ def _suppressed(g: Extension, head: Head, found: Candidates) -> tuple[Operand, O
     sound = g.compare("GREATER", _areas(g, columns(g, boxes, 0, 2), columns(g, boxes, 2, 2)), floats(g, 0))  # not NaN
     scores = g("SELECT_V2", sound, found.scores, floats(g, -np.inf), dtype=np.float32)
     beyond = np.nextafter(np.float32(head.iou), np.float32(2))  # the operator suppresses at its limit, too
-    limits = floats(g, max(beyond, 1e-30)), floats(g, head.threshold)
+    limits = floats(g, np.clip(beyond, 1e-30, _CLOSEST)), floats(g, head.threshold)
     picks, count = g.tensor(np.int32), g.tensor(np.int32)
     g.add("NON_MAX_SUPPRESSION_V4", [boxes, scores, head.most, *limits], [picks, count])
     return picks, count
