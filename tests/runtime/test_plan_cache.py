@@ -14,6 +14,7 @@ from cases.base import Recipe
 from commands import as_json
 from support import CPU, HOPPER, allocated, assert_matches, graph_of, ours
 from tflrun import loader
+from tflrun.compiled_model import CompiledModel
 from tflrun.compiler import plan as planning
 from tflrun.compiler.options import Options
 from tflrun.compiler.passes.specialize import specialize
@@ -43,12 +44,17 @@ def layer(last_weight=1.0):
     return r.finish(r.op("NEG", [r.op("MUL", [r.x("float32", (1, 3, 4, 8)), const(weights, "float32")])]))
 
 
+def through_cache(content, planner, reads):
+    plans = plan_cache.PlanCache(content)
+    return plans.get(planner, plans.key(*reads))
+
+
 def fetched(content, target=None, options=None, shape=None, known=None, resident=()):
     """The plan as a new process gets it, and whether that was stored."""
     graph, target, options = loader.load_bytes(content).graphs[0], target or Target(HOPPER), options or Options()
     graph = specialize(graph, {i: shape or graph.operands[i].shape for i in graph.inputs}, known or {}).graph
     reads = replace(graph, inputs=graph.inputs[:1]), target, options, resident
-    plan = plan_cache.PlanCache(content).get(lambda: planning.plan_graph(*reads), *reads)
+    plan = through_cache(content, lambda: planning.plan_graph(*reads), reads)
     return plan, not isinstance(plan, planning.Plan)
 
 
@@ -72,12 +78,12 @@ def test_a_stored_plan_equals_a_new_one(caps):
     for name in ("dense-block-uint8", "narrow-weights-int4-float32", "CAST-bfloat16", "GATHER-bool", *[*CASES][::150]):
         content = CASES[name].content
         reads = graph_of(content), Target(caps), Options()
-        new = plan_cache.PlanCache(content).get(lambda reads=reads: planning.plan_graph(*reads), *reads)
-        stored = plan_cache.PlanCache(content).get(mock.Mock(side_effect=AssertionError), *reads)
+        new = through_cache(content, lambda reads=reads: planning.plan_graph(*reads), reads)
+        stored = through_cache(content, mock.Mock(side_effect=AssertionError), reads)
         assert contents(stored) == contents(new), name
 
 
-@pytest.mark.parametrize("name", ["dense-block-float32", "WHILE-from-data-float32"])
+@pytest.mark.parametrize("name", ["dense-block-float32", "WHERE-float32"])
 def test_a_second_opencl_interpreter_does_not_plan(name, device, planner):
     case = CASES[name]
     first = ours(case.content, case.feed, device)
@@ -86,6 +92,21 @@ def test_a_second_opencl_interpreter_does_not_plan(name, device, planner):
     second = ours(case.content, case.feed, device)
     assert not planner.call_count and all(map(np.array_equal, first, second))
     assert_matches(second, case.expected)
+
+
+def test_a_second_compiled_model_on_opencl_does_not_specialise(device, monkeypatch):
+    def result(shape):
+        model = CompiledModel.from_buffer(layer(2.0), device=device)
+        model.resize_input_tensor(0, shape, strict=False)
+        (x,), (y,) = model.create_input_buffers(0), model.create_output_buffers(0)
+        x.write(np.ones(shape, np.float32))
+        model.run_by_index(0, [x], [y])
+        return y.shape, y.read(np.prod(shape), np.float32).sum()
+
+    expected = [((1, 3, 4, 8), -99), ((1, 1, 4, 8), -33)]
+    assert [result(shape) for shape, _ in expected] == expected
+    monkeypatch.setattr("tflrun.compiled_model.outline.specialize", None)
+    assert [result(shape) for shape, _ in expected] == expected
 
 
 def test_reports_on_a_stored_opencl_plan_have_its_steps(device, tmp_path):

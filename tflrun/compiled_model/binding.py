@@ -1,16 +1,15 @@
 """Binding tensor buffers to a graph, which gives a call that can be repeated at little cost."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tflrun.compiled_model.outline import Outline
 from tflrun.compiled_model.tensor_buffer import TensorBuffer, move_to
-from tflrun.compiler.passes.prune import prune
-from tflrun.compiler.passes.specialize import Specialized, specialize
-from tflrun.core.ir import Graph, Operand
+from tflrun.core.ir import Operand
 from tflrun.errors import StateError, UnsupportedError
 from tflrun.opencl import driver
 from tflrun.opencl.executor import DeviceExecutor
@@ -19,6 +18,8 @@ from tflrun.opencl.tensor import Tensor
 from tflrun.runtime.session import Session
 
 Buffers = list[tuple[int, TensorBuffer]]  # each with its tensor's index
+Bound = Mapping[int, tuple[Operand, TensorBuffer]]  # by their indices in the specialised graph
+Sides = tuple[tuple[int, ...], tuple[int, ...]]  # those of the inputs and of the outputs
 _HOST_BYTES = 1 << 20  # larger buffers live on the device
 _SCALAR_BYTES = 4096  # smaller ones cost nothing to carry across the bus, even if they are state
 _CACHED = 16
@@ -125,55 +126,40 @@ class Binder:
         self.attached: dict[Hashable, DeviceExecutor] = {}
 
     @cached_property
-    def _specialized(self) -> Specialized:
-        staged, kinds = self._session.prepare()
-        return specialize(staged.graph, {i: x[0] for i, x in kinds.items()}, {}, {i: x[1] for i, x in kinds.items()})
-
-    @cached_property
-    def _results(self) -> dict[int, int]:
-        """For each output of the file's graph, its index in the specialised one."""
-        return dict(zip(self._session.graph.outputs, self._session.prepare()[0].graph.outputs))
-
-    @property
-    def _static(self) -> bool:
-        return not self._specialized.pending and not self._specialized.blocking
-
-    def output(self, index: int) -> Operand:
-        """With its shape, or the file's if that depends on data."""
-        return self._specialized.graph.operands[self._results[index]] if self._static else self._session.operand(index)
+    def outline(self) -> Outline:
+        return Outline(self._session)
 
     def bind(self, inputs: Buffers, outputs: Buffers, mode: Mode) -> Callable[[], None]:
-        session, functional = self._session, self._session.functional
+        session, outline = self._session, self.outline
         for index, buffer in inputs:
             _check(buffer, session.operand(index))
         for index, buffer in outputs:
-            _check(buffer, self.output(index), self._static)
+            _check(buffer, outline.output(index), outline.is_static)
         if len({buffer for _, buffer in outputs}) < len(outputs):
             raise StateError("one TensorBuffer cannot take two outputs")
-        given, graph = dict(inputs), self._specialized.graph
-        changed = [(self._results[i], buffer) for i, buffer in outputs if given.get(self._results[i]) is not buffer]
-        results = dict(changed)
-        computed = results and len(results) == len(changed) and results.keys() <= graph.producers().keys()
-        if self._heap is None or not self._static or functional.reads or functional.writes or not computed:
+        given, results = dict(inputs), outline.results
+        changed = [(i, x) for i, x in outputs if i in results and given.get(results[i].index) is not x]
+        computed = {results[i].index: (outline.output(i), x) for i, x in changed if results[i].needs is not None}
+        if self._heap is None or not outline.is_stateless or not computed or len(computed) < len(changed):
             if mode != PLAIN:
                 raise UnsupportedError("only a graph that is one plan on a device can run in this mode")
             return SessionCall(session, inputs, outputs)
-        graph = prune(replace(graph, outputs=tuple(results)))
-        read = {x.index for op in graph.operators for x in op.inputs}
-        graph = replace(graph, inputs=tuple(index for index in dict.fromkeys(graph.inputs) if index in read))
-        return self._direct(graph, {index: given[index] for index in graph.inputs} | results, self._heap, mode)
+        read = {i: (session.operand(i), given[i]) for i in outline.needed_inputs([i for i, _ in changed])}
+        return self._direct(read, computed, self._heap, mode)
 
-    def _executor(self, graph: Graph, external: Mapping[int, int], mode: Mode) -> DeviceExecutor:
+    def _executor(self, sides: Sides, external: Mapping[int, int], mode: Mode) -> DeviceExecutor:
         def make() -> DeviceExecutor:
             if mode.twin:
-                return self._executor(graph, external, Mode(mode.batch)).twin()
-            backend = self._session.backend
-            return (backend.with_batch(mode.batch) if mode.batch > 1 else backend).external_executor(graph, external)
+                return self._executor(sides, external, Mode(mode.batch)).twin()
+            backend = self._session.backend.with_batch(mode.batch) if mode.batch > 1 else self._session.backend
+            key = self.outline.key and f"{self.outline.key} {sides}"
+            return backend.external_executor(partial(self.outline.graph, *sides), key, external)
 
-        return cached(self._executors, (mode, graph.outputs, *external.items()), make)
+        return cached(self._executors, (mode, sides, *external.items()), make)
 
-    def _direct(self, graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap, mode: Mode) -> DirectCall:
-        executor = self._executor(graph, external := _external(graph, buffers, heap), mode)
+    def _direct(self, inputs: Bound, outputs: Bound, heap: Heap, mode: Mode) -> DirectCall:
+        buffers, sides = {i: buffer for i, (_, buffer) in {**inputs, **outputs}.items()}, ((*inputs,), (*outputs,))
+        executor = self._executor(sides, external := _external(inputs, outputs, heap), mode)
         used = dict.fromkeys(buffers[index] for index in external)
         homes = {x: TensorBuffer(x.shape, x.dtype) if _elsewhere(x, heap) else x for x in used}
         move_to(heap, [home for home in homes.values() if home._allocation is None])
@@ -187,7 +173,7 @@ class Binder:
         def stand_ins(indices: tuple[int, ...]) -> list[tuple[TensorBuffer, TensorBuffer]]:
             return [(homes[x], x) for i in indices if i in external and homes[x := buffers[i]] is not x]
 
-        copies = host_io(executor.inputs), host_io(executor.outputs), stand_ins(graph.inputs), stand_ins(graph.outputs)
+        copies = host_io(executor.inputs), host_io(executor.outputs), stand_ins(sides[0]), stand_ins(sides[1])
         return DirectCall(executor, *copies)
 
 
@@ -196,19 +182,19 @@ def _elsewhere(buffer: TensorBuffer, heap: Heap) -> bool:
     return buffer._borrowed or (buffer._allocation is not None and buffer._allocation.heap is not heap)
 
 
-def _external(graph: Graph, buffers: Mapping[int, TensorBuffer], heap: Heap) -> dict[int, int]:
+def _external(inputs: Bound, outputs: Bound, heap: Heap) -> dict[int, int]:
     """`Lowered.external`: the tensors that are in the heap already, large ones, and those that may be state."""
-    kinds = {index: (graph.operands[index].shape, graph.operands[index].dtype) for index in buffers}
-    recurring = {kinds[index] for index in graph.inputs} & {kinds[index] for index in graph.outputs}
+    given, returned = ({(x.shape, x.dtype) for x, _ in side.values()} for side in (inputs, outputs))
+    recurring = given & returned
     first: dict[TensorBuffer, int] = {}
     return {
         index: first.setdefault(buffer, index)
-        for index, buffer in buffers.items()
+        for index, (x, buffer) in {**inputs, **outputs}.items()
         if (
             (buffer._allocation and buffer._allocation.heap is heap)
-            or buffer.nbytes > (_SCALAR_BYTES if kinds[index] in recurring else _HOST_BYTES)
+            or buffer.nbytes > (_SCALAR_BYTES if (x.shape, x.dtype) in recurring else _HOST_BYTES)
         )
-        and not _oversized(buffer, graph.operands[index])
+        and not _oversized(buffer, x)
     }
 
 

@@ -241,7 +241,7 @@ class CompiledModel:
     def _outputs(self, key: str) -> dict[str, Operand]:
         signature = self._signature(key)
         with self._open_model.lock:
-            return {name: self._binder(signature).output(index) for name, index in signature.outputs.items()}
+            return {name: self._binder(signature).outline.output(index) for name, index in signature.outputs.items()}
 
 
 def _check_options(hardware_accel: HardwareAccelerator | None, options: Options | None) -> None:

@@ -12,6 +12,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 # GPT-2's character for each byte: a printable one stands for itself, and the others follow from U+0100 on.
 _SPELLED = {x: x for x in _PRINTABLE} | {x: 256 + i for i, x in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 _UNSPELLED = {character: byte for byte, character in _SPELLED.items()}
+_UNLIMITED = re.compile(rb'\{\s*"version":\s*"[\d.]*",\s*"truncation":\s*null,\s*"padding":\s*null,')  # as most begin
 _CHARACTER_TOKENS = 8  # a character that is still incomplete after this many is invalid
 
 
@@ -39,8 +40,9 @@ def library(name: str) -> Any:
 
 class JsonTokenizer:
     def __init__(self, content: bytes) -> None:
-        described = json.loads(content) | {"truncation": None, "padding": None}
-        inner = library("tokenizers").Tokenizer.from_str(json.dumps(described))
+        if not _UNLIMITED.match(content):
+            content = json.dumps(json.loads(content) | {"truncation": None, "padding": None}).encode()
+        inner = library("tokenizers").Tokenizer.from_str(str(content, "utf-8"))
         self._inner = inner.compile() if hasattr(inner, "compile") else inner  # transformers pins a version before 1
         first = self._inner.encode("x").ids[:1]
         self.start, self.stops = [] if first == self.encode("x")[:1] else first, list[int]()

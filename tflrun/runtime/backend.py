@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -93,13 +93,13 @@ class Backend:
         return WeightStore(self.device, self.content)
 
     @cached_property
-    def _plans(self) -> PlanCache:
+    def plans(self) -> PlanCache:
         return PlanCache(self.content)
 
     def with_batch(self, batch: int) -> "Backend":
         """One for another batch size, with the same weights on the device."""
         other = replace(self, options=replace(self.options, batch=batch))
-        vars(other).update(weights=self.weights, _plans=self._plans)
+        vars(other).update(weights=self.weights, plans=self.plans)
         return other
 
     def batched(self, data: np.ndarray) -> Tensor:
@@ -139,15 +139,13 @@ class Backend:
         helpers = device.builders.most if self.runs_once and device.builders else 0
         return Target(device.caps, options.batch, options.fast, tuning_cache.stored(device), options.half, 1 + helpers)
 
-    def _executable(
-        self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], external: Mapping[int, int]
-    ) -> Executable:
+    def _executable(self, graph: Graph, resident: Collection[int], carried: Mapping[int, int]) -> Executable:
         def planner() -> "Plan":
             if self.runs_once and self.device and self.device.builders:
                 self.device.builders.start(len(graph.operators) // _OPERATORS_PER_PROGRAM)
-            return self.plan(graph, resident, carried, external)
+            return self.plan(graph, resident, carried)
 
-        return self._plans.get(planner, graph, self._target(), self.options, resident, carried, external)
+        return self.plans.get(planner, self.plans.key(graph, self._target(), self.options, resident, carried))
 
     def executor(
         self, graph: Graph, resident: Collection[int], carried: Mapping[int, int], on_device: bool
@@ -156,7 +154,7 @@ class Backend:
         if self.device is None or not on_device:
             return NumPyExecutor(graph, self.options.batch)
         with _host_memory():
-            executor = DeviceExecutor(self._executable(graph, resident, carried, {}), self.weights)
+            executor = DeviceExecutor(self._executable(graph, resident, carried), self.weights)
         executor.build()
         return executor
 
@@ -174,10 +172,9 @@ class Backend:
         self._enforce_limit(graph)
         try:
             with _host_memory():
-                reads = "generic", graph, self._target(), resident, carried  # many lengths would flood the cache
-                executor = DeviceExecutor(
-                    self._plans.get(planner, *reads) if self.runs_once else planner(), self.weights
-                )
+                # Many lengths in one process would flood the cache.
+                key = self.plans.key("generic", graph, self._target(), resident, carried) if self.runs_once else None
+                executor = DeviceExecutor(self.plans.get(planner, key), self.weights)
             executor.build()
         except (UnsupportedError, DeviceError) as error:
             logging.getLogger("tflrun").debug("tflrun: no shape-generic plan: %s", error)
@@ -194,17 +191,24 @@ class Backend:
         hoisted, body = hoist_projections(graph, invariant, self.options.batch)
         with _host_memory():
             resident = {*hoisted.inputs, *hoisted.outputs}
-            before = DeviceExecutor(self._executable(hoisted, resident, {}, {}), self.weights) if resident else None
+            before = DeviceExecutor(self._executable(hoisted, resident, {}), self.weights) if resident else None
             target = replace(self._target(), builders=1)  # an iteration must stay one program
             executor = LoopExecutor(plan_loop(body, target, self.options, carried), self.weights, before)
         executor.build()
         return executor
 
-    def external_executor(self, graph: Graph, external: Mapping[int, int]) -> DeviceExecutor:
-        """One that can run once it is `attached` to the memory of the `external` tensors."""
-        self._enforce_limit(graph)
+    def external_executor(
+        self, graph: Callable[[], Graph], key: str | None, external: Mapping[int, int]
+    ) -> DeviceExecutor:
+        """One that can run once it is `attached` to the memory of the `external` tensors. `key` names the graph."""
+
+        def planner() -> "Plan":
+            self._enforce_limit(made := graph())
+            return self.plan(made, external=external)
+
         with _host_memory():
-            return DeviceExecutor(self._executable(graph, (), {}, external), self.weights)
+            key = key and self.plans.key(key, self._target(), self.options, external)
+            return DeviceExecutor(self.plans.get(planner, key), self.weights)
 
     def _enforce_limit(self, graph: Graph) -> None:
         limits.enforce("memory_bytes", _peak(graph) * self.options.batch, "the model's tensors need {} bytes at once")

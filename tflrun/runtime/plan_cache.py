@@ -47,17 +47,25 @@ class PlanCache:
     def __init__(self, content: bytes | memoryview) -> None:
         self._content, self._file = content, np.frombuffer(content, np.uint8)
 
-    def get(self, planner: Callable[[], "Plan"], *reads: object) -> Executable:
-        """The planner's result, or what an earlier one has stored. `reads` are the graph and all else that it reads."""
-        name = self._name(reads) if cache.is_enabled() else None
-        if name and (stored := self._read(name)):
+    def get(self, planner: Callable[[], "Plan"], key: str | None) -> Executable:
+        """The planner's result, or what an earlier one has stored."""
+        if key and (stored := self._read(f"plan-{key}")):
             return _Stored(*stored, replan=memoized(planner))  # type: ignore[misc]
         start = time.thread_time()
         plan = planner()
-        if name and time.thread_time() - start >= _LEAST_SECONDS:
+        if key and time.thread_time() - start >= _LEAST_SECONDS:
             with suppress(serialization.NotPlainError):
-                self._write(name, plan)
+                self._write(f"plan-{key}", plan)
         return plan
+
+    def recall(self, key: str | None) -> Any:
+        """What `remember` was given, as JSON has it; or None."""
+        entry = cache.read(f"facts-{key}") if key else None
+        return json.loads(bytes(entry)) if entry else None
+
+    def remember(self, key: str | None, facts: object) -> None:
+        if key:
+            cache.write(f"facts-{key}", [json.dumps(facts).encode()])
 
     def _read(self, name: str) -> list[Any] | None:
         if (entry := cache.read(name)) is None:
@@ -74,22 +82,27 @@ class PlanCache:
         if cache.write(f"constants-{content.hexdigest()}", constants):
             cache.write(name, [content.hexdigest().encode(), text])
 
-    def _name(self, reads: object) -> str | None:
+    def key(self, *reads: object) -> str | None:
+        """For a result that depends on these graphs and settings, the file and tflrun. None if it cannot be kept."""
+        if not cache.is_enabled():
+            return None
         numbers: dict[int, int] = {}
 
         def plain(item: Any) -> object:
+            if (number := numbers.get(id(item))) is not None:
+                return number
+            if names := _field_names(item.__class__):
+                if type(item) is Operator and item.name in REGISTRY and REGISTRY[item.name].from_user:
+                    raise _UsersCodeError
+                numbers[id(item)] = len(numbers)
+                return [getattr(item, name) for name in names]
+            if isinstance(item, np.dtype):
+                return type_name(item)
             if isinstance(item, np.ndarray):
                 return self._identity(item)
-            if isinstance(item, np.dtype | np.generic | bytes):
-                return type_name(item) if isinstance(item, np.dtype) else repr(item)
-            if not (names := _field_names(item.__class__)):
-                return dict(item) if isinstance(item, Mapping) else sorted(item)
-            if isinstance(item, Operator) and item.name in REGISTRY and REGISTRY[item.name].from_user:
-                raise _UsersCodeError
-            if id(item) in numbers:
-                return numbers[id(item)]
-            numbers[id(item)] = len(numbers)
-            return [getattr(item, name) for name in names]
+            if isinstance(item, np.generic | bytes):
+                return repr(item)
+            return dict(item) if isinstance(item, Mapping) else sorted(item)
 
         try:
             described = json.dumps(reads, default=plain, check_circular=False)
@@ -97,7 +110,7 @@ class PlanCache:
             return None
         host = sys.version, np.__version__, platform.machine(), platform.libc_ver()  # they compute tables
         bounds = [*map(limits.limit, sorted(limits.DEFAULTS.keys() - {"cache_bytes"}))]
-        return f"plan-{cache.digest(cache.code_digest(), host, bounds, self._file_digest, described)}"
+        return cache.digest(cache.code_digest(), host, bounds, self._file_digest, described)
 
     def _identity(self, array: np.ndarray) -> object:
         form = type_name(array.dtype), array.shape, array.strides
