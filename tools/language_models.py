@@ -20,7 +20,7 @@ TEMPLATE = """{{ bos_token }}{% for message in messages %}
 
 @dataclass(frozen=True)
 class Form:
-    """Only `window` and `recurrent` change what the model computes."""
+    """Only `window`, `recurrent` and `int8` change what the model computes."""
 
     prefills: tuple = (4, 8)
     context: int = 30
@@ -32,6 +32,7 @@ class Form:
     ring: int = 0  # the length of that layer's cache, which then takes a `local_mask`
     recurrent: bool = False  # whether there is also a state that sums up all tokens
     dynamic: bool = False  # whether the file leaves the context's length open
+    int8: bool = False  # whether the layers are dynamic-range
 
 
 def _weights(seed, *shape, deviation=0.4):
@@ -73,7 +74,12 @@ def _step(b, form, length, decodes):
         return inputs[name]
 
     def product(x, seed, rows=WIDTH):
-        return b.op("FULLY_CONNECTED", [x, _weights(seed, rows, WIDTH), None], keep_num_dims=True)
+        weights = _weights(seed, rows, WIDTH)
+        if form.int8:
+            x = b.op("RESHAPE", [x, const([1, length, WIDTH])], Tensor(shape=(1, length, WIDTH)))  # XNNPACK needs it
+            scales = np.abs(weights.data).max(axis=1) / 127
+            weights = const(np.rint(weights.data / scales[:, None]), "int8", scale=scales)
+        return b.op("FULLY_CONNECTED", [x, weights, None], keep_num_dims=True)
 
     def heads(x):
         return b.op("TRANSPOSE", [_reshape(b, x, 1, length, HEADS, DEPTH), const([0, 2, 1, 3])])

@@ -13,6 +13,7 @@ import tflrun
 from cases import CASES
 from tflrun.compiled_model.binding import Mode, SessionCall
 from tflrun.language import engine
+from tflrun.language.sampling import LOGITS
 from tflrun.opencl.executor import DeviceExecutor
 from tools.bundles import archive, litertlm
 from tools.language_models import VOCABULARY, Form, bundle, tflite
@@ -36,7 +37,7 @@ FORMS = {
 @cache
 def litert(form, prompt, count):
     """Its greedy tokens, and the logits of the last."""
-    plain = Form((), form.context, None, transposed=False, window=form.window, recurrent=form.recurrent)
+    plain = Form((), form.context, None, transposed=False, window=form.window, recurrent=form.recurrent, int8=form.int8)
     decode = Interpreter(model_content=tflite(plain)).get_signature_runner("decode")
     state = {name: np.zeros(x["shape"], x["dtype"]) for name, x in decode.get_input_details().items() if "kv" in name}
     tokens = list(prompt)
@@ -120,6 +121,14 @@ def test_chunks_that_read_the_cache_before_they_write_it_are_no_batch(gpu):
 def test_chunks_that_are_no_batch_run_one_by_one(monkeypatch):
     monkeypatch.setattr(engine.Engine, "_batched", {24: 8})
     assert list(opened().generate_tokens(PROMPT[:19], stop=[])) == greedy(Form(), PROMPT[:19])
+
+
+def test_int8_layers_quantise_their_inputs_as_litert_s_default_kernels_do():
+    form = Form(int8=True, prefills=(4,))
+    engine = opened(form)._engine
+    engine.restore(engine.schedule(PROMPT[:4], LOGITS))
+    logits = engine.run((LOGITS, 4, (PROMPT[4],)))
+    np.testing.assert_allclose(logits, litert(form, tuple(PROMPT[:5]), 1)[1], atol=1e-4)
 
 
 def test_a_bare_file_needs_no_tokeniser(tmp_path):

@@ -6,11 +6,12 @@ import numpy as np
 
 from tflrun.compiler.passes.prune import prune
 from tflrun.core.extension import Extension
-from tflrun.core.ir import Graph, ModelFile, Operand, Signature
+from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Signature
 from tflrun.errors import UnsupportedError
 from tflrun.language.signatures import Entry, Signatures
 from tflrun.language.source import Source
 from tflrun.ops.control import CALL
+from tflrun.ops.linear.operands import is_hybrid
 
 LAST_CHOSEN = -1  # in the place of a token: the one that the step before has chosen, which the host need not know
 _MASKED = -0.7  # times the largest float, as in LiteRT-LM: adding a score or another mask cannot overflow
@@ -47,8 +48,18 @@ def with_inputs(
             g.feed(x, g("ADD", g("MUL", first, places < 3), np.isin(places, (1, 2)) * length))
         elif role in source.embedders:
             _embed(g, x, source.embedders[role], tokens, length)
-    g.operators += entry.graph.operators
+    g.operators += map(_asymmetric, entry.graph.operators)
     return g, inputs
+
+
+def _asymmetric(op: Operator) -> Operator:
+    """A dynamic-range layer quantises its input as XNNPACK does, whatever the file says.
+
+    The exporters ask for a symmetric range, which doubles the error and raises the perplexity by 2 to 4%.
+    """
+    if op.name == "FULLY_CONNECTED" and len(op.inputs) > 1 and op.outputs and is_hybrid(op):
+        return replace(op, options={**op.options, "asymmetric_quantize_inputs": True})
+    return op
 
 
 def _mask(g: Extension, mask: Operand, visible: Operand) -> None:
