@@ -128,5 +128,8 @@ def _summarise(model: "LanguageModel") -> None:
     x = model.statistics
     if x.finish_reason == "context":
         note(f"The text ends here, since the model's context of {model.context_length} tokens is full.")
-    first = f"the first in {x.first_token_s:.3g} s after a prompt of {x.prompt_tokens}"
-    note(f"{x.generated_tokens} tokens at {x.decode_tokens_per_s:,.1f} tokens/s; {first}.")
+    first = f"in {x.first_token_s:.3g} s after a prompt of {x.prompt_tokens}"
+    if x.generated_tokens > 1:
+        note(f"{x.generated_tokens} tokens at {x.decode_tokens_per_s:,.1f} tokens/s; the first {first}.")
+    elif x.generated_tokens:
+        note(f"1 token {first}.")

@@ -73,6 +73,8 @@ def command(
     reading: Any = dict(task=task, threshold=threshold, iou=iou, sigmoid=sigmoid)
     reading["labels"] = read_labels(labels) if labels else None
     reader, heading = Reader(loaded, **reading), {"model": str(model), "device": loaded.interpreter.device_name}
+    if not loaded.signature and any(key.startswith("prefill") for key in loaded.signatures):
+        note("To give text to a language model, use `tflrun generate` or `tflrun chat`.")
     request.announce_graph()
     sample, feed = request.read()
     if output:

@@ -45,8 +45,8 @@ def find(source: Source) -> Signatures:
     listed = source.decoder.signatures
     decodes = [_entry(source, key, listed[key]) for key in listed if _DECODE.fullmatch(key)]
     if not decodes:
-        has = ", ".join(listed) or "none"
-        raise ModelError(f"{source.origin} is not a language model: it has no signature 'decode', but {has}")
+        others = f", only {', '.join(listed)}" if listed else ""
+        raise ModelError(f"{source.origin} is not a language model: it has no signature 'decode'{others}")
     decode = max(decodes, key=lambda entry: sum(x.size for x in entry.states.values()))
     if lack := _lack(source, decode):
         raise UnsupportedError(f"tflrun cannot generate text with {source.origin}: its decode signature {lack}")

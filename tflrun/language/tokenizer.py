@@ -63,7 +63,10 @@ class JsonTokenizer:
 class SentencePieceTokenizer:
     def __init__(self, content: bytes, byte_level: bool = False) -> None:
         self._inner = inner = library("sentencepiece").SentencePieceProcessor()
-        inner.load_from_serialized_proto(content)
+        try:
+            inner.load_from_serialized_proto(content)
+        except RuntimeError:  # its message is a line of C++
+            raise ValueError("it is not a valid SentencePiece model") from None
         self._size, self._byte_level = inner.get_piece_size(), byte_level
         self.start, self.stops = ([x] if x >= 0 else [] for x in (inner.bos_id(), inner.eos_id()))
         controls = sorted((inner.id_to_piece(i) for i in range(self._size) if inner.is_control(i)), key=len)

@@ -90,7 +90,7 @@ def litert_results(model: LanguageModel, text: str, tokens: int, count: int) -> 
 @click.argument("text", type=click.File(encoding="utf-8-sig"))
 @click.option("--tokenizer", type=Path, help="[default: the bundle's]")
 @click.option("--device")
-@click.option("--precision", type=click.Choice(["exact", "fast"]), default="exact", show_default=True)
+@click.option("--precision", type=click.Choice(["exact", "fast", "half"]), default="exact", show_default=True)
 @click.option("--tokens", default=1024, show_default=True, help="The most to take from the text.")
 @click.option("--greedy", "count", default=64, show_default=True, help="How many greedy tokens to compare.")
 @click.option("--reference", type=Path, help="A JSON file of LiteRT's results; written if it is not there.")
