@@ -76,7 +76,7 @@ class _Rewriter:
             return attention
         rows = [length if stride else 1 for length, stride in zip(mask.shape[:2], mask.strides)]
         distinct = mask.select([*map(range, rows), range(attention.keys)])
-        stored = self._once(_identity(mask), step, lambda: spans.spans(distinct))
+        stored = self._once(mask.key, step, lambda: spans.spans(distinct))
         return replace(attention, inputs=(*attention.inputs, stored.reshape(rows).broadcast(mask.shape[:2])))
 
     def _key_axis(self, x: Value) -> int | None:
@@ -97,7 +97,7 @@ class _Rewriter:
         update, offsets = patch.inputs
         new = update.broadcast(base.shape).restride((heads, 1, size), x.strides)
         offset, stride = offsets.restride((1,), (0,)), np.int32(x.strides[1])
-        key = *map(_identity, offsets.views), x.shape[1], stride
+        key = *(view.key for view in offsets.views), x.shape[1], stride
         position = self._once(key, step, lambda: apply("x0 / stride", np.int32, offset, stride=stride))
         return Appended(replace(x, storage=base.storage), self._inlined(new), position)
 
@@ -116,7 +116,3 @@ class _Rewriter:
 
 def _is_cheap(node: Value) -> bool:
     return isinstance(node, Map | Strided | Halves) and not node.sets_error_flag
-
-
-def _identity(view: View) -> Hashable:
-    return view.storage, view.shape, view.strides, view.offset

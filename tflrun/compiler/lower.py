@@ -1,6 +1,6 @@
 """From a specialised graph to steps, each of which stores one value."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -68,6 +68,7 @@ class _Lowering:
     op: Operator
     plain: bool
     target: Target
+    derived: dict[Hashable, View]  # shared by all operators
 
     def _emit(self, value: Value, output: Value) -> None:
         assert isinstance(output, View) and (value.size, value.dtype) == (output.size, output.dtype), self.op
@@ -80,6 +81,12 @@ class _Lowering:
         output = View.empty(value.shape, value.dtype)
         self._emit(value, output)
         return output
+
+    def store_once(self, x: Value, purpose: Hashable, make: Callable[[], Value]) -> View:
+        key = (x.key if isinstance(x, View) and not self.plain else x), purpose
+        if key not in self.derived:
+            self.derived[key] = self.store(make())
+        return self.derived[key]
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View:
         shape, lengths = list(parts[0].shape), [part.shape[axis] for part in parts]
@@ -120,7 +127,7 @@ def lower(
     for index, given in lowered.inputs.items():
         if (first := external.get(index, index)) != index:
             lowered.inputs[index] = View.of(lowered.inputs[first].storage, given.shape, given.dtype)
-    views = dict(lowered.inputs)
+    views, derived = dict(lowered.inputs), dict[Hashable, View]()
 
     def view(index: int) -> View:
         if index not in views:
@@ -128,7 +135,7 @@ def lower(
         return views[index]
 
     for op in graph.operators:
-        lowering = _Lowering(lowered, op, op.name in simple, target)
+        lowering = _Lowering(lowered, op, op.name in simple, target, derived)
         results: Value | Sequence[Value] = [View.empty(x.shape, x.dtype) for x in op.outputs]
         if any(operand.size for operand in op.outputs):
             lower_operator = definition_of(op).lower

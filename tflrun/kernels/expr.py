@@ -5,7 +5,7 @@ a vector of neighbouring elements. A tree of values is one fused computation, wi
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.resources import files
@@ -275,6 +275,11 @@ class View(Strided):
             return stored
         flat = np.ascontiguousarray(stored).reshape(-1).view(self.dtype)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, [s * self.dtype.itemsize for s in self.strides])
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for views of the same elements in the same shape."""
+        return self.storage, self.dtype, self.shape, self.axes, self.offset
 
     def with_axes(self, axes: layout.Axes) -> Self:
         """Other elements of the same memory, from the same offset on."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tflrun.core import fixed_point
 from tflrun.core.ir import Operator
@@ -75,13 +76,26 @@ class Ranges:
     def of(cls, ctx: Lowering, x: Value, samples: int, asymmetric: bool) -> Self:
         """The ranges of `x`. The reductions compare bits, since floats that are not negative order as their bits do."""
         x = x.reshape((samples, x.size // samples, 1))
-        if not asymmetric:
+
+        def magnitudes() -> Value:
             largest = reduce_axis(ctx, apply(_bits("fabs(x0)"), np.int32, x, on_vectors=True), "max(a, b)", 0)
-            return cls(ctx.store(apply("x0 ? as_float(x0) : 127.0f", np.float32, largest)), asymmetric)
-        pairs = f"CONVERT(VEC(long), {_bits('x0')}) << 32 | CONVERT(VEC(long), {_bits('-x0')})"
-        larger = "max(a >> 32, b >> 32) << 32 | max(a & 0xffffffffL, b & 0xffffffffL)"
-        extremes = reduce_axis(ctx, apply(pairs, np.int64, x, on_vectors=True), larger, 0)
-        return cls(ctx.store(_scale_and_zero(extremes)), asymmetric)
+            return apply("x0 ? as_float(x0) : 127.0f", np.float32, largest)
+
+        def scales_and_zeros() -> Value:
+            pairs = f"CONVERT(VEC(long), {_bits('x0')}) << 32 | CONVERT(VEC(long), {_bits('-x0')})"
+            larger = "max(a >> 32, b >> 32) << 32 | max(a & 0xffffffffL, b & 0xffffffffL)"
+            return _scale_and_zero(reduce_axis(ctx, apply(pairs, np.int64, x, on_vectors=True), larger, 0))
+
+        return cls(ctx.store_once(x, (cls, asymmetric), scales_and_zeros if asymmetric else magnitudes), asymmetric)
+
+    def store_quantized(self, ctx: Lowering, x: Value, dtype: DTypeLike) -> Value:
+        """As int8, or without the zero point as int16 or float32. Layers with the same input share it."""
+
+        def make() -> Value:
+            whole = self.quantized(x, centred=dtype != np.int8)
+            return whole if whole.dtype == dtype else apply("x0", dtype, whole, on_vectors=True)
+
+        return ctx.store_once(x, (self.stored, dtype), make)
 
     def _spread(self, like: Value) -> Value:
         samples = self.stored.size
@@ -139,14 +153,14 @@ def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> 
     if block := block_size(op.inputs[1]):
         blocks = weights.reshape((len(scales), block))
         weights = Dequantized.of(blocks, stored_scales(op.inputs[1]).reshape(-1, 1), np.zeros(1)).reshape(weights.shape)
-        x = ctx.store(apply("x0", np.float32, ranges.quantized(product.x, centred=True), on_vectors=True))
+        x = ranges.store_quantized(ctx, product.x, np.float32)
         sums, scales = replace(product, x=x, weights=weights).sums(ctx), np.ones(1, np.float32)
     elif ranges.asymmetric and product.kind is Convolution:
         product = replace(product, weights=weights).padded()
-        sums = replace(product, x=ctx.store(ranges.quantized(product.x))).sums(ctx)
+        sums = replace(product, x=ranges.store_quantized(ctx, product.x, np.int8)).sums(ctx)
         sums = apply("x0 - x1 * x2", np.int32, sums, ranges.zero_points(sums), product.totals(ctx), on_vectors=True)
     else:
-        x = ctx.store(ranges.quantized(product.x, centred=ranges.asymmetric))
+        x = ranges.store_quantized(ctx, product.x, np.int16 if ranges.asymmetric else np.int8)
         sums = replace(product, x=x, weights=weights).sums(ctx)
     expression = "CONVERT(VEC(float), x0) * " + ("x1 * x2" if channel_first(op) else "(x1 * x2)")
     return apply(expression, np.float32, sums, constant(per_column(scales, sums)), ranges.scales(sums), on_vectors=True)

@@ -48,7 +48,8 @@ def reduce_axis(ctx: Lowering, x: Value, combine: str, initial: float) -> Value:
     pieces = next((n for n in range(32, 7, -1) if length % n == 0), 1)
     if length >= _VERY_LONG:
         pieces = next((n for n in range(256, 63, -1) if length % n == 0), 128)
-    if ctx.plain or length < _LONG or outer * inner > 512 or pieces == 1:
+    rows_fill_a_gpu = inner == 1 and length < _VERY_LONG and outer * ctx.target.batch >= 64 and not ctx.target.caps.cpu
+    if ctx.plain or length < _LONG or outer * inner > 512 or pieces == 1 or rows_fill_a_gpu:
         return Fold.of(x, combine, initial)
     x = pad(x, [(0, 0), (0, -length % pieces), (0, 0)], initial)
     partial = ctx.store(Fold.of(x.reshape((outer * pieces, x.shape[1] // pieces, inner)), combine, initial))
