@@ -81,6 +81,9 @@ USUAL = (
     "inverted-residual-expansions-uint8",
     "transformer_layer-float32",
     "attention-5x9x7-float32",
+    "few-rows-int4-asymmetric-float32",
+    "updated_cache-transposed-float32",
+    "decoder_layer-int8-float32",
     "custom",
     "standalone",
 )

@@ -276,7 +276,9 @@ DECODING = {  # with a mask for each query
     "filling": dict(keys=1280, size=64, masks=[(0, 1), (0, 129), (0, 1280)]),
     "transposed": dict(keys=1024, size=64, masks=[(0, 514), (301, 777)], transposed=True),
     "transposed_ragged": dict(keys=263, size=80, masks=[(0, 263), (5, 6), (0, 130, -1e4)], transposed=True),
-    "all_hidden": dict(keys=150, size=256, masks=[(0, 0, LOWEST), (0, 0, -2e30), (140, 150, LOWEST)]),
+    "all_hidden": dict(keys=260, size=256, masks=[(0, 0, LOWEST), (0, 0, -2e30), (250, 260, LOWEST)]),
+    "short": dict(keys=150, size=32, masks=[(0, 7), (140, 150)]),
+    "prefill": dict(keys=523, size=64, masks=[(140 + i, 300 + i) for i in range(69)] + [(0, 0, LOWEST)]),
 }
 
 
@@ -287,6 +289,20 @@ def decoding(r, dtype, keys, size, masks, transposed=False):
     mask = r.x(dtype, (1, 1, len(masks), keys), [window(keys, *bounds) for bounds in masks])
     scores = r.op("ADD", [r.op("BATCH_MATMUL", [q, k], adj_y=True), mask])
     return r.op("BATCH_MATMUL", [r.op("SOFTMAX", [scores], beta=1.0), v], adj_y=transposed)
+
+
+@variants("updated_cache", F, {"transposed": {"transposed": True}, "plain": {"transposed": False}})
+def updated_cache(r, dtype, transposed, keys=263, size=24, position=258):
+    """Three queries for each of two heads, whose caches get a new key and value. Those are the first two inputs."""
+    axes = 2, 2 + transposed
+    shapes = [(1, 2, keys, size), (1, 2, size, keys) if transposed else (1, 2, keys, size)]
+    caches = [normal(r, *shape) for shape in shapes]
+    news = [normal(r, *shape[:axis], 1, *shape[axis + 1 :]) for shape, axis in zip(shapes, axes)]
+    starts = [r.x("int32", (4,), (np.arange(4) == axis) * position) for axis in axes]
+    k, v = (r.op("DYNAMIC_UPDATE_SLICE", list(inputs)) for inputs in zip(caches, news, starts))
+    scores = r.op("BATCH_MATMUL", [normal(r, 1, 2, 3, size, spread=0.3), k], adj_y=True)
+    scores = r.op("ADD", [scores, r.x(dtype, (keys,), window(keys, position - 150, position + 1))])
+    return [k, v, r.op("BATCH_MATMUL", [r.op("SOFTMAX", [scores], beta=1.0), v], adj_y=transposed)]
 
 
 @variants("decoder_layer", F, {"int8": {"kind": "int8"}}, core=F)

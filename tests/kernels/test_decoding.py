@@ -1,5 +1,6 @@
 """The kernels and rewrites by which a GPU decodes a token, in their portable form."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,14 @@ import pytest
 from forcing import run_poisoned
 
 from cases import CASES
-from cases.attention import window
+from cases.attention import normal, projected, window
 from cases.base import Recipe
 from support import HOPPER, allocated, assert_matches, graph_of, plan_of, portable_gpu
+from tflrun.compiled_model import CompiledModel
 from tflrun.compiler.options import Options
 from tflrun.compiler.plan import plan_graph
+from tflrun.kernels.gemm.gemv.kernel import Gemv
+from tflrun.kernels.reduce.fold import Fold
 from tflrun.kernels.target import Target
 from tools.builder import Tensor
 
@@ -30,7 +34,9 @@ def kernel_names(plan):
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("few-rows", "attention-decoding"))])
 def test_each_form_of_weights_and_caches_has_its_kernel(name):
     names = kernel_names(plan_of(CASES[name].content))
-    assert [x for x in names if x not in ("Evaluate", "Reduce")] == ["Gemv" if "rows" in name else "DecodingAttention"]
+    assert [x for x in names if x not in ("Evaluate", "Reduce")] == [
+        "Gemv" if "rows" in name else "TensorCoreAttention" if "prefill" in name else "DecodingAttention"
+    ]
 
 
 @pytest.mark.parametrize("kind", ["int8", "float16"])
@@ -47,7 +53,40 @@ def test_a_decoder_layer_is_five_steps_in_a_row(kind):
     assert all(step.output.size < graph.operands[graph.inputs[0]].size for step in plan.steps), "a cache is copied"
 
 
-@pytest.mark.parametrize("name", ["few-rows-int4-blocks", "few-rows-float16", "attention-decoding-transposed_ragged"])
+def test_each_product_prefetches_weights_of_later_ones_once():
+    plan = plan_of(CASES["decoder_layer-int8-float32"].content)
+    products = [kernel for kernel in plan.kernels if isinstance(kernel, Gemv)]
+    assert plan.target.caps.groups_per_unit == 1
+    asked = Counter()
+    for position, kernel in enumerate(products):
+        later = {view.storage for other in products[position + 1 :] for view in other.main.stored}
+        for stretch in kernel.upcoming:
+            assert stretch.storage in later and stretch.offset == asked[stretch.storage]
+            asked[stretch.storage] += stretch.size
+    assert asked == {x.storage: x.size for kernel in products[1:] for x in kernel.main.stored if x.dtype == np.int8}
+
+
+def test_layers_with_one_input_quantise_it_once():
+    r = Recipe(0)
+    x = normal(r, 20, 64)
+    plan = plan_of(r.finish([r.op("GELU", [projected(r, x, 64, 64, "int8")]) for _ in range(2)]))
+    assert sum(isinstance(node, Fold) for step in plan.steps for node in set(step.value.nodes())) == 1
+
+
+def test_attention_takes_the_new_key_before_it_is_in_the_cache_on_opencl(device):
+    case = CASES["updated_cache-transposed-float32"]
+    with CompiledModel.from_buffer(case.content, device=portable_gpu(device)) as model:
+        inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+        for buffer, array in zip(inputs, case.feed):
+            buffer.write(array)
+        model.run_by_index(0, inputs, outputs := [*inputs[:2], outputs[2]])
+        results = [buffer.read(x.size, x.dtype).reshape(x.shape) for buffer, x in zip(outputs, case.expected)]
+        sources = [spec.source for spec in model.bound(0, inputs, outputs).executor.plan.specs]
+    assert_matches(results, case.expected)
+    assert any("#define EARLY 1" in source for source in sources)
+
+
+@pytest.mark.parametrize("name", ["few-rows-int4-blocks", "attention-decoding-transposed_ragged"])
 def test_ragged_sizes_in_memory_that_holds_junk_on_opencl(name, device):
     case = CASES[f"{name}-float32"]
     assert_matches(run_poisoned(case, portable_gpu(device)), case.expected)

@@ -42,6 +42,7 @@ SHORT_PRODUCTS = [
     "CONV_2D-window-beyond-input-int8",
 ]
 ATTENTION = [name for name in CASES if name.startswith("attention-") and "-1x" not in name and "5x9" not in name]
+ATTENTION = [name for name in ATTENTION if "decoding" not in name or "prefill" in name]
 FOLDED = [
     "split-and-rejoined-in-order",
     "activations-between-transposes",

@@ -125,7 +125,22 @@ def after_fusion(lowered: Lowered, target: Target) -> Lowered:
                 and overwritten.isdisjoint(sources(step))
             ):
                 movable[storage] = index
-    return replace(lowered, steps=list(steps.values()))
+    return replace(lowered, steps=_side_by_side(list(steps.values())))
+
+
+def _side_by_side(steps: list[Step]) -> list[Step]:
+    """Products of the same input learn of each other, so that their tiles together make one wave."""
+    products = {step: product for step in steps if (product := main_of(step, MatrixVector))}
+    inputs = {step: frozenset(x.storage for x in product.inputs[0].views) for step, product in products.items()}
+    rows = Counter[frozenset[Storage]]()
+    for step, product in products.items():
+        rows[inputs[step]] += product.weight_rows
+
+    def informed(step: Step, product: MatrixVector) -> Step:
+        new = replace(product, concurrent=rows[inputs[step]] - product.weight_rows)
+        return replace(step, value=swapped(step.value, product, new))
+
+    return [informed(step, products[step]) if step in products else step for step in steps]
 
 
 def _paired(step: Step, gate: Step, target: Target) -> Step | None:

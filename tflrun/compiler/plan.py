@@ -12,6 +12,7 @@ from tflrun.compiler.in_place import check_shared, in_place
 from tflrun.compiler.launches import SHORT_STEP_US, group
 from tflrun.compiler.layout import lay_out
 from tflrun.compiler.lower import Lowered, Step, lower
+from tflrun.compiler.merging import main_of
 from tflrun.compiler.options import Options
 from tflrun.compiler.passes.optimize import optimize
 from tflrun.core.ir import Graph
@@ -20,12 +21,15 @@ from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, KernelSpec
 from tflrun.kernels.cost import LONG_STEP_US
 from tflrun.kernels.gemm.convolution import Convolution
+from tflrun.kernels.gemm.gemv.kernel import MatrixVector
+from tflrun.kernels.gemm.gemv.streaming import prefetching
 from tflrun.kernels.generic import kernels as generic
 from tflrun.kernels.target import Target
 from tflrun.ops import REGISTRY
 
 _ZERO_COPY_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _THROUGHPUT_PRODUCTS = 10**9  # in a batch; a model with fewer waits for latency and not for arithmetic
+_STREAMING_SHARE = 0.25  # of the steps' time in matrix-vector products; small steps run beside them
 _EXCLUSIVE_SHARE = 0.6  # of the short steps' time in large tiles, from which a work-group gets a whole compute unit
 
 
@@ -94,13 +98,22 @@ def _occupancy(lowered: Lowered, target: Target) -> Target:
 
     They then get all registers and deep pipelines, and their tiles spread evenly over the units.
     """
+    alone = replace(target, caps=replace(target.caps, groups_per_unit=1))
+    if _streams_weights(lowered, target):
+        return alone
     if not (target.throughput and target.caps.large_local_bytes):
         return target
     short = [step for step in lowered.steps if step.estimate <= LONG_STEP_US]
     tiled = sum(step.estimate for step in short if _kernel(step, target).has_large_tiles)
     if tiled <= _EXCLUSIVE_SHARE * sum(step.estimate for step in short) or len(short) < 0.7 * len(lowered.steps):
         return target
-    return replace(target, caps=replace(target.caps, groups_per_unit=1))
+    return alone
+
+
+def _streams_weights(lowered: Lowered, target: Target) -> bool:
+    """Whether matrix-vector products take much of the time, as when a language model decodes."""
+    products = sum(step.estimate for step in lowered.steps if main_of(step, MatrixVector))
+    return target.caps.ptx and products > _STREAMING_SHARE * sum(step.estimate for step in lowered.steps)
 
 
 def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persistent: bool, zero_copy: bool) -> Plan:
@@ -109,6 +122,8 @@ def schedule(lowered: Lowered, kernels: Sequence[Kernel], target: Target, persis
     starts = dependencies.earliest_starts(lowered.steps, times) if persistent else [0.0, *accumulate(times)]
     order = sorted(range(len(kernels)), key=starts.__getitem__)
     lowered, kernels = replace(lowered, steps=[lowered.steps[i] for i in order]), [kernels[i] for i in order]
+    if persistent and _streams_weights(lowered, target):
+        kernels = prefetching(kernels, target)
     specs = [_configured(kernel, step, target) for kernel, step in zip(kernels, lowered.steps)]
     times = [times[i] for i in order]
     layout = lay_out(lowered, specs, [starts[i] for i in order], times, target)

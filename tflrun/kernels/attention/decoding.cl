@@ -20,10 +20,10 @@
 #else
 #define LOAD_VALUES EACH_KEY EACH_HALF(VALUE_SIZE) values[j][h] = v(head * KEYS + KEY(j), ITEM(h));
 #endif
-#define LOAD_ROUND                                                               \
-    {                                                                            \
+#define LOAD_ROUND                                                              \
+    {                                                                           \
         EACH_KEY EACH_HALF(SIZE) keys[j][h] = k(head * KEYS + KEY(j), ITEM(h)); \
-        LOAD_VALUES                                                              \
+        LOAD_VALUES                                                             \
     }
 #if MASKED
 #define MASKS FOUR_KEYS(mask, row)
@@ -35,24 +35,24 @@
 #else
 #define SPAN as_long((float2)(KEYS, CAUSAL ? MOD(row, QUERIES) + KEYS - QUERIES + 1 : KEYS))
 #endif
-#define BEGIN(given)                                                           \
-    {                                                                          \
-        const float2 live = fmin(fmax(as_float2(given), 1.0f), (float)KEYS);   \
+#define BEGIN(given)                                                            \
+    {                                                                           \
+        const float2 live = fmin(fmax(as_float2(given), 1.0f), (float)KEYS);    \
         first = ((KEYS - (int)live.x) & ~3) + split * ROUND, end = (int)live.y; \
-        key = first + 4 * slot;                                                \
+        key = first + 4 * slot;                                                 \
     }
 #if PREFETCHES
-#define PREFETCH_LINES(memory, size, HEAD, KEY_STEP, ITEM_STEP)                                          \
-    UNROLL for (int i = LID; i < ROUND * CEIL_DIV(size, 32); i += WG) {                                  \
-        const int at = ITEM_STEP == 1 ? DIV(i, CEIL_DIV(size, 32)) : DIV(i, size) * 32;                  \
-        const int item = ITEM_STEP == 1 ? MOD(i, CEIL_DIV(size, 32)) * 32 : MOD(i, size);                \
-        const int next = first + SPLITS * ROUND + at;                                                    \
+#define PREFETCH_LINES(memory, size, HEAD, KEY_STEP, ITEM_STEP)                                               \
+    UNROLL for (int i = LID; i < ROUND * CEIL_DIV(size, 32); i += WG) {                                       \
+        const int at = ITEM_STEP == 1 ? DIV(i, CEIL_DIV(size, 32)) : DIV(i, size) * 32;                       \
+        const int item = ITEM_STEP == 1 ? MOD(i, CEIL_DIV(size, 32)) * 32 : MOD(i, size);                     \
+        const int next = first + SPLITS * ROUND + at;                                                         \
         if (at < ROUND && next < end) PREFETCH_L2(memory + head * HEAD + next * KEY_STEP + item * ITEM_STEP); \
     }
-#define PREFETCH_NEXT_ROUND                                               \
-    if (first + SPLITS * ROUND < end) {                                   \
-        PREFETCH_LINES(k_memory, SIZE, K_HEAD, K_KEY, K_ITEM)             \
-        PREFETCH_LINES(v_memory, VALUE_SIZE, V_HEAD, V_KEY, V_ITEM)       \
+#define PREFETCH_NEXT_ROUND                                         \
+    if (first + SPLITS * ROUND < end) {                             \
+        PREFETCH_LINES(k_memory, SIZE, K_HEAD, K_KEY, K_ITEM)       \
+        PREFETCH_LINES(v_memory, VALUE_SIZE, V_HEAD, V_KEY, V_ITEM) \
     }
 #else
 #define PREFETCH_NEXT_ROUND
@@ -105,7 +105,8 @@ ROLLED for (; first < end; first += SPLITS * ROUND, key += SPLITS * ROUND, loade
         PREFETCH_NEXT_ROUND
     }
 #if APPENDS
-    if (WITHIN(key_at - key, 4)) EACH_KEY EACH_HALF(SIZE) if (key + j == key_at) keys[j][h] = staged[STAGED + ITEM(h) / 4];
+    if (WITHIN(key_at - key, 4)) EACH_KEY EACH_HALF(SIZE)
+        if (key + j == key_at) keys[j][h] = staged[STAGED + ITEM(h) / 4];
     if (WITHIN(value_at - key, 4)) EACH_KEY EACH_HALF(VALUE_SIZE) {
 #if TRANSPOSED
         const float item = ((local float*)(staged + 2 * STAGED))[ITEM(h) + j];

@@ -15,7 +15,6 @@ from tflrun.kernels.target import Target
 
 MOST_QUERIES = 15
 _MOST_SPLITS = 16
-_TILES_PER_UNIT = 1
 _STAGED_BYTES = 3 * 1024  # the query, a new key and its value
 _KEYS_EACH = 4  # neighbouring keys that a work-item takes in one round
 _STATISTICS = 4  # columns behind a split's sums: its highest score, the sum of its weights, and padding
@@ -53,7 +52,7 @@ class SplitAttention(Value):
         if _local_bytes(target) + 64 > caps.local_bytes:
             return None
         rounds = ceil_div(attention.keys, _KEYS_EACH * caps.group_size // _lanes(attention))
-        splits = max(min(rounds, _TILES_PER_UNIT * caps.compute_units // (rows * target.batch), _MOST_SPLITS), 1)
+        splits = max(min(rounds, caps.compute_units // (rows * target.batch), _MOST_SPLITS), 1)
         shape = (rows, splits, attention.columns + _STATISTICS)
         return cls(shape, attention.dtype, attention.inputs, attention.scale, attention.causal)
 

@@ -10,7 +10,8 @@ const int head = DIV(tile, CEIL_DIV(QUERIES, q_ROWS)), q0 = MOD(tile, CEIL_DIV(Q
 const int warp = DIV(LID, 32), first_query = q0 + MOD(warp, QUERY_WARPS) * 16, kv_row = DIV(head, GROUP) * KEYS;
 #if SPANNED
 float2 live = 0;
-UNROLL for (int i = 0; i < q_ROWS; i += 32) live = fmax(live, as_float2(span(head, MIN(q0 + MIN(i + LANE, q_ROWS - 1), QUERIES - 1))));
+UNROLL for (int i = 0; i < q_ROWS; i += 32)
+    live = fmax(live, as_float2(span(head, MIN(q0 + MIN(i + LANE, q_ROWS - 1), QUERIES - 1))));
 UNROLL for (int lanes = 1; lanes < 32; lanes *= 2)
     live = fmax(live, (float2)(exchange(live.x, lanes), exchange(live.y, lanes)));
 const int first_block = DIV(KEYS - (int)live.x, BLOCK), blocks = CEIL_DIV((int)live.y, BLOCK);

@@ -131,20 +131,16 @@ INLINE float to_tf32(float x) {
 }
 #endif
 
-// ACROSS_LANES for up to 32 lanes, and for the whole work-group. On a GPU with PTX they take words of 32 bits.
+// ACROSS_LANES for up to 32 lanes, and for the whole work-group. With PTX they take float and float4.
 #if HAS_PTX
-INLINE float shuffle_float(float x, const int distance) {
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(distance));
-    return x;
+INLINE float exchange_float(float x, const int bits) { return exchange(x, bits); }
+INLINE float4 exchange_float4(float4 x, const int bits) {
+    return (float4)(exchange(x.x, bits), exchange(x.y, bits), exchange(x.z, bits), exchange(x.w, bits));
 }
-
-INLINE float2 shuffle_float2(float2 x, const int d) { return (float2)(shuffle_float(x.x, d), shuffle_float(x.y, d)); }
-INLINE float4 shuffle_float4(float4 x, const int d) { return (float4)(shuffle_float2(x.lo, d), shuffle_float2(x.hi, d)); }
-INLINE int2 shuffle_int2(int2 x, const int d) { return as_int2(shuffle_float2(as_float2(x), d)); }
 
 #define ACROSS_WARP(lanes, type, variable, combine)                      \
     UNROLL for (int distance = lanes / 2; distance; distance /= 2) {     \
-        const type a = variable, b = shuffle_##type(variable, distance); \
+        const type a = variable, b = exchange_##type(variable, distance); \
         variable = combine;                                              \
     }
 #define ACROSS_GROUP(type, variable, combine)                                \
@@ -159,12 +155,54 @@ INLINE int2 shuffle_int2(int2 x, const int d) { return as_int2(shuffle_float2(as
             variable = combine;                                              \
         }                                                                    \
     }
+
+// Of floats that are not negative, which order as their bits do.
+INLINE float warp_maximum(float x) {
+#if HAS_MMA
+    uint bits = as_uint(x) & 0x7fffffff;
+    __asm__ volatile("redux.sync.max.u32 %0, %0, -1;" : "+r"(bits));
+    return as_float(bits);
+#else
+    ACROSS_WARP(32, float, x, fmax(a, b))
+    return x;
+#endif
+}
+
+// Correctly rounded for a float well inside the range of normal ones, without the branch of a division.
+INLINE float quick_reciprocal(float x) {
+    float rough;
+    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
+    return fma(fma(-x, rough, 1.0f), rough, rough);
+}
+
+// The compiler may not put off computing `x` until it is used.
+INLINE uint computed(uint x) {
+    __asm__ volatile("" : "+r"(x));
+    return x;
+}
+
+// For a function that is seldom called, so that its code does not lie in the way.
+#define SELDOM static __attribute__((noinline))
 #define PREFETCH_L2(p) __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(p))
 #else
 #define ACROSS_WARP(lanes, type, variable, combine) ACROSS_LANES(lanes, type, variable, combine)
 #define ACROSS_GROUP(type, variable, combine) ACROSS_LANES(WG, type, variable, combine)
+INLINE float quick_reciprocal(float x) { return divide(1.0f, x); }
+INLINE uint computed(uint x) { return x; }
+#define SELDOM INLINE
 #define PREFETCH_L2(p) ((void)(p))
 #endif
+
+// The work-group asks for `bytes` from `start` on to be brought into the L2 cache, and does not wait for them.
+INLINE void prefetch_range(const global void* start, const int bytes) {
+#if HAS_PTX && HAS_WGMMA
+    const ulong aligned = (ulong)start & ~15ul;
+    if (LID == WG - 32 && bytes > 0)
+        __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(aligned), "r"((bytes + 15) & ~15));
+#elif HAS_PTX
+    ROLLED for (int at = 128 * LID; at < bytes; at += 128 * WG) PREFETCH_L2((const global uchar*)start + at);
+#endif
+}
 
 // Counters through which work-groups of one launch hand memory to each other. What a group wrote before
 // `count_release` is visible to one that has seen the count through `count_acquire`.
