@@ -12,13 +12,15 @@ import tflrun
 from cases import CASES
 from cases.base import Recipe
 from commands import as_json
-from support import CPU, HOPPER, allocated, assert_matches, graph_of, ours
+from support import CPU, HOPPER, allocated, assert_matches, graph_of, ours, plan_of
 from tflrun import loader
 from tflrun.compiled_model import CompiledModel
 from tflrun.compiler import plan as planning
 from tflrun.compiler.options import Options
 from tflrun.compiler.passes.specialize import specialize
 from tflrun.core import cache
+from tflrun.kernels import select
+from tflrun.kernels.select import candidates
 from tflrun.kernels.target import Target
 from tflrun.ops import REGISTRY
 from tflrun.runtime import plan_cache
@@ -114,6 +116,19 @@ def test_reports_on_a_stored_opencl_plan_have_its_steps(device, tmp_path):
     np.save(tmp_path / "x.npy", np.ones((1, 3, 4, 8), np.float32))
     first, second = (as_json("inspect", path, tmp_path / "x.npy", "--device", device.name) for _ in range(2))
     assert first == second and "NEG #1" in str(second)
+
+
+def test_equal_layers_are_weighed_once(monkeypatch):
+    def weighings(layers):
+        r = Recipe(0)
+        x = r.x("float32", (1, 8, 8, 16))
+        for _ in range(layers):
+            x = r.op("ADD", [x, r.conv(r.depthwise(x, 16, padding="SAME"), 16, 1, 16, padding="SAME")])
+        monkeypatch.setattr(select, "candidates", counted := mock.Mock(wraps=candidates))
+        plan_of(r.finish(x))
+        return counted.call_count
+
+    assert 0 < weighings(3) == weighings(9)
 
 
 def test_the_key_has_all_that_planning_reads(monkeypatch):

@@ -94,4 +94,4 @@ def with_leaves(value: Value, leaves: Mapping[View, Value], shape: Shape) -> Val
 
 
 def estimate(value: Value, output: View, target: Target) -> float:
-    return select.candidates(value, output, target)[0].cost(target)
+    return select.estimate(value, output, target)

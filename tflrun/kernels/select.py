@@ -1,6 +1,10 @@
 """Choosing the kernel for a value."""
 
 import hashlib
+from collections.abc import Hashable
+from dataclasses import fields
+from functools import cache
+from typing import Any, NamedTuple
 
 from tflrun.kernels.attention.decoding import DecodingAttention
 from tflrun.kernels.attention.portable import TiledAttention
@@ -33,6 +37,7 @@ from tflrun.kernels.spatial.remap import RemapColumns, RemapLines
 from tflrun.kernels.spatial.staged import StagedResize
 from tflrun.kernels.target import Target
 from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
+from tflrun.kernels.window.geometry import Window
 
 # Every kernel but `Evaluate`, which has no main operation. Between equal estimates, the earlier one wins.
 KERNELS: tuple[type[Kernel], ...] = (
@@ -72,17 +77,26 @@ _STORED_NAMES: dict[type, str] = {Widened: "Map", Dequantized: "Map"}
 MAX_CANDIDATES = 32  # the most that tuning looks at
 
 
+class _Choice(NamedTuple):
+    kind: type[Kernel]
+    name: str
+    cost: float
+
+
 def _elementwise(value: Value) -> bool:
     """Whether every element can be computed on its own."""
     return all(node.any_columns or type(node).code is not Value.code for node in value.nodes())
 
 
+def _mains(value: Value) -> list[Value]:
+    tops = [node for node in epilogue_inputs(value) if not isinstance(node, View)]
+    return [node for node in tops if node.is_anchor] or tops
+
+
 def candidates(value: Value, output: View, target: Target, count: int = 1) -> list[Kernel]:
     """The kernels that can store `value`, the fastest by estimate first. `count` is how many tilings to offer."""
-    tops = [node for node in epilogue_inputs(value) if not isinstance(node, View)]
-    mains = [node for node in tops if node.is_anchor] or tops
     found: list[Kernel] = [
-        k for main in mains for kind in KERNELS for k in kind.candidates(value, output, main, target, count)
+        k for main in _mains(value) for kind in KERNELS for k in kind.candidates(value, output, main, target, count)
     ]
     if _elementwise(value):
         found += Evaluate.candidates(value, output, value, target, count)
@@ -94,7 +108,54 @@ def best(value: Value, output: View, target: Target) -> Kernel:
         for kernel in candidates(value, output, target, MAX_CANDIDATES):
             if kernel.name == name:
                 return kernel
-    return candidates(value, output, target)[0]
+    if (choice := target.choices.get(key := _form(value, output))) is not None:
+        for main in [value] if choice.kind is Evaluate else _mains(value):
+            # Its class makes it anew, and so still decides whether it can do this work.
+            for kernel in choice.kind.candidates(value, output, main, target, 1):
+                if kernel.name == choice.name:
+                    return kernel
+    return _chosen(key, value, output, target)
+
+
+def estimate(value: Value, output: View, target: Target) -> float:
+    """The microseconds of the best kernel."""
+    if (key := _form(value, output)) not in target.choices:
+        _chosen(key, value, output, target)
+    return target.choices[key].cost
+
+
+def _chosen(key: Hashable, value: Value, output: View, target: Target) -> Kernel:
+    kernel = candidates(value, output, target)[0]
+    target.choices[key] = _Choice(type(kernel), kernel.name, kernel.cost(target))
+    return kernel
+
+
+def _form(value: Value, output: View) -> Hashable:
+    """Equal for steps that differ only in which memory they use, and in the numbers that are their arguments."""
+    numbers: dict[Value, int] = {}
+
+    def form(node: Value) -> Hashable:
+        if node in numbers:
+            return numbers[node]
+        numbers[node] = len(numbers)
+        if isinstance(node, View):
+            return node.shape, node.dtype, node.strides, node.widest, node.whole, node.storage.data is None
+        settings = (getattr(node, name) for name in _settings(type(node)))
+        own = (x if _is_compared(x) else x is None for x in settings)
+        return type(node), node.shape, node.dtype, *own, *map(form, node.inputs)
+
+    return form(value), form(output)
+
+
+def _is_compared(setting: object) -> bool:
+    return isinstance(setting, (int, float, str, Window)) or (
+        isinstance(setting, tuple) and all(map(_is_compared, setting))
+    )
+
+
+@cache
+def _settings(kind: Any) -> list[str]:
+    return [item.name for item in fields(kind)[len(fields(Value)) :]]
 
 
 def plain(value: Value, output: View, target: Target) -> Kernel:

@@ -1,7 +1,9 @@
 """What kernels are planned for: a device's limits and the user's choices."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Target:
     builders: int = 1  # above 1, the plan runs only once, and so many of its programs can build side by side
     generic: bool = False  # sizes are arguments of the kernels, so that other shapes can use them too
     throughput: bool = False  # the model has enough arithmetic for the pipelined matrix product
+
+    @cached_property
+    def choices(self) -> dict[Hashable, Any]:
+        """What `select` has found for the steps so far, so that equal layers are weighed only once."""
+        return {}
 
     @property
     def slots(self) -> int:
