@@ -22,7 +22,7 @@ from tflrun.core import cache
 from tflrun.errors import DeviceError
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import discovery, driver, pocl, selftest, tuning_cache
+from tflrun.opencl import capabilities, discovery, driver, pocl, selftest, tuning_cache
 from tflrun.opencl.device import Device
 from tflrun.perf.timing import caller
 from tools.builder import Tensor
@@ -188,6 +188,14 @@ def test_a_passing_error_of_the_opencl_driver_does_not_cost_a_capability_for_goo
 
     assert met([cl.RuntimeError("out of resources")]) != device.caps or not (device.caps.vnni or device.caps.ptx)
     assert met([]) == device.caps
+
+
+def test_a_pass_of_the_portable_opencl_kernels_does_not_hide_better_ones(device, monkeypatch):
+    """A GPU's last claim is the portable one."""
+    claims = [replace(device.caps, host_memory=False), device.portable.caps]
+    monkeypatch.setattr(capabilities, "_claims", lambda handle, only_portable: claims[only_portable:])
+    met = [Device(device.handle, device.context, only_portable=portable).caps for portable in (True, False)]
+    assert met == [device.portable.caps, device.caps]
 
 
 def test_a_damaged_record_costs_only_a_test_on_opencl(verdict, tmp_path):

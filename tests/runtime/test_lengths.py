@@ -7,6 +7,7 @@ from cases.base import Recipe
 from cases.control import BOOL, following, loop
 from support import CPU, HOPPER, allocated, assert_matches, litert_interpreter
 from tflrun import Interpreter, loader
+from tflrun.compiled_model import CompiledModel
 from tflrun.compiler.passes.specialize import specialize
 from tflrun.compiler.plan import plan_generic
 from tflrun.kernels.expr import Code
@@ -116,6 +117,18 @@ def test_the_first_shapes_and_those_that_recur_get_opencl_kernels_of_their_own(d
     assert [is_generic(7) for _ in range(9)] == [True] * 7 + [False] * 2
     monkeypatch.setattr("tflrun.runtime.backend._MOST_GENERIC_US", 0)
     assert not is_generic(9)
+
+
+def test_a_compiled_model_s_new_lengths_need_no_opencl_build(fresh, generic_at_once):
+    r = Recipe(0)
+    model = CompiledModel.from_buffer(r.finish(r.op("NEG", [r.x("float32", (3,))])), device=fresh)
+    for length in (5, 7, 9):
+        model.resize_input_tensor(0, [length], strict=False)
+        (x,), (y,) = model.create_input_buffers(0), model.create_output_buffers(0)
+        x.write(data := r.data("float32", (length,)))
+        model.run_by_index(0, [x], [y])
+        assert np.array_equal(y.read(length, np.float32), -data)
+    assert fresh.builds == 1
 
 
 @pytest.mark.parametrize("batch", [1, 2])

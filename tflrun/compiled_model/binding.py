@@ -118,7 +118,10 @@ class SessionCall:
 
 
 class Binder:
-    """For one graph with its inputs' present shapes. Each way in which buffers are shared gets a plan of its own."""
+    """For one graph with its inputs' present shapes. Each way in which buffers are shared gets a plan of its own.
+
+    Without a `heap`, calls go through the session.
+    """
 
     def __init__(self, session: Session, heap: Heap | None) -> None:
         self._session, self._heap = session, heap

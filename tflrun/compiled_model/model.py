@@ -16,6 +16,7 @@ from tflrun.opencl.heap import Heap
 from tflrun.runtime import tensor_access
 from tflrun.runtime.backend import Backend, choose_device
 from tflrun.runtime.open_model import OpenModel
+from tflrun.runtime.tiers import Variety
 
 _NO_SIGNATURE = "<placeholder signature>"  # LiteRT's key for the main graph of a file without signatures
 _HOST_MEMORY = 1  # LiteRT's number for a kind of buffer
@@ -46,6 +47,7 @@ class CompiledModel:
         self._signatures = dict(model.signatures) or {_NO_SIGNATURE: Signature(0, *named)}
         self._heap = Heap(chosen) if chosen else None
         self._binders: dict[int, Binder] = {}  # by their graphs
+        self._variety = Variety()
         self._calls: dict[Hashable, Callable[[], None]] = {}  # by their arguments
 
     @classmethod
@@ -223,7 +225,9 @@ class CompiledModel:
 
     def _binder(self, signature: Signature) -> Binder:
         if signature.graph not in self._binders:
-            self._binders[signature.graph] = Binder(self._open_model.session(signature.graph), self._heap)
+            session = self._open_model.session(signature.graph)
+            is_early = self._variety.admits(signature.graph, (*session.shapes.values(),))  # later ones start generic
+            self._binders[signature.graph] = Binder(session, self._heap if is_early else None)
         return self._binders[signature.graph]
 
     def _key(self, index: int) -> str:

@@ -49,7 +49,7 @@ def recorded(device: "Device") -> Capabilities | None:
 
 
 def _record(device: "Device", claim: Capabilities) -> Marker:
-    return Marker("self-test", *device.identity, claim, cache.code_digest())
+    return Marker("self-test", *device.identity, device.only_portable, claim, cache.code_digest())
 
 
 class _WrongResultError(Exception):
