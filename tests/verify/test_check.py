@@ -211,6 +211,20 @@ def test_a_comparison_with_our_own_formula_says_so(tmp_path):
     assert output["against_formula"] and output["litert_difference"] > 0.01
 
 
+@pytest.mark.parametrize("faulty", [False, True])
+def test_sums_that_overflow_after_a_known_bug_count_only_in_the_whole(faulty, monkeypatch):
+    r = Recipe(0)
+    x = r.x("float32", (1, 1, 1, 8), [1] * 8)
+    y = r.op("LOCAL_RESPONSE_NORMALIZATION", [x], radius=2, bias=1.0, alpha=0.5, beta=0.5)
+    large = r.op("MUL", [y, const(1e30, "float32")])
+    content = r.finish(r.op("FULLY_CONNECTED", [large, const([[1e20, -1e20] * 4], "float32"), None]))
+    if faulty:
+        tamper(monkeypatch, "MUL", lambda result: result * 2)
+    report = tflrun.check(content, r.feed, device="numpy")
+    assert any("overflow in LiteRT" in note for note in report.notes)
+    assert report.first_difference.operator == "MUL" if faulty else report.passed
+
+
 def test_numpy_does_not_stand_in_for_an_unusable_device(device, monkeypatch):
     monkeypatch.delenv("TFLRUN_DEVICE", raising=False)
     monkeypatch.setattr(Device, "problem", "error: use of undeclared identifier")

@@ -31,6 +31,7 @@ from tflrun.verify.spill import Spill
 Tensors = Mapping[int, np.ndarray]
 Spread = Mapping[int, float]  # for each output, the `relative_error` between LiteRT's own kernel sets
 SPREADS = 2  # two results that are each within the spread of the true one can be twice as far apart
+_OVERFLOWING = 1e17  # a sum of products of such floats may pass the range of float32
 _SEGMENT_BYTES = 128 << 20  # of the tensors that the operators of one plan read and write
 
 
@@ -116,11 +117,12 @@ def judge(run: Invocation, backend: Backend, theirs: Tensors, spread: Callable[[
     tolerance = OPERATOR_TOLERANCE if single else MODEL_TOLERANCE
     if outputs_hold(tolerance):
         return verdict
-    verdict.first_difference = _wrong_operator(graph, backend, theirs, corrected)
+    judged = _without_overflows(graph, corrected, theirs, tainted, verdict.notes)
+    verdict.first_difference = _wrong_operator(graph, backend, theirs, judged)
     if verdict.first_difference:
         return verdict
     if tainted:
-        verdict.notes.append("each operator holds, and the outputs are compared with tflrun's own formulas in NumPy")
+        verdict.notes.append("no operator differs, and the outputs are compared with tflrun's own formulas in NumPy")
         expected = _merged(_results(replace(backend, device=None), graph, run.given), corrected)
         if outputs_hold(tolerance):
             return verdict
@@ -201,9 +203,9 @@ def _sets_in_at_once(graph: Graph, ours: Tensors, expected: Tensors) -> bool:
     )
 
 
-def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, bool]:
-    """LiteRT's tensors, with our formula's values where a known bug affects them, and whether those flow further."""
-    corrected, tainted, consumers = Spill(), False, graph.consumers()
+def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors, set[int]]:
+    """LiteRT's tensors, with our formula's values where a known bug affects them, and which of those flow further."""
+    corrected, tainted, consumers = Spill(), set[int](), graph.consumers()
     for op in graph.operators:
         if op.name not in REGISTRY or any(not x.is_constant and x.index not in theirs for x in op.inputs):
             continue
@@ -220,9 +222,31 @@ def _corrected(graph: Graph, theirs: Tensors, notes: list[str]) -> tuple[Tensors
             corrected.update(
                 {x.index: np.where(*choice) for x, *choice in zip(op.outputs, bug.masks, formula, results)}
             )
-            tainted |= any(consumers[x.index] for x in op.outputs)
+            tainted |= {x.index for x in op.outputs if consumers[x.index]}
             notes.append(f"{op}: {bug.reason}; there tflrun is compared with its own formula")
     return _merged(corrected, theirs), tainted
+
+
+def _without_overflows(
+    graph: Graph, corrected: Tensors, theirs: Tensors, tainted: Collection[int], notes: list[str]
+) -> Tensors:
+    """`corrected`, less the results of operators to which a known bug gives floats whose products can overflow.
+
+    LiteRT may have read those from beyond a tensor, and such a result depends on the order of a sum.
+    """
+    following, left_out = set(tainted), []
+    for op in graph.operators:
+        if inputs := [x for x in op.inputs if x.index in following]:
+            following.update(x.index for x in op.outputs)
+            floats = (theirs[x.index] for x in inputs if x.dtype == np.float32 and x.index in theirs)
+            left_out += [op] * any(not (np.abs(x) < _OVERFLOWING).all() for x in floats)
+    if not left_out:
+        return corrected
+    notes.append(
+        f"what follows may overflow in LiteRT, so {len(left_out)} of the operators count only within the whole"
+    )
+    results = {x.index for op in left_out for x in op.outputs}
+    return _Renamed(corrected, {index: index for index in corrected if index not in results})
 
 
 def _results(backend: Backend, graph: Graph, given: Tensors, wanted: Sequence[int] = ()) -> Tensors:
