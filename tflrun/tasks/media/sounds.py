@@ -99,9 +99,8 @@ class Waveform:
         seconds = sound.duration if longer else len(samples) / rate
         steps = [f"{seconds:.{3 if seconds < 999 else 6}g} s at {sound.rate} Hz" if seconds else f"{sound.rate} Hz"]
         steps[0] += "" if self._rate else " (the model names no rate; --rate does)"
-        steps += ["mixed to mono"] * (sound.channels != self._width) + [f"resampled to {rate} Hz"] * (
-            rate != sound.rate
-        )
+        steps += ["mixed to mono"] * (sound.channels != self._width)
+        steps += [f"resampled to {rate} Hz"] * (rate != sound.rate)
         length = len(samples) if length == math.inf else int(length)
         if len(samples) < length:
             steps.append(f"padded with silence to {length} samples")
