@@ -8,6 +8,7 @@ from tflrun.compiler.passes.prune import prune
 from tflrun.core.extension import Extension
 from tflrun.core.ir import Graph, ModelFile, Operand, Operator, Signature
 from tflrun.errors import UnsupportedError
+from tflrun.language import delta_rule
 from tflrun.language.signatures import Entry, Signatures
 from tflrun.language.source import Source
 from tflrun.ops.control import CALL
@@ -48,7 +49,11 @@ def with_inputs(
             g.feed(x, g("ADD", g("MUL", first, places < 3), np.isin(places, (1, 2)) * length))
         elif role in source.embedders:
             _embed(g, x, source.embedders[role], tokens, length)
-    g.operators += map(_asymmetric, entry.graph.operators)
+    for op in entry.graph.operators:
+        if delta_rule.is_delta_rule(op):
+            delta_rule.expand(g, op)
+        else:
+            g.operators.append(_asymmetric(op))
     return g, inputs
 
 
