@@ -8,7 +8,7 @@ import pytest
 from support import assert_matches
 from tflrun.kernels import select
 from tflrun.kernels.attention.attention import Attention
-from tflrun.kernels.codegen.entry import Place
+from tflrun.kernels.codegen.entry import Place, separate
 from tflrun.kernels.elementwise.narrow import floats
 from tflrun.kernels.expr import View, constant
 from tflrun.kernels.gemm.convolution import Convolution
@@ -45,7 +45,8 @@ def computed(device, value, kind, lanes, **wanted):
         if storage.data is not None:
             before[offset : offset + storage.nbytes] = storage.data.reshape(-1).view(np.uint8)
     queue, buffer, after = device.queue(), device.upload(before), np.empty_like(before)
-    (kernel,) = dispatch.separate(device, [[spec]], places, target)
+    text, (name,) = separate([spec], places, target)
+    kernel = dispatch.plain(device.build_all([text])[0], name, spec, places, target)
     kernel.bind({0: buffer})
     kernel.launcher(queue)()
     driver.copy(queue, after, buffer)
