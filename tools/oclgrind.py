@@ -56,6 +56,7 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "CPU, shape-generic": (PORTABLE_CPU, None, 0),
 }
 WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
+WITH_VNNI = {"BlockwiseProduct", "BlockwiseProducts"}
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
     "hybrid-after-depthwise-float32",
@@ -189,7 +190,7 @@ def main(parts):
         text = complaints(name, reached)
         print(f"{name}: {text or 'clean'}", flush=True)
         failed += bool(text)
-    missing = sorted(every_kind() - reached - WITH_PTX)
+    missing = sorted(every_kind() - reached - WITH_PTX - WITH_VNNI)
     print(f"{len(names) - failed} of {len(names)} cases are clean in all variants: {'; '.join(VARIANTS)}")
     print(f"they reach {len(reached)} of {len(every_kind())} kernels and values: {', '.join(sorted(reached))}")
     if missing:

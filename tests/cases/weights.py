@@ -231,6 +231,14 @@ def _(r, dtype):
     ]
 
 
+@case("FULLY_CONNECTED-blockwise-rows", ("float32",), core=("float32",))
+def _(r, dtype):
+    """Enough rows for a CPU's vectors, and ragged on both sides."""
+    r.resolver = OPTIMISED
+    x, weights = activations(r, dtype, (2, 35, 192)), blockwise(r, "int4", (37, 192), 32)
+    return layer(r, "FULLY_CONNECTED", x, (37, 192), weights=weights, keep_num_dims=True)
+
+
 def sparse(r, spec, block):
     """A matrix of which two thirds of the runs of `block` elements are left out."""
     runs = spec.data.reshape(spec.shape[0], -1, block)

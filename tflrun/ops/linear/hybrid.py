@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 from tflrun.core import fixed_point
 from tflrun.core.ir import Operator
-from tflrun.kernels.elementwise.narrow import Dequantized
+from tflrun.kernels.elementwise.narrow import Dequantized, floats
 from tflrun.kernels.expr import Value, apply, constant, data_of
+from tflrun.kernels.gemm.blockwise import BlockwiseProduct, BlockwiseProducts
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.ops.linear.operands import (
     MATRIX_PRODUCTS,
@@ -145,12 +146,40 @@ def accumulate(
     return sums * scales * steps if channel_first(op) else sums * (scales * steps)
 
 
+def _sums_by_blocks(op: Operator, ctx: Lowering, product: Product, ranges: Ranges) -> Value:
+    """The bytes are multiplied as unsigned ones with their zero point, whose share is then taken off."""
+    x, data = ranges.store_quantized(ctx, product.x, np.int8), product.weights.data
+    x = apply(
+        "AS(VEC(uchar), x0) ^ (uchar)128",
+        np.uint8,
+        x.reshape((x.size // product.depth, product.depth)),
+        on_vectors=True,
+    )
+    scales = stored_scales(op.inputs[1]).reshape(product.channels, -1)
+    sums: Value = BlockwiseProduct(
+        (x.shape[0], len(scales)), np.dtype(np.float32), (x, product.weights, floats(constant(scales)))
+    )
+    assert data is not None
+    totals = (data.reshape(*scales.shape, -1).sum(axis=2, dtype=np.int32) * scales.astype(np.float64)).sum(axis=1)
+    expression = "x0 - CONVERT(VEC(float), x1 + 128) * x2"
+    sums = apply(expression, np.float32, sums, ranges.zero_points(sums), constant(totals, np.float32), on_vectors=True)
+    return sums.reshape((product.x.shape[0], *product.window.output, product.channels))
+
+
 def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> Value:
     ranges, scales = Ranges.of(ctx, product.x, samples, is_asymmetric(op)), scales_of(op.inputs[1])
     weights, data = product.weights, data_of(product.weights)
     if weights.dtype == np.uint8:
         weights = apply("as_char(x0)", np.int8, weights) if data is None else constant(data.view(np.int8))
-    if block := block_size(op.inputs[1]):
+    block, rows = block_size(op.inputs[1]), product.x.size // product.depth
+    if (
+        block
+        and weights.is_constant
+        and not ctx.plain
+        and BlockwiseProducts.can_run(rows, product.depth, block, ctx.target)
+    ):
+        sums, scales = _sums_by_blocks(op, ctx, replace(product, weights=weights), ranges), np.ones(1, np.float32)
+    elif block:
         blocks = weights.reshape((len(scales), block))
         weights = Dequantized.of(blocks, stored_scales(op.inputs[1]).reshape(-1, 1), np.zeros(1)).reshape(weights.shape)
         x = ranges.store_quantized(ctx, product.x, np.float32)
