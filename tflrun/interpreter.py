@@ -15,6 +15,7 @@ from tflrun import loader
 from tflrun.compiler.options import Options
 from tflrun.core.ir import ModelFile
 from tflrun.errors import ArgumentTypeError, InputError, StateError
+from tflrun.opencl import cuda
 from tflrun.opencl.device import Device
 from tflrun.runtime import composites, tensor_access
 from tflrun.runtime.backend import Backend, choose_device
@@ -59,7 +60,7 @@ class SignatureRunner:
         inputs, session = self._signature.inputs, self._session
         if kwargs.keys() != inputs.keys():
             raise InputError(f"the signature takes the inputs {list(inputs)}, not {list(kwargs)}")
-        arrays = {inputs[name]: tensor_access.as_array(value) for name, value in kwargs.items()}
+        arrays = {inputs[name]: tensor_access.as_array(value, session.device) for name, value in kwargs.items()}
         with self._open_model.lock:
             if misfits := tensor_access.misfits(session, arrays):
                 self._open_model.refuse_views("a resize")
@@ -226,9 +227,9 @@ class Interpreter:
             tensor_access.resize(self._session, input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
-        """Copy an input or a variable from anything that NumPy can view, or from a `pyopencl.array.Array`."""
+        """Copy an input or a variable from anything that NumPy can view, a `pyopencl.array.Array` or a CUDA array."""
         if type(value) is not np.ndarray:
-            value = tensor_access.as_array(value)
+            value = tensor_access.as_array(value, self._session.device)
         with self._open_model.lock:
             tensor_access.put(self._session, tensor_index, value)
 
@@ -250,10 +251,11 @@ class Interpreter:
         """A function that gives a view of the tensor. None may be alive during `invoke`, an allocation or a resize."""
         return lambda: self._open_model.lend(lambda: tensor_access.memory(self._session, tensor_index, "tensor()"))
 
-    def get_device_tensor(self, tensor_index: int) -> Any:
-        """A copy of an output as a `pyopencl.array.Array`, made without a trip through the host."""
+    def get_device_tensor(self, tensor_index: int, out: Any = None) -> Any:
+        """A copy of an output without a trip through the host: a `pyopencl.array.Array`, or the CUDA array `out`."""
         with self._open_model.lock:
-            return tensor_access.on_device(self._session, tensor_index)
+            array = tensor_access.on_device(self._session, tensor_index)
+            return array if out is None else cuda.fill(out, array)
 
     def reset_all_variables(self) -> None:
         """Start the states of recurrent layers anew. Resource variables keep their values, as in LiteRT."""

@@ -25,7 +25,7 @@ from tools.builder import Builder, Tensor, const
 SHAPES = ((8, 256, 256, 64), (8, 1024, 1024, 3), (8, 512, 512, 21))
 OPERATIONS = ("bilinear", "nearest", "space to batch", "batch to space")
 BLOCK, PADDINGS = (2, 2), ((2, 2), (2, 2))
-SERIES = 40
+SERIES = 200
 ROTATED_BYTES = 400 << 20  # repeats go round this much memory, so that they do not measure the GPU's cache
 
 
@@ -95,15 +95,13 @@ EXTRA = [
 
 
 def back_to_back(queue, launch):
-    """Median seconds of a launch in an unbroken series: each is enqueued while the device is busy with other work."""
-    filler, times = cla.empty(queue, 1 << 30, np.uint8), []
+    """Median seconds of a call in a series, from an idle queue to an idle queue. A slow host counts too."""
+    times = []
     for _ in range(5):
-        for _ in range(24):
-            busy = cl.enqueue_fill_buffer(queue, filler.data, np.uint32(1), 0, filler.nbytes)
+        queue.finish()
+        start = time.perf_counter()
         for iteration in range(SERIES):
             launch(iteration)
-        busy.wait()
-        start = time.perf_counter()
         queue.finish()
         times.append((time.perf_counter() - start) / SERIES)
     return median(times)

@@ -1,6 +1,7 @@
 """Work-groups that wait for each other must never hang or read stale memory."""
 
 import multiprocessing
+import os
 import platform
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -123,6 +124,39 @@ def test_an_empty_input_and_an_error_flag_in_host_memory_on_opencl(gpu):
     with pytest.raises(OperatorError, match="division by zero"):
         call([*r.feed[:2], np.int32([3, 0])])
     assert_matches(call(r.feed), oracle(content, r.feed))
+
+
+def with_a_large_output():
+    r = Recipe(0)
+    x, y = r.x("int32", (600_000,), np.arange(600_000)), r.x("int32", (2,), [3, 4])
+    return r.finish([r.op("DIV", [y, y]), r.op("ADD", [x, x])]), r.feed
+
+
+def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(gpu):
+    content, (x, y) = with_a_large_output()
+    interpreter = allocated(content, gpu)
+    call, index = caller(interpreter), interpreter.get_output_details()[1]["index"]
+    address = call([x, y])[1].ctypes.data
+    with pytest.raises(OperatorError, match="division by zero"):
+        call([x, 0 * y])
+    kept = [call([x + n, y]) for n in range(5)]
+    assert kept[0][1].ctypes.data == address and not kept[0][1].flags.owndata
+    changed, view = kept.pop()[1], kept.pop(0)[1][7:]
+    changed[:] = interpreter.get_tensor(index)[:] = -1
+    assert (interpreter.get_tensor(index) == 2 * (x + 4)).all() and (interpreter.tensor(index)() == 2 * (x + 4)).all()
+    interpreter.close()
+    assert (view == 2 * x[7:]).all()
+    assert all((ones == 1).all() and (doubled == 2 * (x + n)).all() for n, (ones, doubled) in enumerate(kept, 1))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_its_own_copy_of_a_pinned_output_on_opencl(gpu):
+    content, feed = with_a_large_output()
+    doubled = caller(allocated(content, gpu))(feed)[1]
+    if not (child := os.fork()):
+        right, doubled[:] = (doubled == 2 * feed[0]).all(), 0
+        os._exit(0 if right else 1)
+    assert os.waitpid(child, 0)[1] == 0 and (doubled == 2 * feed[0]).all()
 
 
 def test_weights_that_the_graph_computes_are_waited_for_on_opencl(gpu):

@@ -7,7 +7,7 @@ in gives one out, on its queue, without waiting and without a trip through the h
 import os
 import pickle
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,9 @@ from tflrun.functional.operations import (
     Spatial,
     Split,
 )
-from tflrun.opencl import driver
+from tflrun.opencl import cuda, driver
 from tflrun.opencl.array_kernel import ArrayKernel
-from tflrun.opencl.arrays import array_type, description, is_array
-from tflrun.opencl.device import Device
-from tflrun.opencl.driver import Queue
+from tflrun.opencl.arrays import array_type, description, is_array, is_cuda
 from tflrun.runtime.backend import choose_device
 
 __all__ = [
@@ -97,11 +95,6 @@ def resize(
     return _run(Resize, x, out, (size, method, align_corners, half_pixel_centers, layout))
 
 
-@cache
-def _queue(device: Device) -> Queue:
-    return device.queue()
-
-
 @lru_cache(maxsize=64)
 def _slot(*key: object) -> list[tuple[Configured, list[tuple[int, ArrayKernel]]]]:
     return []
@@ -114,7 +107,7 @@ def _operation(kind: type[Spatial], x: Any, parameters: tuple[Any, ...]) -> Spat
 def _run(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> Any:
     """A call is validated once. Its parameters go by their pickle, which tells 2 from 2.0 and 0.0 from -0.0."""
     if not is_array(x):
-        return _through_host(kind, np.asarray(x), out, parameters)
+        return (_through_bridge if is_cuda(x) else _through_host)(kind, x, out, parameters)
     driver.refuse_after_fork()
     try:
         arrays = description(x), out is None or description(out)
@@ -135,7 +128,17 @@ def _run(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> 
     return out
 
 
-def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: tuple[Any, ...]) -> np.ndarray:
+def _through_bridge(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> Any:
+    if (device := choose_device(None)) is None:
+        raise InputError("a CUDA array needs the OpenCL device of its card, not NumPy")
+    result = _run(kind, cuda.to_opencl(x, device.shared_queue), None, parameters)
+    if out is None:
+        out = x.new_empty(result.shape) if hasattr(x, "new_empty") else np.empty_like(x, shape=result.shape)
+    return cuda.fill(out, result)
+
+
+def _through_host(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> np.ndarray:
+    x = np.asarray(x)
     operation = _operation(kind, x, parameters)
     shape = operation.output_shape
     if out is None:
@@ -146,7 +149,7 @@ def _through_host(kind: type[Spatial], x: np.ndarray, out: Any, parameters: tupl
     if device is None or not (x.size and out.size):
         out[...] = operation.reference(x) if out.size else out
         return out
-    queue = _queue(device)
+    queue = device.shared_queue
     with driver.driver_errors("moving an array"):
         sent = array_type()(queue, x.shape, x.dtype, data=device.upload(np.ascontiguousarray(x).view(np.uint8)))
         result = _run(kind, sent, None, parameters)

@@ -38,6 +38,11 @@ def is_array(candidate: object) -> bool:
     return "pyopencl.array" in sys.modules and isinstance(candidate, array_type())
 
 
+def is_cuda(candidate: object) -> bool:
+    """Whether `candidate` is a CUDA tensor of PyTorch or an array of CuPy, which NumPy cannot view."""
+    return getattr(candidate, "is_cuda", False) is True or type(candidate).__module__.partition(".")[0] == "cupy"
+
+
 @cache
 def array_type() -> Any:
     import pyopencl.array  # slow to import, and needed only by callers that have done so

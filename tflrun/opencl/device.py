@@ -143,6 +143,11 @@ class Device:
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
         return cl.CommandQueue(self.context, self.handle, properties)
 
+    @cached_property
+    def shared_queue(self) -> Queue:
+        """For the arrays of callers who have no queue."""
+        return self.queue()
+
     def buffer(self, size: int) -> Buffer:
         """Device memory. On a CPU it is host memory: PoCL allocates any other at the first launch, or aborts there."""
         flags = cl.mem_flags.ALLOC_HOST_PTR if self.kind == "cpu" else cl.mem_flags.READ_WRITE

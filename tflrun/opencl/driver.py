@@ -108,15 +108,22 @@ def new_context(device: cl.Device) -> cl.Context:
     return cl.Context([device])
 
 
+def extension(device: cl.Device, name: bytes) -> int:
+    """The address of a function that PyOpenCL does not wrap, from the OpenCL library that PyOpenCL has loaded."""
+    look_up = getattr(ctypes.CDLL(cl._cl.__file__), "clGetExtensionFunctionAddressForPlatform", None)
+    if look_up is not None:
+        look_up.restype, look_up.argtypes = ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_char_p]
+    if look_up is None or not (address := look_up(device.platform.int_ptr, name)):
+        raise DeviceError(f"the OpenCL driver has no {name.decode()}")
+    return address
+
+
 def pinned_on_host(context: cl.Context, device: cl.Device, size: int) -> Buffer:
-    """NVIDIA's `clCreateBufferNV`, which PyOpenCL does not wrap."""
     pointer, flags, status = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int()
-    look_up = _function("clGetExtensionFunctionAddressForPlatform")
-    if look_up is None or "cl_nv_create_buffer" not in device.extensions:
+    if "cl_nv_create_buffer" not in device.extensions:
         raise DeviceError("the OpenCL driver has no cl_nv_create_buffer")
-    look_up.restype, look_up.argtypes = pointer, [pointer, ctypes.c_char_p]
     signature = ctypes.CFUNCTYPE(pointer, pointer, flags, flags, ctypes.c_size_t, pointer, ctypes.POINTER(ctypes.c_int))
-    create = signature(look_up(device.platform.int_ptr, b"clCreateBufferNV"))
+    create = signature(extension(device, b"clCreateBufferNV"))
     handle = create(context.int_ptr, cl.mem_flags.READ_WRITE, _NV_PINNED_ON_HOST, max(size, 1), None, status)
     if status.value:
         raise DeviceError(f"the OpenCL driver cannot pin {size} bytes of host memory (error {status.value})")

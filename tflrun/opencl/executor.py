@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from tflrun.kernels.expr import View
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.dispatch import Dispatch
 from tflrun.opencl.driver import Buffer, Event, Queue
+from tflrun.opencl.host_memory import LENT_BYTES, Lender
 from tflrun.opencl.resident import ResidentTensors
 from tflrun.opencl.tensor import Block, Tensor
 from tflrun.opencl.weights import WeightStore
@@ -26,9 +27,12 @@ _DIRECT_BYTES = 64 << 10  # then tensors of this size move one by one
 
 
 class DeviceExecutor:
-    """Host I/O is zero-copy, or else one transfer each way. Once an input is on the device, outputs stay there too."""
+    """Host I/O is zero-copy, or else one transfer each way. Once an input is on the device, outputs stay there too.
 
-    def __init__(self, plan: Executable, weights: WeightStore) -> None:
+    If it `lends`, a GPU's large outputs stay there as well, until `Tensor.fetch` moves them to the caller.
+    """
+
+    def __init__(self, plan: Executable, weights: WeightStore, lends: bool = False) -> None:
         self.plan, self.device, sizes = plan, weights.device, plan.layout.sizes
         device, lowered = self.device, plan.lowered
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
@@ -43,15 +47,19 @@ class DeviceExecutor:
         flags = {self.places[flag].offset: message for flag, message in lowered.error_flags.items()}
         self._first_flag = min(flags, default=sizes[OUTPUTS])  # they come behind the outputs
         self._errors = {offset - self._first_flag: message for offset, message in flags.items()}
-        self._only_launches = not flags and not lowered.resident
+        caps, outputs = plan.target.caps, lowered.host_io(lowered.outputs).values()
+        large = any(x.storage.nbytes * plan.target.batch in LENT_BYTES for x in outputs)
+        self._lends = lends and large and self._pinned and caps.host_memory and not caps.cpu
+        self._only_launches = not flags and not lowered.resident and not self._lends
         self._allocate_host_io()
 
     def _allocate_host_io(self) -> None:
         plan, lowered, sizes = self.plan, self.plan.lowered, self.plan.layout.sizes
         with driver.driver_errors(f"allocating {sum(sizes)} bytes for the model"):
-            mapped = {i: self.device.zero_copy_buffer(self.queue, sizes[i]) for i in self._blocks if plan.zero_copy}
+            reached = [INPUTS] if self._lends else self._blocks
+            mapped = {i: self.device.zero_copy_buffer(self.queue, sizes[i]) for i in reached if plan.zero_copy}
             self._mapped = {number: buffer for number, (buffer, _) in mapped.items()}
-            self._host = {i: mapped[i][1] if mapped else self._staging(sizes[i]) for i in self._blocks}
+            self._host = {i: mapped[i][1] if i in mapped else self._staging(sizes[i]) for i in self._blocks}
         self.inputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.inputs).items()}
         self.outputs = {index: self._tensor(view) for index, view in lowered.host_io(lowered.outputs).items()}
         self._flags = self._host[OUTPUTS][self._first_flag :]
@@ -65,7 +73,10 @@ class DeviceExecutor:
         host = np.ndarray((self.plan.target.batch, *view.shape), view.dtype, self._host[number], offset)
         large = number == INPUTS and host.nbytes >= _LARGE_BYTES if self._pinned else host.nbytes >= _DIRECT_BYTES
         direct = large and not self.plan.zero_copy
-        return Tensor(host.shape, host.dtype, host, self._blocks[number], offset, view.storage.nbytes, False, direct)
+        tensor = Tensor(host.shape, host.dtype, host, self._blocks[number], offset, view.storage.nbytes, False, direct)
+        if self._lends and number == OUTPUTS and host.nbytes in LENT_BYTES:
+            tensor.lender = Lender(partial(self.device.pinned, self.queue), host.nbytes)
+        return tensor
 
     @property
     def device_bytes(self) -> int:
@@ -93,7 +104,8 @@ class DeviceExecutor:
 
     def buffers(self, zero_copy: bool) -> dict[int, Buffer]:
         """The buffers of the last run, by their numbers."""
-        io = self._mapped if zero_copy else {number: block.buffer for number, block in self._blocks.items()}
+        mapped = self._mapped if zero_copy else {}
+        io = {number: mapped.get(number) or block.buffer for number, block in self._blocks.items()}
         return self._fixed | io | self._resident.buffers
 
     def dispatch(
@@ -129,14 +141,15 @@ class DeviceExecutor:
             sent = self._send(zero_copy, on_device) if self._errors or not zero_copy else None
             kernels = self._on_host_memory if zero_copy else self._on_device_memory
             results = self._resident.enqueue(kernels, tensors)
-            if not zero_copy:
-                self._receive(on_device)
+            received = self._receive_small() if self._lends and not on_device else None
+            if not zero_copy or self._lends:
+                self._receive(on_device or self._lends)
             self.queue.finish()
-            del sent  # dropping the event of a copy waits for it, so it must outlive the launches
+            del sent, received  # dropping the event of a copy waits for it, so it must outlive the launches
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
         for tensor in self.outputs.values():
-            tensor.on_device = on_device
+            tensor.on_device = on_device or tensor.lender is not None
         self._check_flags()
         return results | self.outputs if results else self.outputs
 
@@ -159,7 +172,7 @@ class DeviceExecutor:
         if self._errors:
             self.queue.finish()  # the kernels of an interrupted run may still set one
             self._flags[:] = 0
-            if not zero_copy:
+            if not zero_copy or self._lends:
                 sink = self._blocks[OUTPUTS].buffer
                 copies.append(
                     driver.copy(self.queue, sink, self._flags, dst_offset=self._first_flag, is_blocking=False)
@@ -170,6 +183,12 @@ class DeviceExecutor:
         elif self.inputs and not zero_copy:
             copies.append(driver.copy(self.queue, self._blocks[INPUTS].buffer, self._host[INPUTS], is_blocking=False))
         return copies
+
+    def _receive_small(self) -> object:
+        host, source = self._host[OUTPUTS], self._blocks[OUTPUTS].buffer
+        small = (x for x in self.outputs.values() if x.lender is None)
+        spans = [(at, at + length) for x in small for at, _, length in x.pieces()]
+        return [driver.copy(self.queue, host[at:end], source, src_offset=at, is_blocking=False) for at, end in spans]
 
     def _receive(self, only_flags: bool) -> None:
         start = self._first_flag if only_flags else 0

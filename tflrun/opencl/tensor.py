@@ -15,6 +15,7 @@ from tflrun.opencl import driver
 from tflrun.opencl.arrays import array_type
 from tflrun.opencl.device import Device
 from tflrun.opencl.driver import Buffer, Queue
+from tflrun.opencl.host_memory import Lender
 
 _PADDING = 128  # the most padding between tensors that are copied as one
 _GATHERED_BYTES = 256 << 10  # up to this size, a copy on the host costs less than a transfer of its own
@@ -67,6 +68,7 @@ class Tensor:
     on_device: bool = False
     direct: bool = False  # whether a caller's arrays go straight to and from the device, past its room on the host
     view: np.ndarray | None = None  # `host` in the user's shape, if setting and getting it is a plain copy
+    lender: Lender | None = None  # of pinned memory, into which a caller gets its value from the device
 
     @classmethod
     def of(cls, array: np.ndarray, device: Device | None = None) -> Self:
@@ -96,6 +98,14 @@ class Tensor:
                     driver.copy(self.block.queue, piece, self.block.buffer, src_offset=source)
             self.on_device = self.host is None
         return array
+
+    def fetch(self) -> np.ndarray:
+        """Its value on the device, in an array that is the caller's."""
+        with driver.driver_errors("pinning memory for an output"):
+            lent = self.lender.lend() if self.lender else None
+        if self.lender and lent is None:
+            return self.read().copy()
+        return replace(self, host=None if lent is None else lent.view(self.dtype).reshape(self.shape)).read()
 
     def write(self, array: Any) -> None:
         """Take the value of a NumPy array or a `pyopencl.array.Array` of the same size."""

@@ -154,7 +154,7 @@ class Backend:
         if self.device is None or not on_device:
             return NumPyExecutor(graph, self.options.batch)
         with _host_memory():
-            executor = DeviceExecutor(self._executable(graph, resident, carried), self.weights)
+            executor = DeviceExecutor(self._executable(graph, resident, carried), self.weights, lends=True)
         executor.build()
         return executor
 

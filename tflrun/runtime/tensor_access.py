@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,10 @@ import numpy as np
 from tflrun.core import limits
 from tflrun.core.ir import STRING, Operand, Operator, Shape, type_name
 from tflrun.errors import ArgumentTypeError, InputError, StateError
-from tflrun.opencl.arrays import is_array
+from tflrun.opencl import cuda
+from tflrun.opencl.arrays import is_array, is_cuda
+from tflrun.opencl.device import Device
+from tflrun.opencl.host_memory import THREADED_BYTES, copy_in_threads
 from tflrun.opencl.tensor import Tensor
 from tflrun.ops.strings import as_strings
 from tflrun.runtime.session import Session
@@ -104,9 +106,12 @@ def misfits(session: Session, arrays: Mapping[int, Any]) -> dict[int, Shape]:
     return found
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: Any, device: Device | None = None) -> Any:
+    """A NumPy array or a `pyopencl.array.Array`. A CUDA array is copied to the device."""
     if isinstance(value, np.ndarray) or is_array(value):
         return value
+    if device and is_cuda(value):
+        return cuda.to_opencl(value, device.shared_queue)
     try:
         return (
             np.from_dlpack(value)
@@ -127,7 +132,11 @@ def put(session: Session, index: int, value: Any) -> None:
         tensor = _tensor(session, x, "set_tensor")
     view = tensor.view
     if view is not None and type(value) is np.ndarray and value.shape == view.shape and value.dtype == view.dtype:
-        view[...], tensor.on_device = value, False
+        if view.nbytes < THREADED_BYTES:
+            view[...] = value
+        else:
+            copy_in_threads(view, value)
+        tensor.on_device = False
         return
     tensor.write(_fitting(session, index, value, tensor.dtype, session.backend.outer(tensor.shape[1:])))
 
@@ -181,8 +190,8 @@ def get(session: Session, index: int) -> Any:
     tensor = session.outputs.get(index) if type(index) is int else None
     if tensor is not None and tensor.view is not None and not tensor.on_device:
         return tensor.view.copy()
-    if tensor is not None and tensor.direct and tensor.on_device and index not in session.shapes:
-        return replace(tensor, host=None).read().reshape(session.backend.outer(tensor.shape[1:]))
+    if tensor is not None and (tensor.direct or tensor.lender) and tensor.on_device and index not in session.shapes:
+        return tensor.fetch().reshape(session.backend.outer(tensor.shape[1:]))
     array = memory(session, index, "get_tensor")
     return array.copy() if array.ndim or array.dtype.hasobject else array[()]
 
