@@ -111,7 +111,7 @@ def _run(kind: type[Spatial], x: Any, out: Any, parameters: tuple[Any, ...]) -> 
     driver.refuse_after_fork()
     try:
         arrays = description(x), out is None or description(out)
-        slot = _slot(kind, pickle.dumps(parameters), arrays, x.queue, _kernels_variable())
+        slot = _slot(kind, pickle.dumps(parameters), arrays, x.queue, _kernels_variable())  # type: ignore[arg-type]
     except (pickle.PicklingError, TypeError, AttributeError):
         slot = []
     if not slot:

@@ -121,7 +121,7 @@ class Area(Value):
 
     @cached_property
     def tables(self) -> dict[str, View]:
-        tables = {}
+        tables: dict[str, View] = {}
         for name, (first, shares) in zip("yx", (axis.coverage() for axis in self.axes)):
             tables |= {f"first_{name}": constant(first, np.int32), f"shares_{name}": constant(shares, np.float32)}
         return tables
