@@ -90,6 +90,7 @@ class ArrayKernel:
         self._words = lru_cache(256)(lambda *offsets: entry.words(spec, places(offsets)))
         self._lock = threading.Lock()
         self._ordering = queue if driver.in_order(queue) else False  # the queue whose events need no wait
+        self._last: object = None  # one of those, which spares asking the driver
         self._setters, self._launch = [*map(self._kernel.setter, range(len(layouts)))], self._kernel.launcher(queue)
 
     def run(self, *arrays: Any) -> None:
@@ -104,12 +105,15 @@ class ArrayKernel:
                     setter(array.base_data)
                     offsets.append(array.offset)
                     for event in array.events:
+                        if event is self._last:
+                            continue
                         if type(event) is not Event or event.get_info(QUEUE_OF_EVENT) != self._ordering:
                             waits.append(event)
                 if offsets != self._offsets:
                     self._kernel.bind_others(self._words(*offsets))
                     self._offsets = offsets
                 event = self._launch(None, waits) if waits else self._launch()
+                self._last = self._ordering and event
             # The new event stands for the earlier ones, so the list need not grow until `add_event` waits. The events
             # of transfers have another type and stay, since dropping one waits for it.
             events = output.events

@@ -16,7 +16,7 @@ from tflrun.kernels.expr import View
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.dispatch import Dispatch
 from tflrun.opencl.driver import Buffer, Event, Queue
-from tflrun.opencl.host_memory import LENT_BYTES, Lender
+from tflrun.opencl.lending import LENT_BYTES, Lender
 from tflrun.opencl.resident import ResidentTensors
 from tflrun.opencl.tensor import Block, Tensor
 from tflrun.opencl.weights import WeightStore

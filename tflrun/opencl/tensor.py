@@ -15,7 +15,7 @@ from tflrun.opencl import driver
 from tflrun.opencl.arrays import array_type
 from tflrun.opencl.device import Device
 from tflrun.opencl.driver import Buffer, Queue
-from tflrun.opencl.host_memory import Lender
+from tflrun.opencl.lending import Lender
 
 _PADDING = 128  # the most padding between tensors that are copied as one
 _GATHERED_BYTES = 256 << 10  # up to this size, a copy on the host costs less than a transfer of its own

@@ -44,6 +44,7 @@ class Stage:
     blocking: tuple[Operator, ...] = ()
     rest: Graph | None = None
     loops: dict[Operator, Loop] = field(default_factory=dict)
+    constants: dict[int, Tensor] = field(default_factory=dict)  # that the blocking operators read
     generic: Usage | None = None  # if it runs on shape-generic kernels, with no loop unrolled
 
     @property
@@ -209,7 +210,11 @@ class StagedGraph:
     def _drive(self, stage: Stage, op: Operator, tensors: Mapping[int, Tensor]) -> Sequence[Tensor]:
         def snapshot(x: Operand) -> Tensor:
             """A result may be this very tensor, and must not change when the host sets an input again."""
-            tensor = self.backend.batched(x.value) if x.is_constant else tensors[x.index]
+            if x.is_constant:
+                if x.index not in stage.constants:
+                    stage.constants[x.index] = self.backend.batched(x.value)
+                return stage.constants[x.index]
+            tensor = tensors[x.index]
             return Tensor.of(tensor.read().copy()) if x.index in self.host_io and tensor.host is not None else tensor
 
         given = [None if x is None else snapshot(x) for x in op.operands]

@@ -13,7 +13,6 @@ from tflrun.errors import ArgumentTypeError, InputError, StateError
 from tflrun.opencl import cuda
 from tflrun.opencl.arrays import is_array, is_cuda
 from tflrun.opencl.device import Device
-from tflrun.opencl.host_memory import THREADED_BYTES, copy_in_threads
 from tflrun.opencl.tensor import Tensor
 from tflrun.ops.strings import as_strings
 from tflrun.runtime.session import Session
@@ -132,11 +131,7 @@ def put(session: Session, index: int, value: Any) -> None:
         tensor = _tensor(session, x, "set_tensor")
     view = tensor.view
     if view is not None and type(value) is np.ndarray and value.shape == view.shape and value.dtype == view.dtype:
-        if view.nbytes < THREADED_BYTES:
-            view[...] = value
-        else:
-            copy_in_threads(view, value)
-        tensor.on_device = False
+        view[...], tensor.on_device = value, False
         return
     tensor.write(_fitting(session, index, value, tensor.dtype, session.backend.outer(tensor.shape[1:])))
 

@@ -16,7 +16,7 @@ from tflrun.kernels.target import Target
 
 _MOST_SUMS = 16  # of a work-item
 _LOADS_AHEAD = 8  # of 16 bytes each
-_BYTES_PER_CYCLE = 80  # between what a compute unit's own cache and the L2 cache deliver
+_BYTES_PER_CYCLE = 64  # that reach a compute unit
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,8 @@ def matrix_vector(op: Operator, ctx: Lowering, product: Product) -> MatrixVector
     rows, depth, hybrid = x.size // x.columns, product.depth, is_hybrid(op)
     if rows * target.batch > MOST_ROWS or x.columns != depth or (weights.size < _LEAST_WEIGHTS and not hybrid):
         return None
+    if target.slots == 1 and not hybrid and isinstance(weights, View | Widened):
+        return None  # a loop in one work-group has `StepProduct` for these
     block, scales = block_size(op.inputs[1]) if hybrid else 0, None
     if block:
         scales = stored_scales(op.inputs[1])

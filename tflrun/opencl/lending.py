@@ -1,22 +1,15 @@
-"""Large tensors on the host: pinned arrays that callers keep, which saves a copy, and copies by several threads."""
+"""Pinned arrays that callers keep, so that a large output crosses the bus and is not copied again."""
 
 import ctypes
 import mmap
 import os
 import weakref
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
-LENT_BYTES = range(256 << 10, 64 << 20)  # a smaller output is copied in less time than a transfer takes to start
-THREADED_BYTES = 2 << 20  # a smaller copy is done before the threads are awake
+LENT_BYTES = range(1 << 20, 64 << 20)  # the copy of a smaller output costs no more than a transfer of its own
 _MOST_LENT = 3
-_THREADS = min(os.cpu_count() or 1, 4)
 _MAP_FIXED = 0x10
 
 
@@ -76,23 +69,3 @@ def _restore_loans() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_save_loans, after_in_parent=_saved.clear, after_in_child=_restore_loans)
-
-
-@cache
-def _pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(max(_THREADS - 1, 1), "tflrun-copy")
-
-
-def copy_in_threads(sink: np.ndarray, source: np.ndarray) -> None:
-    """One core moves a fraction of what the memory can."""
-    if not source.flags.c_contiguous or np.may_share_memory(sink, source):
-        return np.copyto(sink, source)
-    sink, source, step = sink.reshape(-1), source.reshape(-1), -(-sink.size // _THREADS)
-    pieces = [slice(start, start + step) for start in range(0, sink.size, step)]
-    others = [_pool().submit(np.copyto, sink[piece], source[piece]) for piece in pieces[1:]]
-    np.copyto(sink[:step], source[:step])
-    for other in others:
-        other.result()
-    return None
