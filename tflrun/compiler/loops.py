@@ -11,7 +11,7 @@ from tflrun.compiler.plan import Plan, plan_graph, schedule
 from tflrun.core.ir import Graph
 from tflrun.kernels.target import Target
 
-_CLOSING_US = 2  # the step that ends an iteration of the persistent kernel
+_CLOSING_US = 0.5  # that the end of an iteration adds in the persistent kernel
 _LAUNCH_US = 7
 _WAIT_US = 25  # for the host to read a predicate
 _MOST_STEPS = 64  # that are inlined into one kernel
@@ -52,7 +52,7 @@ def plan_loop(graph: Graph, target: Target, options: Options, carried: Mapping[i
         offsets[index] = offsets.get(first, size)
         size += arena.align(x.size * x.dtype.itemsize * target.batch, ALIGNMENT) * (first == index)
 
-    caps = replace(target.caps, host_memory=False)
+    caps, target = replace(target.caps, host_memory=False), replace(target, shares_external=False)
     body = plan_graph(graph, replace(target, caps=caps), options, external=external)
     spread = LoopPlan(body, offsets, size, False, _spread_us(body))
     if len(body.steps) > _MOST_STEPS or body.target.throughput or options.all_simple:

@@ -42,7 +42,6 @@ class Interface:
     carried: Mapping[int, int] = field(default_factory=dict)  # for a resident input, the output that it is next time
     error_flags: dict[Storage, str] = field(default_factory=dict)  # each with the error to raise if it is set
     # The inputs and outputs in a caller's device memory, each with the first of them that has the same memory.
-    # The samples of a batch share them.
     external: Mapping[int, int] = field(default_factory=dict)
 
     def host_io(self, views: Mapping[int, View]) -> dict[int, View]:
@@ -120,7 +119,7 @@ def lower(
 
     def fresh(indices: Sequence[int]) -> dict[int, View]:
         views = {i: View.empty(graph.operands[i].shape, graph.operands[i].dtype) for i in indices}
-        shared = (i for i in indices if i in external and target.batch > 1)
+        shared = (i for i in indices if i in external and target.batch > 1 and target.shares_external)
         return views | {i: replace(views[i], storage=replace(views[i].storage, is_shared=True)) for i in shared}
 
     lowered = Lowered(fresh(graph.inputs), fresh(graph.outputs), frozenset(resident), carried, external=external)

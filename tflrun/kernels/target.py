@@ -48,6 +48,8 @@ class Target:
         """What `select` has found for the steps so far, so that equal layers are weighed only once."""
         return {}
 
+    shares_external: bool = True  # whether the samples of a batch share the external tensors; those of a loop do not
+
     @property
     def slots(self) -> int:
         """How many work-groups run at a time."""
