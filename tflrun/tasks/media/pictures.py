@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from importlib import import_module
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ _FORMATS = (
     "AVIF",
 )  # not all of Pillow's: some start other programs
 ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # in other formats, further frames are pages or previews
-_JPEG = b"\xff\xd8"  # a look for the other formats would import all of Pillow's
+_PLUGINS = {"WEBP": "WebP", "TIFF": "Tiff", "AVIF": "Avif"}  # those that `Image.preinit` leaves out
+_JPEG = b"\xff\xd8"  # the most common picture, which needs no look at other formats
 _UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -77,7 +79,7 @@ def opened(file: IO[bytes], formats: Sequence[str] = _FORMATS) -> Image.Image | 
     _, start, _ = file.seek(0), file.read(16), file.seek(0)
     for name in formats:
         if name not in Image.OPEN:
-            Image.init()
+            import_module(f"PIL.{_PLUGINS[name]}ImagePlugin")  # `Image.init` would import some forty
         factory, accepts = Image.OPEN[name]
         if accepts and accepts(start) is True:
             return factory(file, "")
