@@ -29,8 +29,8 @@ def run_poisoned(case, device, **options):
     """With junk in the arena of every stage, and a guard of junk behind each tensor in it that must stay as it is."""
     align, junk, executors, create = arena.align, 0xFF, [], DeviceExecutor.__init__
 
-    def poisoned(executor, *arguments):
-        create(executor, *arguments)
+    def poisoned(executor, *arguments, **options):
+        create(executor, *arguments, **options)
         driver.copy(executor.queue, executor.arena.buffer, np.full(executor.arena.buffer.size, junk, np.uint8))
         executors.append(executor)
 

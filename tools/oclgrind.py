@@ -33,8 +33,9 @@ from tflrun.kernels import select
 from tflrun.kernels.base import Kernel
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import Place
+from tflrun.kernels.spatial import staged
 from tflrun.kernels.target import Capabilities
-from tflrun.opencl import discovery, driver
+from tflrun.opencl import discovery
 from tflrun.opencl.executor import DeviceExecutor
 
 SECONDS = 900
@@ -87,6 +88,8 @@ USUAL = (
     "decoder_layer-int8-float32",
     "custom",
     "standalone",
+    "pictures",
+    "WHILE-from-data-float32",
 )
 TENSOR_CORES = (Path(__file__).parent.parent / "tests/kernels/mma_emulation.cl").read_text()
 BUILTINS = """
@@ -111,19 +114,30 @@ def standalone(device, kernels):
     x = np.random.default_rng(0).random((1, 6, 9, 4), np.float32)
     queue, phases = device.queue(), (6, 4, 4, 4)
     image, *parameters = (pyopencl.array.to_device(queue, y) for y in (x, *map(np.int32, ([2, 3], [[1, 1], [0, 3]]))))
-    with patch.object(driver, "owner", lambda queue: device), patch.dict(os.environ, TFLRUN_KERNELS=kernels or ""):
+    with patch.object(discovery, "owner", lambda queue: device), patch.dict(os.environ, TFLRUN_KERNELS=kernels or ""):
         mean = functional.Resize(x.shape, x.dtype, (3, 3), method="area").configure(queue).run(image)
         batched = functional.DynamicSpaceToBatch(x.shape, x.dtype, phases).configure(queue).run(image, *parameters)
         restored = functional.DynamicBatchToSpace(phases, x.dtype, x.shape).configure(queue).run(batched, *parameters)
     assert_matches([mean.get(), restored.get()], [x.reshape(1, 3, 2, 3, 3, 4).mean((2, 4)), x])
 
 
-JOBS = {name: partial(case, name) for name in CASES} | {"custom": custom, "standalone": standalone}
+def pictures(device, kernels):
+    """Resized as large ones are."""
+    x, queue = np.random.default_rng(0).integers(0, 256, (2, 19, 23, 3), np.uint8), device.queue()
+    with patch.object(discovery, "owner", lambda queue: device), patch.dict(os.environ, TFLRUN_KERNELS=kernels or ""):
+        for method, size in (("bilinear", (26, 31)), ("area", (7, 9))):
+            resize = functional.Resize(x.shape, x.dtype, size, method=method, half_pixel_centers=True)
+            with patch.object(staged, "LEAST_BYTES", 0):
+                result = resize.configure(queue).run(pyopencl.array.to_device(queue, x))
+            assert_matches([result.get()], [resize.reference(x)])
 
 
-def apart(executor, plan, weights, create=DeviceExecutor.__init__):
+JOBS = {name: partial(case, name) for name in CASES} | {x.__name__: x for x in (custom, standalone, pictures)}
+
+
+def apart(executor, plan, weights, create=DeviceExecutor.__init__, **options):
     """Oclgrind knows the bounds of buffers only, so each constant and each intermediate tensor gets one of its own."""
-    create(executor, plan, weights)
+    create(executor, plan, weights, **options)
     device, buffers = executor.device, executor._fixed
     for storage, place in [] if plan.persistent else [*executor.places.items()]:
         if storage.data is not None or (place.buffer == ARENA and storage not in plan.lowered.boundary):
