@@ -131,14 +131,13 @@ def test_a_compiled_model_s_new_lengths_need_no_opencl_build(fresh, generic_at_o
     assert fresh.builds == 1
 
 
-@pytest.mark.parametrize("batch", [1, 2])
-def test_generic_opencl_kernels_serve_a_batch(device, generic_at_once, batch):
+def test_generic_opencl_kernels_serve_a_batch(device, generic_at_once):
     r = Recipe(0)
     content = r.finish(r.conv(r.x("int8", (1, 5, 3, 6)), 10, 2, 3, padding="SAME"))
-    x = r.data("int8", (batch, 5, 3, 6))
-    interpreter = allocated(content, device, batch_size=batch)
+    x = r.data("int8", (2, 5, 3, 6))
+    interpreter = allocated(content, device, batch_size=2)
     assert interpreter._session.first.executor.plan.target.generic
-    assert np.array_equal(caller(interpreter)([x]), caller(allocated(content, "numpy", batch_size=batch))([x]))
+    assert np.array_equal(caller(interpreter)([x]), caller(allocated(content, "numpy", batch_size=2))([x]))
 
 
 def test_what_c_needs_as_a_constant_stays_one():

@@ -72,7 +72,7 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
-        gc.set_threshold(100_000)  # importing and planning make many objects and little garbage
+        gc.set_threshold(400_000)  # importing and planning make many objects and little garbage
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -136,13 +136,13 @@ def _form(value: Value, output: View) -> Hashable:
     """Equal for steps that differ only in which memory they use, and in the numbers that are their arguments."""
     numbers: dict[Value, int] = {}
 
-    def form(node: Value) -> Hashable:
+    def form(node: Any) -> Any:
         if node in numbers:
             return numbers[node]
         numbers[node] = len(numbers)
         if isinstance(node, View):
             return node.shape, node.dtype, node.strides, node.widest, node.whole, node.storage.data is None
-        settings = (getattr(node, name) for name in _settings(type(node)))
+        settings = (getattr(node, name) for name in _settings(node.__class__))
         own = (x if _is_compared(x) else x is None for x in settings)
         return type(node), node.shape, node.dtype, *own, *map(form, node.inputs)
 
