@@ -44,13 +44,14 @@ def test_all_operators_and_shapes_share_one_narrow_copy_on_opencl(kind, bits, po
     content, feed = tied(kind)
     interpreter = allocated(content, portable_gpu(device) if portable else device)
     scales = 4 * SIDE * kind.startswith("int")
-    assert uploaded(interpreter) == SIDE * SIDE * bits // 8 + scales + 4 * SIDE  # and a bias of zeros
+    weights_only = SIDE * SIDE * bits // 8 + scales
+    with_bias = weights_only + 4 * SIDE  # of zeros, which only the matrix-vector kernel does without
+    assert uploaded(interpreter) in (weights_only, with_bias)
     assert_matches(caller(interpreter)(feed), oracle(content, feed))
     if kind == "int4":
-        before, feed = uploaded(interpreter), [np.arange(20, dtype=np.int32)]
         interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], [20])
         interpreter.allocate_tensors()
-        assert uploaded(interpreter) == before
+        assert uploaded(interpreter) == with_bias
     interpreter.close()
     assert uploaded(interpreter) == 0
 

@@ -242,11 +242,13 @@ def test_check_allows_float16_layers_their_rounding_and_no_more(monkeypatch):
     content, right = r.finish(y), REGISTRY["FULLY_CONNECTED"]
     report = tflrun.check(content, r.feed, device="numpy")
     assert (report.passed, report.resolver) == (True, "AUTO")
-    monkeypatch.setitem(REGISTRY, right.name, replace(right, reference=lambda *xs: right.reference(*xs) * 1.008))
+    fault = 1.05 if litert_bugs.sums.has_float16_arithmetic() else 1.008  # LiteRT itself is then about 1% off
+    monkeypatch.setitem(REGISTRY, right.name, replace(right, reference=lambda *xs: right.reference(*xs) * fault))
     assert tflrun.check(content, r.feed, device="numpy").first_difference.operator == right.name
 
 
-def test_float16_accumulators_are_a_known_bug_but_explain_no_larger_error():
+def test_float16_accumulators_are_a_known_bug_but_explain_no_larger_error(monkeypatch):
+    monkeypatch.setattr(litert_bugs.sums, "has_float16_arithmetic", lambda: True)
     r = Recipe(0)
     x, weights = (r.random.normal(size=(16, 1024)).astype(np.float16) for _ in range(2))
     inputs = [r.input(Tensor("float16", x.shape)), const(weights, "float16"), None]

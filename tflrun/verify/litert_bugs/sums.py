@@ -33,9 +33,14 @@ def long_sum(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     return KnownBug(f"LiteRT's float32 sums of {terms} terms are off by {error:.2g}")
 
 
+def has_float16_arithmetic() -> bool:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX512_SPR", "ASIMDHP"}.isdisjoint([*extensions.get("baseline", ()), *extensions.get("found", ())])
+
+
 def float16_products(op: Operator, inputs: Arrays, results: Arrays) -> KnownBug | None:
     """On a processor with float16 arithmetic, XNNPACK's accumulators are float16 too. The bounds are as above."""
-    if any(x.dtype != np.float16 for x in (*inputs[:2], results[0])):
+    if any(x.dtype != np.float16 for x in (*inputs[:2], results[0])) or not has_float16_arithmetic():
         return None
     channels = results[0].shape[-1]
     terms = inputs[1].size // channels if op.name != "BATCH_MATMUL" else math.prod(inputs[1].shape[-2:]) // channels
