@@ -56,7 +56,8 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "GPU, shape-generic": (NARROW, None, 0),
     "CPU, shape-generic": (PORTABLE_CPU, None, 0),
 }
-WITH_PTX = {"TensorCoreAttention", "Address", "Narrowed"}  # only tensor cores reach these in exact precision
+# In exact precision, only inline assembly for tensor cores or for VNNI reaches these.
+WITH_ASSEMBLY = {"TensorCoreAttention", "Address", "Narrowed", "BlockwiseProduct", "BlockwiseProducts"}
 WITH_VNNI = {"BlockwiseProduct", "BlockwiseProducts"}
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
@@ -86,6 +87,10 @@ USUAL = (
     "few-rows-int4-asymmetric-float32",
     "updated_cache-transposed-float32",
     "decoder_layer-int8-float32",
+    "SOFTMAX-narrow-float32",
+    "SOFTMAX-float16",
+    "narrow-weights-int8-float32",
+    "narrow-weights-int4-float32",
     "custom",
     "standalone",
     "pictures",
@@ -204,7 +209,7 @@ def main(parts):
         text = complaints(name, reached)
         print(f"{name}: {text or 'clean'}", flush=True)
         failed += bool(text)
-    missing = sorted(every_kind() - reached - WITH_PTX - WITH_VNNI)
+    missing = sorted(every_kind() - reached - WITH_ASSEMBLY - WITH_VNNI)
     print(f"{len(names) - failed} of {len(names)} cases are clean in all variants: {'; '.join(VARIANTS)}")
     print(f"they reach {len(reached)} of {len(every_kind())} kernels and values: {', '.join(sorted(reached))}")
     if missing:

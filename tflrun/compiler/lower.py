@@ -81,7 +81,7 @@ class _Lowering:
         self._emit(value, output)
         return output
 
-    def store_once(self, x: Value, purpose: Hashable, make: Callable[[], Value]) -> View:
+    def store_once(self, x: Value, purpose: object, make: Callable[[], Value]) -> View:
         key = (x.key if isinstance(x, View) and not self.plain else x), purpose
         if key not in self.derived:
             self.derived[key] = self.store(make())

@@ -142,9 +142,10 @@ def _form(value: Value, output: View) -> Hashable:
         numbers[node] = len(numbers)
         if isinstance(node, View):
             return node.shape, node.dtype, node.strides, node.widest, node.whole, node.storage.data is None
-        settings = (getattr(node, name) for name in _settings(node.__class__))
+        kind: Any = type(node)
+        settings = (getattr(node, name) for name in _settings(kind))
         own = (x if _is_compared(x) else x is None for x in settings)
-        return type(node), node.shape, node.dtype, *own, *map(form, node.inputs)
+        return kind, node.shape, node.dtype, *own, *map(form, node.inputs)
 
     return form(value), form(output)
 

@@ -1,6 +1,6 @@
 """What tflrun knows about an operator, and the table of all that it knows."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -31,7 +31,7 @@ class Lowering(Protocol):
     def store(self, value: Value) -> View:
         """Compute `value` into memory. Fusion may undo that."""
 
-    def store_once(self, x: Value, purpose: Hashable, make: Callable[[], Value]) -> View:
+    def store_once(self, x: Value, purpose: object, make: Callable[[], Value]) -> View:
         """Store what `make` derives from `x`, unless an earlier operator has done so for the same purpose."""
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View: ...
