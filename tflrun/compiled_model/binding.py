@@ -66,6 +66,7 @@ class DirectCall:
 
     def start(self) -> Callable[[], None]:
         """Enqueue the run. Gives a function that waits for it and fills the outputs."""
+        driver.refuse_after_fork()
         self._copy_in()
         started = self.executor.start()
 
@@ -77,6 +78,7 @@ class DirectCall:
 
     def drain(self) -> None:
         """Wait for whatever it and its twin have started."""
+        driver.refuse_after_fork()
         with driver.driver_errors("running the model"):
             self.executor.queue.finish()
 
