@@ -87,7 +87,9 @@ class Ranges:
             larger = "max(a >> 32, b >> 32) << 32 | max(a & 0xffffffffL, b & 0xffffffffL)"
             return _scale_and_zero(reduce_axis(ctx, apply(pairs, np.int64, x, on_vectors=True), larger, 0))
 
-        return cls(ctx.store_once(x, ("ranges", asymmetric), scales_and_zeros if asymmetric else magnitudes), asymmetric)
+        return cls(
+            ctx.store_once(x, ("ranges", asymmetric), scales_and_zeros if asymmetric else magnitudes), asymmetric
+        )
 
     def store_quantized(self, ctx: Lowering, x: Value, dtype: DTypeLike) -> Value:
         """As int8, or without the zero point as int16 or float32. Layers with the same input share it."""
