@@ -183,3 +183,9 @@ def test_bench_gives_prefill_and_decode_rates(path):
     facts = as_json("bench", path, "--runs", 1)
     assert (facts["prompt_tokens"], facts["decode_tokens"]) == (60, 60)
     assert min(facts[key] for key in ("prefill_tokens_per_s", "decode_tokens_per_s", "latency_us")) > 0
+
+
+def test_bench_takes_a_bundle_with_a_separate_embedder(path):
+    path.write_bytes(bundle(Form(embedder=(1,), prefills=(4,), context=8)))
+    assert as_json("bench", path, "--runs", 1)["decode_tokens_per_s"] > 0
+    assert "several models" in run("bench", path, "--compare", status=2).stderr

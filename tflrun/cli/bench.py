@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tflrun.cli.common import note, plan_options, print_json, say
-from tflrun.errors import InputError, ModelError, UnsupportedError
+from tflrun.errors import Error, InputError, ModelError, UnsupportedError
 
 _FEEDS, _PROMPTS = 4, 3
 
@@ -21,13 +21,40 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
 
     A language model also gets its rates for a prompt of 512 tokens and 128 further ones.
     """
+    if compare and options["signature"] is not None:
+        raise InputError("--compare times only the main graph: leave out --signature")
+    whole = not (options["signature"] or options["batch_size"])
+    try:
+        figures, generates = _latency(model, runs, compare, options)
+    except (ModelError, UnsupportedError):  # `LanguageModel` also takes several models, and one more operator
+        if compare or options["inputs"] or not whole or not _is_language_model(model):
+            raise
+        figures = _token_rates(model, runs, options)
+    else:
+        if generates and whole:
+            try:
+                figures = figures | _token_rates(model, runs, options) | figures
+            except UnsupportedError as error:
+                note(f"No rates of tokens: {error}")
+    if as_json:
+        return print_json(figures)
+    say(f"{model.name} on {figures['device']}")
+    for key, value in figures.items():
+        if key == "litert":
+            for mode, microseconds in value.items():
+                say(f"{'litert ' + mode:20} {_rounded(microseconds)}")
+        elif not isinstance(value, str):
+            say(f"{key:20} {_rounded(value)}")
+    return None
+
+
+def _latency(model: Path, runs: int, compare: bool, options: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The figures of one graph, and whether it is a language model's."""
     from tflrun.cli.feed import Request
     from tflrun.language.signatures import is_language_model
     from tflrun.perf import profile
     from tflrun.perf.timing import caller, median_latency
 
-    if compare and options["signature"] is not None:
-        raise InputError("--compare times only the main graph: leave out --signature")
     start = time.perf_counter()
     request = Request(model, **options)
     feeds, interpreter = [request.run_once()], request.model.interpreter
@@ -47,32 +74,26 @@ def command(model: Path, as_json: bool, runs: int, compare: bool, **options: Any
     if compare:
         peers = _peers(interpreter.open_model.model.content, feeds, runs, request.session.device)
         figures |= {"litert": peers, "litert_us": min(peers.values()), "speedup": min(peers.values()) / latency}
-    if is_language_model(interpreter.open_model.model) and not (options["signature"] or options["batch_size"]):
-        del executors
-        interpreter.close()
-        figures = figures | _token_rates(model, min(runs, _PROMPTS), options) | figures
-    if as_json:
-        return print_json(figures)
-    say(f"{model.name} on {interpreter.device_name}")
-    for key, value in figures.items():
-        if key == "litert":
-            for mode, microseconds in value.items():
-                say(f"{'litert ' + mode:20} {_rounded(microseconds)}")
-        elif not isinstance(value, str):
-            say(f"{key:20} {_rounded(value)}")
-    return None
+    generates = is_language_model(interpreter.open_model.model)
+    interpreter.close()
+    return figures, generates
 
 
-def _token_rates(path: Path, runs: int, options: dict[str, Any]) -> dict[str, float]:
+def _is_language_model(path: Path) -> bool:
+    from tflrun.language import signatures, source
+
+    try:
+        return signatures.is_language_model(source.read(path).decoder)
+    except Error:
+        return False
+
+
+def _token_rates(path: Path, runs: int, options: dict[str, Any]) -> dict[str, Any]:
     from tflrun.language.model import LanguageModel
     from tflrun.language.speed import rates
 
-    try:
-        with LanguageModel(path, **{key: options[key] for key in ("device", "kernels", "precision")}) as model:
-            return rates(model, 512, 128, runs)
-    except UnsupportedError as error:
-        note(f"No rates of tokens: {error}")
-        return {}
+    with LanguageModel(path, **{key: options[key] for key in ("device", "kernels", "precision")}) as model:
+        return {"model": str(path), "device": model.device_name} | rates(model, 512, 128, min(runs, _PROMPTS))
 
 
 def _rounded(number: float) -> str:
