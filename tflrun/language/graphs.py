@@ -52,6 +52,8 @@ def with_inputs(
     for op in entry.graph.operators:
         if delta_rule.is_delta_rule(op):
             delta_rule.expand(g, op)
+        elif op.options.get("name") == b"odml.scaled_dot_product_attention":
+            g.operators.append(replace(op, graphs=tuple(map(_with_transposed_keys, op.graphs))))
         else:
             g.operators.append(_asymmetric(op))
     return g, inputs
@@ -65,6 +67,28 @@ def _asymmetric(op: Operator) -> Operator:
     if op.name == "FULLY_CONNECTED" and len(op.inputs) > 1 and op.outputs and is_hybrid(op):
         return replace(op, options={**op.options, "asymmetric_quantize_inputs": True})
     return op
+
+
+def _with_transposed_keys(attention: Graph) -> Graph:
+    """If there is one head of keys, the converter's decomposition has a RESHAPE where it must transpose them.
+
+    LiteRT's reference kernels give wrong answers with it. XNNPACK has a kernel of its own for the composite.
+    """
+    if any(map(_moves_last_axis, attention.operators)):
+        return attention
+    g, values = Extension(attention), attention.inputs[2:3]
+    for op in attention.operators:
+        match [x.shape for x in op.inputs[:1] + op.outputs if op.name == "RESHAPE" and x.index not in values]:
+            case [(1, length, 1, depth), after] if after == (1, 1, depth, length):
+                g.add("TRANSPOSE", [op.inputs[0], [0, 2, 3, 1]], [op.output])
+            case _:
+                g.operators.append(op)
+    return replace(attention, operands=g.operands, operators=tuple(g.operators))
+
+
+def _moves_last_axis(op: Operator) -> bool:
+    order = [n for x in op.inputs[1:] if op.name == "TRANSPOSE" and x.is_constant for n in x.value.ravel().tolist()]
+    return bool(op.options.get("adj_y")) or order[-1:] != sorted(order)[-1:]
 
 
 def _mask(g: Extension, mask: Operand, visible: Operand) -> None:
