@@ -214,7 +214,7 @@ def test_retry_runs_the_errors_again_and_keeps_the_other_lines(monkeypatch):
 @pytest.mark.parametrize("mount_point", [False, True])
 def test_a_folder_that_goes_away_ends_the_run_and_leaves_no_errors(mount_point, monkeypatch):
     before_reading(monkeypatch, "1.npy", lambda: (os.rename("photos", "away"), mount_point and os.mkdir("photos")))
-    assert "photos is missing or empty" in batch(numbers(1, 2, 3), status=2).stderr and answers() == [1]
+    assert "photos is missing or empty now; --resume" in batch(numbers(1, 2, 3), status=2).stderr and answers() == [1]
     os.rename("away", "photos"), batch("echo.tflite", "--resume")
     assert answers() == [1, 2, 3]
 

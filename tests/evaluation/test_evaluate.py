@@ -1,5 +1,6 @@
 """`tflrun evaluate`: accuracy on a folder, and how its subfolders become classes."""
 
+import os
 import shutil
 import unicodedata
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image
 from commands import BALLOONS, COLOURS, as_json, echo, in_scratch_folder, run  # noqa: F401
 from tflrun.errors import InputError
 from tflrun.evaluation.dataset import Dataset
+from tflrun.tasks.feeding import Feeder
 from tools.builder import Builder, Tensor, const
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -55,6 +57,12 @@ def test_the_figures_count_each_answer_and_leave_out_bad_files():
     pixels = np.asarray(Image.open("colours.evaluation.png")).astype(int)
     right, wrong = (np.count_nonzero(sign * (pixels[..., 2] - pixels[..., 0]) > 30) for sign in (1, -1))
     assert right / wrong == pytest.approx(3 / 2, 0.05)  # cells on the diagonal, and off it
+
+
+def test_a_folder_that_goes_away_ends_the_run_without_advice_for_batch(monkeypatch):
+    monkeypatch.setattr(Feeder, "sample", lambda *_: shutil.rmtree("data") or "gone")
+    said = run("evaluate", COLOURS, folder(red=[RED], green=[GREEN], blue=[BLUE]), status=2).stderr
+    assert said.endswith("the folder data is missing or empty now\n") and "PYTHONSAFEPATH" not in os.environ
 
 
 def test_top_five_ends_at_the_fifth_and_answers_may_lie_outside_the_folder():

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from tflrun.bulk.folder import read
+from tflrun.bulk.folder import StoppedError, read
 from tflrun.bulk.pool import identified_results
 from tflrun.core.files import to_json
 from tflrun.errors import DeviceError, Error, InputError
@@ -29,6 +29,7 @@ from tflrun.runtime.backend import choose_device
 
 _ROWS = 256  # in a block, which is the work that a dying actor loses
 _CONNECT_SECONDS = 10
+_FATAL = DeviceError, StoppedError, InputError
 _WINDOW = 1 << 17  # names that Ray holds at once
 
 
@@ -100,7 +101,8 @@ class _Actor:
                 decoded = pool.map(partial(read, self._predictor.feeder, self._folder), names)
                 lines = [to_json(result) for result in identified_results(self._predictor, decoded)]
         except Error as error:  # it ends the run; raised here, it would arrive buried in Ray's tracebacks
-            lines = [json.dumps({"fatal": str(error), "device": isinstance(error, DeviceError)})] * len(names)
+            kind = next((i for i, kind in enumerate(_FATAL) if isinstance(error, kind)), -1)
+            lines = [json.dumps({"fatal": str(error), "kind": kind})] * len(names)
         return {"item": batch["item"], "result": np.array(lines, object)}
 
 
@@ -129,7 +131,7 @@ def results(
                 for batch in dataset.iter_batches(batch_size=None):
                     for name, result in zip(batch["item"], map(json.loads, batch["result"])):
                         if "fatal" in result:
-                            raise (DeviceError if result["device"] else InputError)(result["fatal"])
+                            raise _FATAL[result["kind"]](result["fatal"])
                         yield os.fsdecode(name), result
         except ray.exceptions.RayError as error:
             raise DeviceError(f"Ray failed: {error}") from None

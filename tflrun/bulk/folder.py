@@ -14,6 +14,10 @@ from tflrun.tasks.feeding import Feeder, Sample
 Identity = dict[str, Any]  # a file's `size` and `checksum`, each None if it cannot be had
 
 
+class StoppedError(InputError):
+    """Reading stops for a cause that can pass, so the run may be taken up again."""
+
+
 def names(folder: Path, skipped: Path) -> Iterator[str]:
     """The path within `folder` of each file in it and below it, but for `skipped` and hidden ones."""
     root = os.path.realpath(folder)
@@ -50,7 +54,7 @@ def identify(path: Path, by_content: bool = True) -> Identity:
 
 
 def read(feeder: Feeder, folder: Path, name: str) -> tuple[Sample | str, Identity]:
-    """A file's sample or error, and its identity. Raises `InputError` if the whole folder is away.
+    """A file's sample or error, and its identity. Raises `StoppedError` if the whole folder is away.
 
     The checksum comes first, so that a file which changes meanwhile is run again on resuming.
     """
@@ -58,7 +62,7 @@ def read(feeder: Feeder, folder: Path, name: str) -> tuple[Sample | str, Identit
     identity, sample = identify(path), feeder.sample(path)
     if isinstance(sample, str):
         if _is_away(folder):
-            raise InputError(f"the folder {folder} is missing or empty now; --resume goes on once it is back")
+            raise StoppedError(f"the folder {folder} is missing or empty now")
         if identify(path) != identity:  # the file was away or being written, so the error is not its content's
             identity = dict.fromkeys(identity)
     return sample, identity

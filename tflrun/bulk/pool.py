@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tflrun.bulk.folder import Identity, read
-from tflrun.errors import InputError
+from tflrun.bulk.folder import Identity, StoppedError, read
 from tflrun.tasks.feeding import Feeder, Sample
 
 if TYPE_CHECKING:
@@ -95,9 +94,7 @@ def decoding(
         yield samples()
     except BrokenExecutor:
         where = f" at or soon after {folder / queue[0][1][0]}" if queue else ""
-        raise InputError(
-            f"a decoding process was killed{where}; --resume goes on, with fewer --workers if memory is short"
-        ) from None
+        raise StoppedError(f"a decoding process was killed{where}: give fewer --workers if memory is short") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -16,6 +16,7 @@ from tflrun.cli.common import (
     json_option,
     note,
     picture_options,
+    prepare_for_workers,
     print_json,
     say,
     with_progress,
@@ -58,15 +59,16 @@ def command(
 ) -> None:
     """Run MODEL on every file in FOLDER and below it."""
     from tflrun.bulk import cluster, legacy, pool
+    from tflrun.bulk.folder import StoppedError
     from tflrun.bulk.ledger import Ledger
+    from tflrun.errors import InputError
     from tflrun.metadata.labels import read as read_labels
     from tflrun.predictor import Predictor
 
     if (resume or retry) and overwrite:
         raise click.UsageError(f"--{'resume' if resume else 'retry'} and --overwrite exclude each other")
     start = time.perf_counter()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each decoding process starts a thread for every core
-    os.environ.setdefault("PYTHONSAFEPATH", "1")  # or it imports a script such as select.py from the current folder
+    prepare_for_workers()
     for key in ("device", "kernels"):  # a cluster's nodes do not see this shell's variables
         options[key] = options[key] or os.environ.get(f"TFLRUN_{key.upper()}")
     predictor = Predictor(model, labels=read_labels(labels) if labels else None, **options)
@@ -88,9 +90,12 @@ def command(
             else:
                 results = pool.results(predictor, folder, names, count, workers)
             new = _without_spot_checks(results, ledger)
-            with closing(results), closing(with_progress(new, ledger.total, done=ledger.done)) as shown:
-                for name, result in shown:
-                    ledger.add(name, result)
+            try:
+                with closing(results), closing(with_progress(new, ledger.total, done=ledger.done)) as shown:
+                    for name, result in shown:
+                        ledger.add(name, result)
+            except StoppedError as error:
+                raise InputError(f"{error}; --resume goes on from there") from None
     for remark in predictor.reader.remark, ledger.first_error and f"The first failure: {ledger.first_error}":
         if remark:
             note(remark)

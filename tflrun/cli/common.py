@@ -1,8 +1,10 @@
 """What the commands share: options, opening a model, and printing."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +99,13 @@ def open_device_early(wanted: str | None, runs_once: bool = False) -> None:
 
     if (name := discovery.chosen_name(wanted)).lower() != "numpy":
         discovery.open_early(name, with_builders=runs_once)
+
+
+def prepare_for_workers() -> None:
+    """Until the command ends, a new process starts no thread for each core, and imports nothing from this folder."""
+    for key in {"OPENBLAS_NUM_THREADS", "PYTHONSAFEPATH"} - os.environ.keys():
+        os.environ[key] = "1"
+        click.get_current_context().call_on_close(partial(os.environ.pop, key))
 
 
 def printable(text: str) -> str:

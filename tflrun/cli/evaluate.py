@@ -1,6 +1,5 @@
 """`tflrun evaluate`."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from tflrun.cli.common import (
     json_option,
     note,
     picture_options,
+    prepare_for_workers,
     print_json,
     print_table,
     say,
@@ -59,8 +59,7 @@ def command(
     **options: Any,
 ) -> None:
     """Measure the accuracy of MODEL on FOLDER, which has a subfolder for each class."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # these two are for the decoding processes, as in `batch`
-    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    prepare_for_workers()
     from tflrun.core.files import replacing
     from tflrun.evaluation.charts import draw
     from tflrun.evaluation.dataset import Dataset
