@@ -39,7 +39,19 @@ def visible(r, batch, queries, keys):
     return seen
 
 
+def left_padded(r, scores, length, *masks):
+    """A causal mask, and then one that hides the first keys. So the first queries see none, each in its own way."""
+    for seen, (name, fill) in zip((np.tri(length, dtype=bool), np.arange(length) >= 3), masks):
+        if name == "ADD":
+            scores = r.op(name, [scores, r.x("float32", seen.shape, np.where(seen, 0, fill))])
+        else:
+            scores = r.op(name, [r.x("bool", seen.shape, seen), scores, number(fill)], Tensor("float32"))
+    return scores
+
+
 def masked(r, scores, kind, batch, heads, queries, keys):
+    if isinstance(kind, tuple):
+        return left_padded(r, scores, keys, *kind)
     causal = np.tri(queries, keys, keys - queries, bool)
     if kind in ("zeros", "causal", "band"):
         seen = {"zeros": causal | True, "causal": causal, "band": causal & ~np.tri(queries, keys, -5, bool)}[kind]
@@ -103,6 +115,9 @@ ATTENTION = {
     "37x70x64_select": dict(queries=37, keys=70, size=64, mask="select", value_size=32),
     "37x37x32_masked_fill": dict(queries=37, keys=37, size=32, mask="masked_fill"),
     "49x49x32_bias": dict(queries=49, keys=49, size=32, mask="bias_and_padding", batch=3),
+    "9x9x8_two_selects": dict(queries=9, keys=9, size=8, mask=(("SELECT_V2", -1e9), ("SELECT_V2", -1e9))),
+    "9x9x8_select_added": dict(queries=9, keys=9, size=8, mask=(("SELECT_V2", LOWEST), ("ADD", LOWEST)), scale="beta"),
+    "9x9x8_added_select": dict(queries=9, keys=9, size=8, mask=(("ADD", -np.inf), ("SELECT_V2", LOWEST)), scale="beta"),
     "128x256x64": dict(queries=128, keys=256, size=64),
     "5x9x7": dict(queries=5, keys=9, size=7, value_size=3, mask="added"),
 }
@@ -116,7 +131,8 @@ def attention(r, dtype, queries, keys, size, heads=2, kv_heads=None, value_size=
 
 
 for _label, _entry in ATTENTION.items():
-    variants("attention", F, {_label: _entry}, core=F if _label == "37x197x80_causal_grouped" else ())(attention)
+    _core = _label in ("37x197x80_causal_grouped", "9x9x8_select_added")
+    variants("attention", F, {_label: _entry}, core=F if _core else ())(attention)
 
 
 @case("attention-composite", F)

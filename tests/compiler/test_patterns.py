@@ -73,6 +73,10 @@ def _weak_select(r, x):
     return r.op("SELECT_V2", [r.x("bool", (6, 6)), x, number(-3)], Tensor("float32"))
 
 
+def _left_padded(*masks):
+    return lambda r: attention(r, "float32", 6, 6, 4, mask=masks)
+
+
 def _spoiled(place, function, **form):
     def recipe(r):
         return norm(r, "float32", (6, 6), spoil=lambda name, y: function(r, y) if name == place else y, **form)
@@ -95,6 +99,9 @@ NEAR_MISSES = {
     "scale for each key": _between(lambda r, x: r.op("MUL", [x, number(np.arange(6))])),
     "scores move between heads": _between(lambda r, x: r.op("REVERSE_V2", [x, const([1])])),
     "select that hides nothing": _between(_weak_select),
+    "selects with two fills": _left_padded(("SELECT_V2", -1e4), ("SELECT_V2", -1e9)),
+    "mask added to a fill that shows": _left_padded(("SELECT_V2", -1e9), ("ADD", -1e9)),
+    "fill above an added mask": _left_padded(("ADD", -1e9), ("SELECT_V2", -1e4)),
     "few queries, many keys and an odd size": lambda r: attention(r, "float32", 1, 300, 5),
     "variance is an output": _norm_with_output("variance"),
     "root is an output": _norm_with_output("root"),

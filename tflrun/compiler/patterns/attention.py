@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ _FEW_QUERIES, _MANY_KEYS = 16, 256  # there, two products keep more of a device 
 
 class _Mask(NamedTuple):
     read: Read
-    term: tuple[float, float]  # as MASK takes it
+    number: float  # the factor of a mask that is added, or the score of a key that a selection hides
+    keeps: bool | None = None  # for a selection, the condition that keeps a score
 
 
 class _Scores(NamedTuple):
@@ -77,18 +79,36 @@ def _scores(m: Matcher, read: Read, scale: float, clamped: bool = False, depth: 
         condition, kept, fill = choice
         if inverted := number(kept.operand) is not None:
             kept, fill = fill, kept
-        value = (number(fill.operand) or 0) * scale
+        value = (number(fill.operand) or 0) * float(np.float32(scale))
         expect(value <= _HIDDEN)
-        term = (min(value, _ABSORBING), 0.0) if inverted else (0.0, min(value, _ABSORBING))
         found = _scores(m, kept, scale, clamped, depth - 1)
         floor = -math.inf if value == -math.inf and not clamped else found.floor
-        return found._replace(masks=(*found.masks, _Mask(condition, term)), floor=floor)
+        return found._replace(masks=(*found.masks, _Mask(condition, value, not inverted)), floor=floor)
     sums, differences = m.arguments(inner, "ADD"), m.arguments(inner, "SUB")
     for scores, mask in (*zip(sums, sums[::-1]), *zip(differences[:1], differences[1:])):
         with suppress(Mismatch):
             found = _scores(m, scores, scale, True, depth - 1)
-            return found._replace(masks=(*found.masks, _Mask(mask, (scale if sums else -scale, 0))))
+            return found._replace(masks=(*found.masks, _Mask(mask, scale if sums else -scale)))
     raise Mismatch
+
+
+def _terms(masks: tuple[_Mask, ...]) -> tuple[tuple[float, bool | None], ...]:
+    """As MASK takes them. A selection replaces a score, which an added number does only if it absorbs the score.
+
+    Lowering the selections' fill that far shows in a row that hides all its keys, unless they all hold this one fill.
+    """
+    fills = {mask.number for mask in masks if mask.keeps is not None}
+    if max(fills, default=_ABSORBING) > _ABSORBING:
+        expect(len(fills) == 1)
+        for mask in dropwhile(_is_bias, masks):
+            expect(mask.keeps is not None)
+    return tuple((mask.number if mask.keeps is None else min(mask.number, _ABSORBING), mask.keeps) for mask in masks)
+
+
+def _is_bias(mask: _Mask) -> bool:
+    """Whether it is added, and known to hide no key."""
+    data = mask.read.operand.data
+    return mask.keeps is None and data is not None and float(np.abs(data).max()) * abs(mask.number) < -_HIDDEN / 2
 
 
 def _projection(m: Matcher, product: Read, shape: Shape, axis: int) -> tuple[Read, float]:
@@ -161,7 +181,7 @@ def _mask(
         Read(mask.read.operand, merged([axis for part, kept in zip(axes, varies) if kept for axis in part]))
         for mask, axes in zip(scores.masks, parts)
     ]
-    options = {"terms": tuple(mask.term for mask in scores.masks), "floor": scores.floor}
+    options = {"terms": _terms(scores.masks), "floor": scores.floor}
     key, before = (*(read.key for read in reads), *options.values(), compact), []
     if key not in shared:
         shared[key] = m.new_operand("mask", compact)

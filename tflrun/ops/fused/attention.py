@@ -1,14 +1,15 @@
 """ATTENTION: (q, k, v, mask), read in the option `shapes`. The output reads the result along `result`.
 
-MASK sums its operands into one additive mask, which all the layers that use the same ones share. Each has a pair in
-`terms`: a float is multiplied by the first, and a bool stands for the first if it is set and else for the second.
+MASK applies its operands in turn to a score of 0. That gives one additive mask, which all the layers that use the same
+ones share. Each has a pair in `terms`. A float is multiplied by the first and added. A bool that differs from the
+second replaces the score by the first.
 """
 
 import numpy as np
 
 from tflrun.core.ir import Operator
 from tflrun.kernels.attention.attention import Attention
-from tflrun.kernels.expr import Value, apply
+from tflrun.kernels.expr import Value, apply, constant
 from tflrun.ops.fused.layouts import gathered, viewed
 from tflrun.ops.registry import Lowering, define_fused
 
@@ -42,21 +43,31 @@ def _lower(op: Operator, ctx: Lowering, *values: Value) -> Value:
 define_fused(ATTENTION, _reference, _lower)
 
 
+def _lowest_sum(factor: float) -> np.float32:
+    """LiteRT's ADD stops at the lowest float, and the scores are scaled after that."""
+    return np.float32(LOWEST) * np.float32(min(abs(factor), 1))
+
+
 def _mask(op: Operator, *arrays: np.ndarray) -> np.ndarray:
     total = np.zeros(op.output.shape, np.float32)
-    for x, axes, pair in zip(arrays, op.options["layouts"], np.array(op.options["terms"], np.float32)):
+    for x, axes, (a, keeps) in zip(arrays, op.options["layouts"], op.options["terms"]):
         x = gathered(x, axes, op.output.shape)
-        total += np.where(x, *pair) if x.dtype == bool else np.maximum(x, LOWEST) * pair[0]
+        if keeps is None:
+            total = np.maximum(total + x * np.float32(a), _lowest_sum(a))
+        else:
+            total = np.where(x == keeps, total, np.float32(a))
     return np.maximum(total, op.options["floor"])
 
 
 def _lower_mask(op: Operator, ctx: Lowering, *values: Value) -> Value:
-    terms = []
-    for x, axes, (a, b) in zip(values, op.options["layouts"], np.array(op.options["terms"], np.float32)):
-        expression = "x0 ? a : b" if x.dtype == bool else "MAX(x0, -FLT_MAX) * a"
-        terms.append(apply(expression, np.float32, viewed(x, axes, op.output.shape), a=a, b=b))
-    total = " + ".join(f"x{i}" for i in range(len(terms)))
-    return apply(f"MAX({total}, lowest)", np.float32, *terms, lowest=np.float32(op.options["floor"]))
+    total: Value = constant(np.float32(0))
+    for x, axes, (a, keeps) in zip(values, op.options["layouts"], op.options["terms"]):
+        x = viewed(x, axes, op.output.shape)
+        if keeps is None:
+            total = apply("MAX(x1 + x0 * a, low)", np.float32, x, total, a=np.float32(a), low=_lowest_sum(a))
+        else:
+            total = apply("x0 ? x1 : a" if keeps else "x0 ? a : x1", np.float32, x, total, a=np.float32(a))
+    return apply("MAX(x0, lowest)", np.float32, total, lowest=np.float32(op.options["floor"]))
 
 
 define_fused(MASK, _mask, _lower_mask)
