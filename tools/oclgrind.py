@@ -57,8 +57,7 @@ VARIANTS = {  # the device to plan for, the kernels, and the place of the one to
     "CPU, shape-generic": (PORTABLE_CPU, None, 0),
 }
 # In exact precision, only inline assembly for tensor cores or for VNNI reaches these.
-WITH_ASSEMBLY = {"TensorCoreAttention", "Address", "Narrowed", "BlockwiseProduct", "BlockwiseProducts"}
-WITH_VNNI = {"BlockwiseProduct", "BlockwiseProducts"}
+WITH_ASSEMBLY = {"TensorCoreAttention", "Address", "Narrowed", "BlockwiseProducts"}
 USUAL = (
     "FULLY_CONNECTED-int8-weights-weights-as-inputs-float32",
     "hybrid-after-depthwise-float32",
@@ -78,6 +77,7 @@ USUAL = (
     "lstm-everything-asymmetric",
     "lstm-everything-int8",
     "lstm-wide-hybrid",
+    "FULLY_CONNECTED-blockwise-rows-float32",
     "CONV_2D-wide-uint8",
     "CONV_2D-ragged-float32",
     "DEPTHWISE_CONV_2D-strips-uint8",
@@ -209,7 +209,7 @@ def main(parts):
         text = complaints(name, reached)
         print(f"{name}: {text or 'clean'}", flush=True)
         failed += bool(text)
-    missing = sorted(every_kind() - reached - WITH_ASSEMBLY - WITH_VNNI)
+    missing = sorted(every_kind() - reached - WITH_ASSEMBLY)
     print(f"{len(names) - failed} of {len(names)} cases are clean in all variants: {'; '.join(VARIANTS)}")
     print(f"they reach {len(reached)} of {len(every_kind())} kernels and values: {', '.join(sorted(reached))}")
     if missing:

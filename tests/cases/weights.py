@@ -239,6 +239,16 @@ def _(r, dtype):
     return layer(r, "FULLY_CONNECTED", x, (37, 192), weights=weights, keep_num_dims=True)
 
 
+@case("FULLY_CONNECTED-blockwise-deep", ("float32",))
+def _(r, dtype):
+    """Several tiles each way, a reduction that ends within a chunk, and blocks longer than a step of the product."""
+    r.resolver, x = OPTIMISED, activations(r, dtype, (150, 672))
+    return [
+        layer(r, "FULLY_CONNECTED", x, (units, 672), weights=blockwise(r, "int4", (units, 672), block))
+        for units, block in ((136, 32), (70, 96))
+    ]
+
+
 def sparse(r, spec, block):
     """A matrix of which two thirds of the runs of `block` elements are left out."""
     runs = spec.data.reshape(spec.shape[0], -1, block)

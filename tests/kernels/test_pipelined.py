@@ -14,6 +14,7 @@ from cases import CASES
 from cases.base import Recipe
 from support import assert_matches, oracle, ours, portable_gpu
 from tflrun.kernels import select
+from tflrun.kernels.gemm.blockwise.product import BlockwiseProduct
 from tflrun.kernels.gemm.stationary.expansion import ExpandAndFilter
 from tflrun.kernels.gemm.stationary.kernel import StationaryConv
 from tflrun.kernels.window.depthwise_strips import DepthwiseStrips
@@ -114,6 +115,15 @@ def test_every_inner_product_on_opencl(product, device, forcing):
                 picked = forcing(rank)
                 assert_close(run_poisoned(case, variant, precision=precision), case.expected, precision)
                 assert picked
+
+
+def test_blocks_are_summed_in_integers_on_opencl(device, forcing):
+    case = CASES["FULLY_CONNECTED-blockwise-deep-float32"]
+    for variant in [device] * device.caps.mma + [portable_gpu(device)]:
+        for rank in (0, 7, 40, 121) if variant.caps.mma else [3]:
+            picked = forcing(rank)
+            assert_matches(run_poisoned(case, variant), case.expected)
+            assert [type(kernel.main) for kernel in picked[-2:]] == [BlockwiseProduct] * 2
 
 
 def test_folded_copies_on_opencl(folded, device, forcing):

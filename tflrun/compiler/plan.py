@@ -20,6 +20,7 @@ from tflrun.errors import UnsupportedError
 from tflrun.kernels import select
 from tflrun.kernels.base import Kernel, KernelSpec
 from tflrun.kernels.cost import LONG_STEP_US
+from tflrun.kernels.gemm.blockwise.product import BlockwiseProduct
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.gemm.gemv.kernel import MatrixVector
 from tflrun.kernels.gemm.gemv.streaming import prefetching
@@ -86,7 +87,7 @@ def plan_generic(graph: Graph, target: Target, resident: Collection[int], carrie
 
 
 def _products(step: Step) -> int:
-    return sum(node.size * node.depth for node in step.value.nodes() if isinstance(node, Convolution))
+    return sum(x.size * x.depth for x in step.value.nodes() if isinstance(x, Convolution | BlockwiseProduct))
 
 
 def _kernel(step: Step, target: Target) -> Kernel:

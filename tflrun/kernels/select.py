@@ -14,7 +14,7 @@ from tflrun.kernels.base import Kernel
 from tflrun.kernels.elementwise.evaluate import Evaluate
 from tflrun.kernels.elementwise.narrow import Dequantized, Widened, is_narrow
 from tflrun.kernels.expr import Value, View, epilogue_inputs
-from tflrun.kernels.gemm.blockwise import BlockwiseProducts
+from tflrun.kernels.gemm.blockwise.kernel import BlockwiseProducts
 from tflrun.kernels.gemm.dot import DotProducts
 from tflrun.kernels.gemm.gemv.kernel import Gemv
 from tflrun.kernels.gemm.outer import OuterProducts

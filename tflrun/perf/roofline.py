@@ -10,6 +10,7 @@ from tflrun.compiler.lower import Step
 from tflrun.compiler.plan import Plan
 from tflrun.kernels.codegen.entry import header
 from tflrun.kernels.expr import source
+from tflrun.kernels.gemm.blockwise.product import BlockwiseProduct
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
 from tflrun.kernels.gemm.stationary.expansion import ExpandedDepthwise
 from tflrun.opencl import driver
@@ -36,6 +37,8 @@ class Ceilings:
             if isinstance(node, Filtered):
                 products = node.size * (node.depth if isinstance(node, Convolution) else node.window.taps)
                 total += products / (self.byte_products if node.integer else self.float_products)
+            elif isinstance(node, BlockwiseProduct):
+                total += node.size * node.depth / self.byte_products
         return total
 
     def step(self, step: Step, batch: int) -> float:

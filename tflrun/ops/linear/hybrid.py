@@ -14,7 +14,8 @@ from tflrun.core import fixed_point
 from tflrun.core.ir import Operator
 from tflrun.kernels.elementwise.narrow import Dequantized, floats
 from tflrun.kernels.expr import Value, apply, constant, data_of
-from tflrun.kernels.gemm.blockwise import BlockwiseProduct, BlockwiseProducts
+from tflrun.kernels.gemm.blockwise.kernel import BlockwiseProducts
+from tflrun.kernels.gemm.blockwise.product import BlockwiseProduct, fills_tiles
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.ops.linear.operands import (
     MATRIX_PRODUCTS,
@@ -149,21 +150,17 @@ def accumulate(
 
 
 def _sums_by_blocks(op: Operator, ctx: Lowering, product: Product, ranges: Ranges) -> Value:
-    """The bytes are multiplied as unsigned ones with their zero point, whose share is then taken off."""
+    """The bytes are multiplied with their zero point, whose share is then taken off. A CPU wants them unsigned."""
     x, data = ranges.store_quantized(ctx, product.x, np.int8), product.weights.data
-    x = apply(
-        "AS(VEC(uchar), x0) ^ (uchar)128",
-        np.uint8,
-        x.reshape((x.size // product.depth, product.depth)),
-        on_vectors=True,
-    )
+    x, shift = x.reshape((x.size // product.depth, product.depth)), 128 * ctx.target.caps.cpu
+    x = apply("AS(VEC(uchar), x0) ^ (uchar)128", np.uint8, x, on_vectors=True) if shift else x
     scales = stored_scales(op.inputs[1]).reshape(product.channels, -1)
     sums: Value = BlockwiseProduct(
         (x.shape[0], len(scales)), np.dtype(np.float32), (x, product.weights, floats(constant(scales)))
     )
     assert data is not None
     totals = (data.reshape(*scales.shape, -1).sum(axis=2, dtype=np.int32) * scales.astype(np.float64)).sum(axis=1)
-    expression = "x0 - CONVERT(VEC(float), x1 + 128) * x2"
+    expression = f"x0 - CONVERT(VEC(float), x1 + {shift}) * x2"
     sums = apply(expression, np.float32, sums, ranges.zero_points(sums), constant(totals, np.float32), on_vectors=True)
     return sums.reshape((product.x.shape[0], *product.window.output, product.channels))
 
@@ -178,7 +175,7 @@ def accumulated(op: Operator, ctx: Lowering, product: Product, samples: int) -> 
         block
         and weights.is_constant
         and not ctx.plain
-        and BlockwiseProducts.can_run(rows, product.depth, block, ctx.target)
+        and (BlockwiseProducts.can_run(rows, product.depth, block, ctx.target) or fills_tiles(rows, block, ctx.target))
     ):
         sums, scales = _sums_by_blocks(op, ctx, replace(product, weights=weights), ranges), np.ones(1, np.float32)
     elif block:

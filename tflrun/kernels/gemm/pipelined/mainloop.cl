@@ -14,10 +14,15 @@ const int within = MOD(block, TILES_DOWN * TILES_ACROSS), band = DIV(within, BAN
 const int height = TILES_DOWN % BAND ? MIN(BAND, TILES_DOWN - band) : BAND, rest = MOD(within, BAND * TILES_ACROSS);
 const int m0 = (band + MOD(rest, height)) * BM, n0 = DIV(rest, height) * BN, first_chunk = MOD(tile, SPLIT_K) * CHUNKS;
 
+#if BLOCK
+#define LOAD_WEIGHTS(stage, chunk) $load_blocks(args, stage, n0, chunk)
+#else
+#define LOAD_WEIGHTS(stage, chunk) $load_W(args, (stage) + BM * PIECES, n0, group, chunk, 0, OVERFLOW)
+#endif
+
 // Constant weights are on their way before the input is ready.
 if (!CONSTANT_WEIGHTS) { AWAIT(); }
-PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++)
-    $load_W(args, stages + c * STAGE + BM * PIECES, n0, group, first_chunk + c, 0, OVERFLOW);
+PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++) LOAD_WEIGHTS(stages + c * STAGE, first_chunk + c);
 if (CONSTANT_WEIGHTS) { AWAIT(); }
 PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++) {
     $load_X(args, stages + c * STAGE, m0, group, first_chunk + c, padding, OVERFLOW);
@@ -57,7 +62,7 @@ ROLLED for (int c = 0; c < CHUNKS; c++) {
     if (USES_WGMMA) $multiply(args, stages + current * STAGE, lows + MOD(c, 2) * STAGE, RUNNING);
     if (c + AHEAD < CHUNKS) {
         $load_X(args, stages + vacant * STAGE, m0, group, first_chunk + c + AHEAD, padding, OVERFLOW);
-        $load_W(args, stages + vacant * STAGE + BM * PIECES, n0, group, first_chunk + c + AHEAD, 0, OVERFLOW);
+        LOAD_WEIGHTS(stages + vacant * STAGE, first_chunk + c + AHEAD);
     }
     commit_copies();
     if (!USES_WGMMA) $multiply(args, stages + current * STAGE, lows + MOD(c, 2) * STAGE, RUNNING);

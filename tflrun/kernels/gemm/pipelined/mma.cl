@@ -2,15 +2,11 @@
 INLINE void $multiply(const $Args* args, const local uint4* stage, const local uint4* low, T sums[TM][TN * 4]) {
     if (SPLIT_FACTORS) EACH_ACCUMULATOR sums[i][j] = 0;
     UNROLL for (int term = SPLIT_FACTORS ? 0 : 2; term < 3; term++) {  // the small terms first
-        const local uint4* const rows = term == 0 ? low : stage;
-        const local uint4* const columns = (term == 1 ? low : stage) + BM * PIECES;
         UNROLL for (int k = 0; k < PIECES; k += 2) {
             uint4 a[TM];
-            UNROLL for (int i = 0; i < TM; i++)
-                a[i] = load_matrices(rows + SLOT(WARP_ROW(i) + MOD(LANE, 16), k + DIV(LANE, 16))).s0213;
+            UNROLL for (int i = 0; i < TM; i++) a[i] = load_matrices(ROW_FRAGMENT(term == 0 ? low : stage, i, k)).s0213;
             UNROLL for (int j = 0; j < TN; j += 2) {
-                const int line = WARP_COLUMN + j * 8 + DIV(LANE, 16) * 8 + MOD(LANE, 8);
-                const uint4 b = load_matrices(columns + SLOT(line, k + MOD(DIV(LANE, 8), 2)));
+                const uint4 b = load_matrices(COLUMN_FRAGMENTS(term == 1 ? low : stage, j, k));
                 UNROLL for (int i = 0; i < TM; i++) UNROLL for (int half_ = 0; half_ < 2; half_++) {
                     T* const s = sums[i] + (j + half_) * 4;
                     const CAT(T, 4) c = CAT(mma_, X)(a[i], half_ ? b.hi : b.lo, (CAT(T, 4))(s[0], s[1], s[2], s[3]));

@@ -40,6 +40,7 @@ class Problem(NamedTuple):
     store_work: float
     store_bytes: float  # that the epilogue moves for one element
     may_split: bool  # split-K has one set of counters, so the samples must share their tiles
+    block: int  # weights of a row that share a scale, if the inner product applies it
 
 
 class Tiling(NamedTuple):
@@ -75,7 +76,8 @@ class Tiling(NamedTuple):
         return -(-problem.rows // self.bm) * -(-problem.outputs // self.bn) * self.split_k * problem.repeats
 
     def pipeline(self, problem: Problem, caps: Capabilities) -> "Pipeline":
-        chunks, stage = self.chunks(problem), (self.bm + self.bn) * self.pieces * 16
+        chunks = self.chunks(problem)
+        stage = (self.bm + self.bn + self.bn // 8 * bool(problem.block)) * self.pieces * 16
         large = np.where(self.exclusive, caps.large_local_bytes, caps.large_local_bytes // 2 - 1024)
         alignment, lows = 1024 * (problem.inner == WGMMA), 2 * stage * (problem.terms > 1)
         room = np.maximum(large, caps.local_bytes) - _RESERVED_BYTES - alignment
@@ -128,7 +130,7 @@ def _time(problem: Problem, t: Tiling, pipeline: Pipeline, caps: Capabilities) -
 
     rate = {
         WGMMA: 4096,
-        MMA: 2400,
+        MMA: 1500 if p.block else 2400,  # scaling takes two instructions for each accumulator
         PORTABLE: 90 * (p.item_size if p.item_size > 1 else 2 if caps.ptx or caps.integer_dot else 0.5),
     }[p.inner]
     products = p.terms * t.bm * t.bn * row_bytes / rate
