@@ -288,8 +288,10 @@ def test_decoding_starts_before_the_device_opens(monkeypatch):
 def test_resuming_after_an_interruption(kind):
     photos(200)
     script = """
-import time, tflrun.bulk.ledger as module
+import signal, time, tflrun.bulk.ledger as module
 from tflrun.cli import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 def add(ledger, *line, add=module.Ledger.add):
     add(ledger, *line)

@@ -189,8 +189,8 @@ def test_the_usual_cases_reach_every_kernel_and_value():
     large |= {"StationaryConv", "ExpandAndFilter", "ExpandedDepthwise"}
     elsewhere = {"Displaced", "TiledAttention"}  # see test_compiled_model.py, and the cases with portable kernels
     elsewhere |= {"GenericElements", "GenericProduct"}  # see test_lengths.py
-    # The last two are in test_loops.py and test_functional.py.
-    assert every_kind() - reached <= unusual | large | elsewhere | {"StepProduct", "StagedResize"}
+    elsewhere |= {"StepProduct", "StagedResize", "Resample"}  # see test_loops.py, test_functional.py, test_videos.py
+    assert every_kind() - reached <= unusual | large | elsewhere
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "float64" in name or name.startswith(("CAST", "MULTINOM"))])

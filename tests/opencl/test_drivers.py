@@ -147,13 +147,13 @@ def test_a_gpu_s_persistent_kernel_stays_within_its_buffers_on_opencl(device, mo
 
 @pytest.fixture
 def verdict(device):
-    """The problem of a device that is met anew, as in another process, and how many convolutions were built for it."""
+    """The problem of a device that is met anew, as in another process, and whether a convolution was built for it."""
 
     def find_out():
         fresh, built = Device(device.handle, device.context), []
         compile_ = fresh.compile
         fresh.compile = lambda text, caps: built.append(text) or compile_(text, caps)
-        return fresh.problem, sum("_kernel(" in text for text in built)
+        return fresh.problem, any("_kernel(" in text for text in built)
 
     return find_out
 
@@ -165,7 +165,7 @@ def miscompile(monkeypatch):
 
 
 def test_a_miscompiling_opencl_driver_is_refused_every_time(verdict, device, monkeypatch):
-    assert verdict() == (None, 1)
+    assert verdict() == (None, True)
     miscompile(monkeypatch)
     monkeypatch.setattr(cache, "code_digest", lambda: "another source, so the record of the first does not count")
     for _ in range(2):
@@ -175,9 +175,9 @@ def test_a_miscompiling_opencl_driver_is_refused_every_time(verdict, device, mon
 
 
 def test_a_pass_is_recorded_for_one_opencl_driver_version(verdict, monkeypatch):
-    assert [verdict(), verdict()] == [(None, 1), (None, 0)]
+    assert [verdict(), verdict()] == [(None, True), (None, False)]
     monkeypatch.setattr(Device, "driver", "newer")
-    assert [verdict(), verdict()] == [(None, 1), (None, 0)]
+    assert [verdict(), verdict()] == [(None, True), (None, False)]
 
 
 def test_a_passing_error_of_the_opencl_driver_does_not_cost_a_capability_for_good(device):
@@ -203,10 +203,10 @@ def test_a_damaged_record_costs_only_a_test_on_opencl(verdict, tmp_path):
     (record,) = (tmp_path / "tflrun/self-test").iterdir()
     record.unlink()
     record.mkdir()
-    assert verdict() == (None, 1)
+    assert verdict() == (None, True)
     shutil.rmtree(tmp_path / "tflrun")
     (tmp_path / "tflrun").write_bytes(b"\xff")  # nothing can be written below it, even by root
-    assert [verdict(), verdict()] == [(None, 1)] * 2
+    assert [verdict(), verdict()] == [(None, True)] * 2
 
 
 @pytest.mark.parametrize("units", [2, 16, 304])

@@ -14,7 +14,8 @@ INLINE void $load_blocks(const $Args* args, local uint4* stage, const int first,
     $load_W(args, stage + BM * PIECES, first, 0, chunk, 0, 0);
     UNROLL for (int r = 0; r < CEIL_DIV(BN * K_STEPS, WG); r++) {
         const int line = DIV(r * WG + ITEM, K_STEPS);
-        if (BN * K_STEPS % WG == 0 || line < BN) ((local float*)SCALES(stage))[MOD(ITEM, K_STEPS) * BN + line] = found[r];
+        if (BN * K_STEPS % WG == 0 || line < BN)
+            ((local float*)SCALES(stage))[MOD(ITEM, K_STEPS) * BN + line] = found[r];
     }
 }
 
