@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from cases import CASES
 from cases.base import Recipe
 from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
-from tflrun import functional, register_operator
+from tflrun import functional, load, register_operator
 from tflrun.compiler import expansions, host_io
 from tflrun.compiler import plan as schedule
 from tflrun.compiler.layout import ARENA, CONSTANTS
@@ -37,6 +37,8 @@ from tflrun.kernels.spatial import staged
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import discovery
 from tflrun.opencl.executor import DeviceExecutor
+from tflrun.predictor.device_fit import DeviceFit
+from tflrun.tasks.feeding import Feeder
 
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
@@ -94,6 +96,7 @@ USUAL = (
     "custom",
     "standalone",
     "pictures",
+    "frames",
     "WHILE-from-data-float32",
 )
 TENSOR_CORES = (Path(__file__).parent.parent / "tests/kernels/mma_emulation.cl").read_text()
@@ -137,7 +140,14 @@ def pictures(device, kernels):
             assert_matches([result.get()], [resize.reference(x)])
 
 
-JOBS = {name: partial(case, name) for name in CASES} | {x.__name__: x for x in (custom, standalone, pictures)}
+def frames(device, kernels):
+    """Fitted to a model's input. The kernels are kept only if they give the host's bits."""
+    r = Recipe(0)
+    feeder = Feeder(load(r.finish(r.op("ABS", [r.x("float32", (1, 9, 13, 3))])), device="numpy").inputs, fit="pad")
+    assert DeviceFit(device, feeder.pixels[0], feeder.fit, 1)._proven((20, 17, 3), 0)
+
+
+JOBS = {name: partial(case, name) for name in CASES} | {x.__name__: x for x in (custom, standalone, pictures, frames)}
 
 
 def apart(executor, plan, weights, create=DeviceExecutor.__init__, **options):
