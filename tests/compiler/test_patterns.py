@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 from cases import CASES
-from cases.attention import PROJECTIONS, attention, norm, normal, number, projected, transformer_layer, transpose
+from cases.attention import (
+    PROJECTIONS,
+    affine,
+    attention,
+    norm,
+    normal,
+    number,
+    projected,
+    reshape,
+    transformer_layer,
+    transpose,
+)
 from cases.base import Case, Recipe
 from support import CPU, HOPPER, assert_matches, graph_of, operators_by_step, plan_of
 from tflrun.compiler.passes.optimize import optimize
@@ -92,7 +103,14 @@ def _norm_with_output(place):
     return recipe
 
 
+def _shuffled_after_a_gain(r):
+    """No strides lead from the layer's input back to the gain."""
+    x = transpose(r, reshape(r, affine(r, normal(r, 18, 8), 8), 16, 9), 1, 0)
+    return projected(r, reshape(r, x, 18, 8), 8, 8)
+
+
 NEAR_MISSES = {
+    "shuffled after a gain": _shuffled_after_a_gain,
     "scores are an output": _scores_as_output,
     "capped scores": _between(lambda r, x: r.op("TANH", [x])),
     "fused activation": _between(lambda r, x: r.op("ADD", [x, number(0.5)], fused_activation_function="RELU")),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.compiler.patterns.matching import RESHAPES, Matcher, Mismatch, Read, broadcasting
+from tflrun.compiler.patterns.matching import RESHAPES, Matcher, Mismatch, Read, broadcasting, expect
 from tflrun.core.ir import Graph, Operand, Operator
 from tflrun.kernels.strides import collapse, dense
 from tflrun.ops.fused.projections import MOST_LAYERS, PROJECTIONS
@@ -61,15 +61,14 @@ def _without_affine(graph: Graph, untouched: Collection[str]) -> Graph:
     for op in (op for op in layers if op.inputs[1].size <= _FOLDED_WEIGHTS and not _has_epilogue(m, op.output)):
         read, weights, bias = m.source(Read.whole(op.inputs[0])), op.inputs[1], op.optional(2)
         columns = collapse((op.inputs[0].size // weights.shape[1], weights.shape[1]), (0, 1))
-        found = {}
-        for name in ("ADD", "MUL"):
-            pair = m.arguments(read, name)
-            for x, vector in zip(pair, pair[::-1]):
-                if vector.operand.is_constant and vector.axes == columns:
-                    read, found[name] = x, vector.operand.value.ravel()
-        if not found or read.key not in inputs or read.axes != dense(read.operand.size):
-            continue
         with suppress(Mismatch):
+            found = {}
+            for name in ("ADD", "MUL"):
+                pair = m.arguments(read, name)
+                for x, vector in zip(pair, pair[::-1]):
+                    if vector.operand.is_constant and vector.axes == columns:
+                        read, found[name] = x, vector.operand.value.ravel()
+            expect(found and read.key in inputs and read.axes == dense(read.operand.size))
             skipped = [m.producers[m.source(Read.whole(op.inputs[0])).operand.index]]
             replaced = m.covered(op, [read.operand], skipped)
             offsets = weights.value @ found.get("ADD", np.zeros(weights.shape[1])).astype(np.float64)
