@@ -151,8 +151,8 @@ def test_the_model_s_own_outputs_stay_within_reach():
 
 
 def posed(rows, scale):
-    """The scene with one class and 17 keypoints, of which the nose is at (24, 16) of the input."""
-    points = np.tile([*(np.array([40, 32]) / scale), 0.125], 17)
+    """The scene with one class and 17 keypoints, of which the nose is at (24, 16) of the input and the rest beyond it."""
+    points = np.tile([*(np.array([100, -4]) / scale), 0.125], 17)
     points[:3] = *(np.array([24, 16]) / scale), 0.75
     return np.concatenate([rows, np.broadcast_to(points, (*rows.shape[:2], 51))], axis=2)
 
@@ -165,6 +165,7 @@ def test_keypoints_come_with_their_boxes(scale, end2end):
     answer = as_json(*arguments)
     assert (answer["task"], listed(answer), listed({"detections": answer["poses"]})) == ("pose", FOUND, FOUND)
     assert answer["poses"][0]["keypoints"][0] == {"index": 0, "label": "nose", "x": 240, "y": 80, "score": 0.75}
+    assert [answer["poses"][0]["keypoints"][1][key] for key in "xy"] == [960, 0]
     assert "poses" not in as_json(*arguments, "--task", "detect")
 
 

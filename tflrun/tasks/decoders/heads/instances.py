@@ -42,6 +42,9 @@ def _keypoints(decoding: Decoding, head: Head, table: np.ndarray, classes: list[
     """Some exports normalise the boxes but not the keypoints. A keypoint without a score of its own gets 1."""
     count, places = table.shape[1], table[..., :2]
     places = places / head.size if places.any() and np.median(np.abs(places[places != 0])) > 2 else places
+    places = decoding.viewport.points(places)
+    if head.task == "pose":  # Ultralytics clips them as it does boxes; MediaPipe's crops need those beyond the edge
+        places = np.clip(places, 0, decoding.viewport.size)
     scores: Any = table[..., 2] if table.shape[2] == 3 else np.ones(table.shape[:2])
     usual = COCO_BODY.names if count == len(COCO_BODY.names) else ()
     return [
@@ -49,5 +52,5 @@ def _keypoints(decoding: Decoding, head: Head, table: np.ndarray, classes: list[
             named(head.keypoint_names.get(index, usual), i) | {"x": x, "y": y, "score": score}
             for i, ((x, y), score) in enumerate(zip(points, own))
         ]
-        for index, points, own in zip(classes, decoding.viewport.points(places).round(4).tolist(), scores.tolist())
+        for index, points, own in zip(classes, places.round(4).tolist(), scores.tolist())
     ]
