@@ -151,7 +151,7 @@ def test_the_model_s_own_outputs_stay_within_reach():
 
 
 def posed(rows, scale):
-    """The scene with one class and 17 keypoints, of which the nose is at (24, 16) of the input and the rest beyond it."""
+    """The scene with one class and 17 keypoints: the nose at (24, 16) of the input, and the rest beyond it."""
     points = np.tile([*(np.array([100, -4]) / scale), 0.125], 17)
     points[:3] = *(np.array([24, 16]) / scale), 0.75
     return np.concatenate([rows, np.broadcast_to(points, (*rows.shape[:2], 51))], axis=2)
