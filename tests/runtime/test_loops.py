@@ -100,6 +100,15 @@ def test_a_predicate_from_data_over_several_launches_on_opencl(form, running, mo
         assert_matches(call(feed), oracle(content, feed))
 
 
+def test_steps_with_barriers_in_one_work_group_on_opencl(running):
+    def body(i, x):
+        return [following(r, i), r.op("SOFTMAX", [r.op("SOFTMAX", [x], beta=3.0)], beta=9.0)]
+
+    r = Recipe(0)
+    content = r.finish(loop(r, [r.parameter(0), r.x("float32", (8, 6))], counting(r, 2), body))
+    assert_matches(caller(running(content, "portable"))(r.feed), oracle(content, r.feed))
+
+
 @pytest.mark.parametrize("form", ["one group", "persistent"])
 def test_an_error_ends_the_loop_and_leaves_nothing_behind_on_opencl(form, running, monkeypatch):
     def body(i, total, xs):

@@ -8,6 +8,14 @@ from tflrun.kernels.codegen.entry import PersistentProgram, Places
 from tflrun.kernels.expr import Storage, View, source
 from tflrun.kernels.target import Target
 
+# PoCL 3.1 miscompiles a loop with barriers once tests of the local id have been hoisted out of it.
+_UNHOISTED_ID = """#if defined(POCL_DEVICE_ADDRESS_BITS) && WG > 1
+INLINE int local_id(void) { volatile int id = get_local_id(0); return id; }
+#undef LID
+#define LID local_id()
+#endif
+"""
+
 
 def _goes_on(predicate: View, flags: Sequence[Storage], places: Places, batch: int) -> str:
     """A function of the predicate's address. The error flags lie in the same buffer."""
@@ -55,6 +63,7 @@ def one_group(
     }
     program = [
         entry.header(target.caps),
+        _UNHOISTED_ID,
         *(text.replace("$", f"k{i}_") for text, i in texts.items()),
         _goes_on(predicate, flags, places, target.batch),
         *(f"#define {name} {text}\n" for name, text in macros.items()),
