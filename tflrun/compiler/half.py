@@ -1,14 +1,15 @@
 """precision="half": the factors of matrix products become float16, and so do feature maps in memory.
 
 Everything is still computed in float32. Tensors that no product reads, such as a transformer's residual stream and the
-statistics of a norm, stay float32 in memory too.
+statistics of a norm, stay float32 in memory too. So do angles and coordinates, whose absolute error counts.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from tflrun.compiler.lower import Lowered, Step
+from tflrun.compiler.lower import Lowered, Step, sources
+from tflrun.core.ir import Operator
 from tflrun.core.packing import OVERFLOW
 from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.elementwise.narrow import Narrowed, Widened
@@ -18,6 +19,7 @@ from tflrun.kernels.gemm.operand import as_halves
 from tflrun.kernels.gemm.stacked import Stacked
 
 _HALF = np.dtype(np.float16)
+_ABSOLUTE = ("SIN", "COS", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD")
 
 
 def _factor_count(node: Value) -> int:
@@ -25,6 +27,12 @@ def _factor_count(node: Value) -> int:
     if node.dtype != np.float32:
         return 0
     return 3 if isinstance(node, Attention) else 2 if isinstance(node, Convolution) else int(isinstance(node, Filtered))
+
+
+def _takes_positions(op: Operator) -> bool:
+    """Whether it needs the fraction of a float, however large that is."""
+    truncates = op.name == "CAST" and op.output.dtype.kind in "iu"
+    return (truncates or op.name in _ABSOLUTE) and op.inputs[0].dtype.kind == "f"
 
 
 def _narrowable(lowered: Lowered) -> set[Storage]:
@@ -35,6 +43,7 @@ def _narrowable(lowered: Lowered) -> set[Storage]:
     for step in steps:
         if any(isinstance(node, Convolution) and node.window.input != (1, 1) for node in step.value.nodes()):
             wanted.add(step.output.storage)
+    wanted -= {storage for step in steps if any(map(_takes_positions, step.operators)) for storage in sources(step)}
     views = [(view, step) for step in lowered.steps for view in (*step.value.views, step.output)]
     return wanted - lowered.boundary - {view.storage for view, step in views if view.dtype != np.float32 or step.plain}
 

@@ -1,0 +1,30 @@
+"""Which tensors precision="half" stores as float16."""
+
+import numpy as np
+import pytest
+
+from cases.base import Recipe
+from support import HOPPER, graph_of
+from tflrun.compiler.options import Options
+from tflrun.compiler.plan import plan_graph
+from tflrun.kernels.target import Target
+from tools.builder import Tensor
+
+
+@pytest.mark.parametrize(
+    ("reader", "result", "stored"),
+    [
+        ("TANH", "float32", np.float16),
+        ("SIN", "float32", np.float32),
+        ("FLOOR", "float32", np.float32),
+        ("CAST", "int32", np.float32),
+    ],
+)
+def test_angles_and_coordinates_stay_float32(reader, result, stored):
+    """From 1,024 on, float16 has no fraction."""
+    r = Recipe(0)
+    y = r.conv(r.x("float32", (1, 8, 8, 4)), 4, 3, 4)
+    content = r.finish([r.op(reader, [y], Tensor(result)), r.op("NEG", [y])])
+    plan = plan_graph(graph_of(content), Target(HOPPER, fast=True, half=True), Options.parse(precision="half"))
+    (step,) = (step for step in plan.steps if any(op.name == "CONV_2D" for op in step.operators))
+    assert step.output.dtype == stored
