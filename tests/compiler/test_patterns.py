@@ -5,6 +5,7 @@ import pytest
 
 from cases import CASES
 from cases.attention import (
+    LOWEST,
     PROJECTIONS,
     affine,
     attention,
@@ -88,6 +89,13 @@ def _left_padded(*masks):
     return lambda r: attention(r, "float32", 6, 6, 4, mask=masks)
 
 
+def _scaled_between_masks(r, x):
+    """Each key is hidden by one of the two masks, and then both stop at the lowest float."""
+    first, second = (r.x("bool", (6,), np.arange(6) % 2 == rest) for rest in (0, 1))
+    x = r.op("MUL", [r.op("SELECT_V2", [first, x, number(-2.38e38)], Tensor("float32")), number(2)])
+    return r.op("SELECT_V2", [second, x, number(LOWEST)], Tensor("float32"))
+
+
 def _spoiled(place, function, **form):
     def recipe(r):
         return norm(r, "float32", (6, 6), spoil=lambda name, y: function(r, y) if name == place else y, **form)
@@ -120,6 +128,9 @@ NEAR_MISSES = {
     "selects with two fills": _left_padded(("SELECT_V2", -1e4), ("SELECT_V2", -1e9)),
     "mask added to a fill that shows": _left_padded(("SELECT_V2", -1e9), ("ADD", -1e9)),
     "fill above an added mask": _left_padded(("ADD", -1e9), ("SELECT_V2", -1e4)),
+    "scaling between masks": lambda r: attention(
+        r, "float32", 6, 6, 4, scale="beta", between=lambda x: _scaled_between_masks(r, x)
+    ),
     "few queries, many keys and an odd size": lambda r: attention(r, "float32", 1, 300, 5),
     "variance is an output": _norm_with_output("variance"),
     "root is an output": _norm_with_output("root"),

@@ -24,6 +24,7 @@ _FEW_QUERIES, _MANY_KEYS = 16, 256  # there, two products keep more of a device 
 class _Mask(NamedTuple):
     read: Read
     number: float  # the factor of a mask that is added, or the score of a key that a selection hides
+    scale: float  # of the scores, from the mask to the softmax
     keeps: bool | None = None  # for a selection, the condition that keeps a score
 
 
@@ -83,12 +84,12 @@ def _scores(m: Matcher, read: Read, scale: float, clamped: bool = False, depth: 
         expect(value <= _HIDDEN)
         found = _scores(m, kept, scale, clamped, depth - 1)
         floor = -math.inf if value == -math.inf and not clamped else found.floor
-        return found._replace(masks=(*found.masks, _Mask(condition, value, not inverted)), floor=floor)
+        return found._replace(masks=(*found.masks, _Mask(condition, value, scale, not inverted)), floor=floor)
     sums, differences = m.arguments(inner, "ADD"), m.arguments(inner, "SUB")
     for scores, mask in (*zip(sums, sums[::-1]), *zip(differences[:1], differences[1:])):
         with suppress(Mismatch):
             found = _scores(m, scores, scale, True, depth - 1)
-            return found._replace(masks=(*found.masks, _Mask(mask, scale if sums else -scale)))
+            return found._replace(masks=(*found.masks, _Mask(mask, scale if sums else -scale, scale)))
     raise Mismatch
 
 
@@ -96,12 +97,13 @@ def _terms(masks: tuple[_Mask, ...]) -> tuple[tuple[float, bool | None], ...]:
     """As MASK takes them. A selection replaces a score, which an added number does only if it absorbs the score.
 
     Lowering the selections' fill that far shows in a row that hides all its keys, unless they all hold this one fill.
+    A scaling between two masks shows there too, since LiteRT stops at the lowest float after each operator.
     """
+    hiding = [*dropwhile(_is_bias, masks)]
+    expect(len({mask.scale for mask in hiding}) <= 1)
     fills = {mask.number for mask in masks if mask.keeps is not None}
     if max(fills, default=_ABSORBING) > _ABSORBING:
-        expect(len(fills) == 1)
-        for mask in dropwhile(_is_bias, masks):
-            expect(mask.keeps is not None)
+        expect(len(fills) == 1 and all(mask.keeps is not None for mask in hiding))
     return tuple((mask.number if mask.keeps is None else min(mask.number, _ABSORBING), mask.keeps) for mask in masks)
 
 
