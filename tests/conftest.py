@@ -20,6 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="run every case on OpenCL, with every kind of kernel")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--everything"):
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
 def missing(what):
     (pytest.fail if IN_CI else pytest.skip)(what)
 

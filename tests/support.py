@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from ai_edge_litert import interpreter as litert
 
 from tflrun import Interpreter, loader
@@ -44,6 +45,11 @@ CPU = Capabilities(
     persistent=True,
 )
 SMALL = Capabilities(compute_units=2, group_size=32, local_bytes=4096, max_allocation=8 << 20, argument_bytes=256)
+
+
+def exhaustive(*values, **keywords):
+    """Parameters of a test that run only with --everything."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive, **keywords)
 
 
 def portable_gpu(device):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import tflrun
-from support import CPU, HOPPER, ours, plan_of
+from support import CPU, HOPPER, exhaustive, ours, plan_of
 from tflrun.cli.feed import Request
 
 PICTURES = {
@@ -28,13 +28,23 @@ def load(public, name, picture):
     return path.read_bytes(), request.read()[1]
 
 
-@pytest.mark.parametrize("name", PICTURES)
-def test_matches_litert_on_a_picture_and_on_noise(name, backend, public):
+def matches(public, name, device, noise):
     content, feed = load(public, name, PICTURES[name])
-    for inputs in (feed, None):
-        report = tflrun.check(content, inputs, device=backend)
-        assert report.passed, report
-        assert report.resolver == ("AUTO" if name == "selfie_segmentation" else "BUILTIN_REF")
+    report = tflrun.check(content, None if noise else feed, device=device)
+    assert report.passed, report
+    assert report.resolver == ("AUTO" if name == "selfie_segmentation" else "BUILTIN_REF")
+
+
+@pytest.mark.parametrize("noise", [False, exhaustive(True)])
+@pytest.mark.parametrize("name", PICTURES)
+def test_matches_litert_on_opencl(name, noise, device, public):
+    matches(public, name, device, noise)
+
+
+@pytest.mark.parametrize("noise", [exhaustive(False), True])
+@pytest.mark.parametrize("name", [name if name.startswith(("face", "vww")) else exhaustive(name) for name in PICTURES])
+def test_matches_litert_on_numpy(name, noise, public):
+    matches(public, name, "numpy", noise)
 
 
 @pytest.mark.parametrize(("picture", "label", "score"), [("cat", 286, 205), ("grace_hopper", 653, 239)])
@@ -67,13 +77,13 @@ def test_an_unknown_custom_operator_is_named(public):
 FURTHER = [
     "conv0",
     "dtln_noise_suppression",
-    "face_detection_full_range_sparse",
+    exhaustive("face_detection_full_range_sparse"),
     "keras_lstm_mnist_ptq",
     "keyword_scrambled",
     "kws_ref_model_float32",
     "l2_norm_composite",
     "multi_signature_model",
-    "nmp",
+    exhaustive("nmp"),
     "pretrainedResnet",
     "simple_add_dynamic_shape",
     "split_concat",

@@ -23,7 +23,7 @@ def test_random_graphs_on_numpy(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_graphs_on_opencl(seed, device, request):
-    count = 80 if request.config.getoption("--everything") else 8
+    count = 80 if request.config.getoption("--everything") else 5
     variant = [
         {"device": device},
         {"device": device},

@@ -6,4 +6,4 @@ cd "$(dirname "$0")/.."
 tools/setup.sh
 [ ! -d .venv/pocl ] || export OCL_ICD_VENDORS="$PWD/.venv/pocl/etc/OpenCL/vendors"
 .venv/bin/python -m compileall -q tflrun  # many tests start a process
-exec .venv/bin/pytest -q -n auto "$@"
+exec .venv/bin/pytest -q -n auto --dist worksteal "$@"

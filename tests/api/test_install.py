@@ -12,6 +12,7 @@ import zipfile
 import pytest
 
 from commands import BALLOONS, COLOURS, ROOT
+from support import exhaustive
 from tflrun import __version__
 
 PROJECT = (ROOT / "pyproject.toml").read_text()
@@ -47,7 +48,8 @@ OLDEST = [f"{name}=={version}" for name, version in re.findall(r'"(pyopencl|clic
 
 
 @pytest.mark.parametrize(
-    ("packed", "versions"), [(wheel, []), (git_url, OLDEST)], ids=["wheel", "git and old versions"]
+    ("packed", "versions"),
+    [pytest.param(wheel, OLDEST, id="wheel and old versions"), exhaustive(git_url, [], id="git")],
 )
 def test_a_fresh_environment_runs_a_model_on_opencl(packed, versions, device, tmp_path):
     source, programs = tmp_path / "source", tmp_path / "environment/bin"

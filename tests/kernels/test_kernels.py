@@ -14,6 +14,7 @@ from support import (
     SMALL,
     assert_matches,
     every_kind,
+    exhaustive,
     kinds_in,
     oracle,
     ours,
@@ -73,7 +74,7 @@ def test_a_write_into_a_guard_of_a_later_stage_is_found_on_opencl(device, monkey
         run_poisoned(CASES[STAGED], device)
 
 
-@pytest.mark.parametrize("rank", [1, 2, 17, 43])
+@pytest.mark.parametrize("rank", [1, exhaustive(2), exhaustive(17), 43])
 @pytest.mark.parametrize("name", FORCED)
 def test_other_variants_on_opencl(name, rank, device, monkeypatch):
     force(monkeypatch, rank)
@@ -92,7 +93,7 @@ def test_attention_and_norms_in_a_poisoned_arena_on_opencl(name, rank, device, m
     assert_matches(run_poisoned(case, portable_gpu(device)), case.expected)
 
 
-@pytest.mark.parametrize("rank", [0, 9, 31])
+@pytest.mark.parametrize("rank", [0, exhaustive(9), 31])
 @pytest.mark.parametrize(
     "name", ["CONV_2D-pointwise-int8", "CONV_2D-deep-uint8", "CONV_2D-stem-uint8", "FULLY_CONNECTED-kept-uint8"]
 )
