@@ -3,12 +3,19 @@
 import numpy as np
 import pytest
 
+from cases.attention import attention, projected
 from cases.base import Recipe
 from support import HOPPER, graph_of
+from tflrun.compiler.merging import main_of
 from tflrun.compiler.options import Options
 from tflrun.compiler.plan import plan_graph
+from tflrun.kernels.attention.decoding import SplitAttention
 from tflrun.kernels.target import Target
 from tools.builder import Tensor
+
+
+def steps_in_half(content):
+    return plan_graph(graph_of(content), Target(HOPPER, fast=True, half=True), Options.parse(precision="half")).steps
 
 
 @pytest.mark.parametrize(
@@ -25,6 +32,13 @@ def test_angles_and_coordinates_stay_float32(reader, result, stored):
     r = Recipe(0)
     y = r.conv(r.x("float32", (1, 8, 8, 4)), 4, 3, 4)
     content = r.finish([r.op(reader, [y], Tensor(result)), r.op("NEG", [y])])
-    plan = plan_graph(graph_of(content), Target(HOPPER, fast=True, half=True), Options.parse(precision="half"))
-    (step,) = (step for step in plan.steps if any(op.name == "CONV_2D" for op in step.operators))
+    (step,) = (step for step in steps_in_half(content) if any(op.name == "CONV_2D" for op in step.operators))
     assert step.output.dtype == stored
+
+
+def test_the_splits_of_attention_stay_float32():
+    """A split whose keys are all hidden has the lowest float as its highest score."""
+    r = Recipe(0)
+    content = r.finish(projected(r, attention(r, "float32", 1, 260, 8, mask="padding"), 16, 16))
+    (step,) = (step for step in steps_in_half(content) if main_of(step, SplitAttention))
+    assert step.output.dtype == np.float32

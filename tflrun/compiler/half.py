@@ -9,9 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from tflrun.compiler.lower import Lowered, Step, sources
+from tflrun.compiler.merging import main_of
 from tflrun.core.ir import Operator
 from tflrun.core.packing import OVERFLOW
 from tflrun.kernels.attention.attention import Attention
+from tflrun.kernels.attention.decoding import SplitAttention
 from tflrun.kernels.elementwise.narrow import Narrowed, Widened
 from tflrun.kernels.expr import Storage, Value, View
 from tflrun.kernels.gemm.convolution import Convolution, Filtered
@@ -44,6 +46,7 @@ def _narrowable(lowered: Lowered) -> set[Storage]:
         if any(isinstance(node, Convolution) and node.window.input != (1, 1) for node in step.value.nodes()):
             wanted.add(step.output.storage)
     wanted -= {storage for step in steps if any(map(_takes_positions, step.operators)) for storage in sources(step)}
+    wanted -= {step.output.storage for step in steps if main_of(step, SplitAttention)}  # it has a softmax's statistics
     views = [(view, step) for step in lowered.steps for view in (*step.value.views, step.output)]
     return wanted - lowered.boundary - {view.storage for view, step in views if view.dtype != np.float32 or step.plain}
 
