@@ -174,6 +174,32 @@ def test_drift_does_not_excuse_a_fused_kernel_on_opencl(in_place_too, device, mo
     assert not report and report.first_difference.operator == "NEG" and "fused" in report.notes[0]
 
 
+@pytest.mark.parametrize(("name", "error", "found"), [("ADD", 2e-6, None), ("ADD", 3e-3, 1), ("TANH", 3e-3, 8)])
+def test_a_fused_kernel_may_flip_a_step_of_a_dynamic_range_layer(name, error, found, monkeypatch):
+    """The first row of ADD lies on a tie, and the layers behind it amplify that step."""
+    r, step = Recipe(0), 2**-7
+    x = r.random.integers(-100, 100, (40, 32)) * step
+    x[:, 0], x[0, 1] = 127 * step, 10.4999 * step
+    y = r.op("ADD", [r.x("float32", x.shape, x), const(0, "float32")])
+    for _ in range(4):
+        y = r.op("TANH", [r.op("FULLY_CONNECTED", [y, weights_of(r, "int8", (32, 32), 2), None], Tensor())])
+    session = Interpreter(model_content=r.finish(y), device="numpy")._session
+    run, results = check.record(session, None, r.feed, "").invocation, diagnose._results
+
+    def as_if_fused(backend, graph, given, wanted=()):
+        with monkeypatch.context() as patch:
+            tamper(patch, name, lambda result: result + np.float32(error if wanted else 0))
+            return results(backend, graph, given, wanted)
+
+    unfused = results(session.backend, run.graph, run.given)
+    outputs = as_if_fused(session.backend, run.graph, run.given, run.graph.outputs)
+    run = replace(run, outputs=outputs, fused={op.output.index for op in run.graph.operators if op.index != 1})
+    monkeypatch.setattr(diagnose, "_results", as_if_fused)
+    difference = diagnose._wrong_fusion(run, session.backend, {**run.given, **unfused}, unfused)
+    assert not compare(*outputs.values(), unfused[run.graph.outputs[0]], 1e-3).passed
+    assert (difference and difference.index) == found
+
+
 def judged(content, feed, change, **options):
     """The verdict on outputs that have gone wrong somewhere outside the operators."""
     session = Interpreter(model_content=content, **options)._session

@@ -89,6 +89,8 @@ def check(
     calls = [run.call for run in runs]
     oracle = _oracle(stored, calls, report)
     spreads = cache(partial(_spreads, stored, runs, oracle, report.resolver))
+    if any(_has_dynamic_range(run.invocation.graph) for run in runs):
+        spreads()  # LiteRT's processes run while this one is still small
     for number, (run, theirs) in enumerate(zip(runs, oracle)):
         outputs = run.invocation.outputs
         if missing := outputs.keys() - theirs.keys():

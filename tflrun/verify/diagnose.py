@@ -12,6 +12,7 @@ from tflrun.opencl.tensor import Tensor
 from tflrun.ops import REGISTRY, reference
 from tflrun.ops.control import CALLING
 from tflrun.ops.linear.float16 import in_float16
+from tflrun.ops.linear.operands import is_hybrid
 from tflrun.runtime.backend import Backend
 from tflrun.runtime.stages import Stage, StagedGraph
 from tflrun.verify import litert_bugs
@@ -32,6 +33,7 @@ Tensors = Mapping[int, np.ndarray]
 Spread = Mapping[int, float]  # for each output, the `relative_error` between LiteRT's own kernel sets
 SPREADS = 2  # two results that are each within the spread of the true one can be twice as far apart
 _OVERFLOWING = 1e17  # a sum of products of such floats may pass the range of float32
+_ROWS_FOR_A_TIE = 32  # a dynamic-range layer's input has one in some hundreds of rows
 _SEGMENT_BYTES = 128 << 20  # of the tensors that the operators of one plan read and write
 
 
@@ -173,14 +175,37 @@ def _wrong_fusion(run: Invocation, backend: Backend, theirs: Tensors, unfused: T
     whole = _first_difference(run.graph, run.outputs, unfused, MODEL_TOLERANCE)
     if whole is None:
         return None
-    apart, given = _isolated(run.graph, _Renamed(theirs, {index: index for index in theirs if index not in run.fused}))
-    producers = run.graph.producers()
-    ends = [index for index in producers if index not in run.fused or index in run.outputs]
-    fused, singly = _results(backend, apart, given, ends), _results(backend, apart, given)
-    if not any(relative_error(fused[index], singly[index]) for index in ends):
+    fused, singly = _both_ways(run, backend, theirs, run.fused)
+    if not any(relative_error(fused[index], singly[index]) for index in fused):
         return whole
+    difference = _unsteady(run.graph, fused, singly, tolerance)
+    layers = [op for op in run.graph.operators if op.name == "FULLY_CONNECTED" and is_hybrid(op)]
+    if difference and any(_flips_rows(op, difference, run.fused) for op in layers):
+        # Later layers amplify such a step, so now the kernels end where a layer quantises its input.
+        cut = {*run.fused} - {op.inputs[0].index for op in layers}
+        return _unsteady(run.graph, *_both_ways(run, backend, theirs, cut), tolerance)
+    return difference
+
+
+def _both_ways(run: Invocation, backend: Backend, theirs: Tensors, inner: Collection[int]) -> tuple[Tensors, Tensors]:
+    """The tensors that are not `inner`, each from LiteRT's others: with fusion, and with the operators one by one."""
+    apart, given = _isolated(run.graph, _Renamed(theirs, {index: index for index in theirs if index not in inner}))
+    ends = [index for index in run.graph.producers() if index not in inner or index in run.outputs]
+    return _results(backend, apart, given, ends), _results(backend, apart, given)
+
+
+def _unsteady(graph: Graph, fused: Tensors, singly: Tensors, tolerance: float) -> Difference | None:
+    producers = graph.producers()
     steady = {index: index for index, x in fused.items() if not _flips(producers[index], x, singly[index])}
-    return _first_difference(run.graph, _Renamed(fused, steady), singly, tolerance)
+    return _first_difference(graph, _Renamed(fused, steady), singly, tolerance)
+
+
+def _flips_rows(layer: Operator, difference: Difference, fused: Collection[int]) -> bool:
+    """Whether ties in the input of a dynamic-range layer before it explain a difference: it is small, in a few rows."""
+    rows, found = layer.inputs[0].size // layer.inputs[1].shape[-1], difference.comparison
+    few = found.count * rows <= found.size * (1 + rows // _ROWS_FOR_A_TIE)
+    small = found.worst <= found.limit * DRIFT_TOLERANCE / FUSED_TOLERANCE
+    return layer.index <= difference.index and layer.inputs[0].index in fused and few and small
 
 
 def _flips(op: Operator, one: np.ndarray, other: np.ndarray) -> bool:
