@@ -72,7 +72,6 @@ def public():
 @pytest.fixture(autouse=True)
 def no_user_choices(monkeypatch, tmp_path):
     monkeypatch.delenv("TFLRUN_KERNELS", raising=False)
-    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)  # an earlier `batch` or `evaluate` in this process sets it
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
 
 

@@ -42,3 +42,12 @@ def test_the_splits_of_attention_stay_float32():
     content = r.finish(projected(r, attention(r, "float32", 1, 260, 8, mask="padding"), 16, 16))
     (step,) = (step for step in steps_in_half(content) if main_of(step, SplitAttention))
     assert step.output.dtype == np.float32
+
+
+@pytest.mark.parametrize(("first", "second", "rounds"), [("float32", "int8", False), ("int8", "float32", True)])
+def test_float_layers_before_integer_ones_stay_exact(first, second, rounds):
+    r = Recipe(0)
+    y = r.conv(r.x(first, (1, 8, 8, 4)), 4, 3, 4)
+    y = r.op("DEQUANTIZE" if rounds else "QUANTIZE", [y], r.spec(second))
+    steps = steps_in_half(r.finish(r.conv(y, 4, 3, 4)))
+    assert any(node.dtype == np.float16 for step in steps for node in step.value.nodes()) == rounds

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflrun.compiler.lower import Lowered, Step, sources
 from tflrun.compiler.merging import main_of
-from tflrun.core.ir import Operator
+from tflrun.core.ir import Graph, Operator
 from tflrun.core.packing import OVERFLOW
 from tflrun.kernels.attention.attention import Attention
 from tflrun.kernels.attention.decoding import SplitAttention
@@ -22,6 +22,7 @@ from tflrun.kernels.gemm.stacked import Stacked
 
 _HALF = np.dtype(np.float16)
 _ABSOLUTE = ("SIN", "COS", "FLOOR", "CEIL", "ROUND", "FLOOR_DIV", "FLOOR_MOD")
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 def _factor_count(node: Value) -> int:
@@ -29,6 +30,18 @@ def _factor_count(node: Value) -> int:
     if node.dtype != np.float32:
         return 0
     return 3 if isinstance(node, Attention) else 2 if isinstance(node, Convolution) else int(isinstance(node, Filtered))
+
+
+def quantizes_products(graph: Graph) -> bool:
+    """Whether integer layers read what float layers computed. A rounded factor would flip their bytes."""
+    rounded = set[int]()
+    for op in graph.operators:
+        follows = any(x.index in rounded for x in op.inputs)
+        if op.name in _LAYERS and follows and op.output.dtype.kind in "iu":
+            return True
+        if follows or (op.name in _LAYERS and op.output.dtype.kind == "f"):
+            rounded.update(x.index for x in op.outputs)
+    return False
 
 
 def _takes_positions(op: Operator) -> bool:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from tflrun.compiler import decoding, dependencies, host_io
 from tflrun.compiler.executable import Executable
 from tflrun.compiler.fuse import fuse
-from tflrun.compiler.half import to_half
+from tflrun.compiler.half import quantizes_products, to_half
 from tflrun.compiler.in_place import check_shared, in_place
 from tflrun.compiler.launches import SHORT_STEP_US, group
 from tflrun.compiler.layout import lay_out
@@ -57,6 +57,8 @@ def plan_graph(
     carried: Mapping[int, int] = {},
     external: Mapping[int, int] = {},
 ) -> Plan:
+    if target.fast and quantizes_products(graph):
+        target = replace(target, fast=False, half=False)
     graph = optimize(graph, options.simple, not target.caps.cpu)
     lowered = lower(graph, target, options.simple, resident, carried, external)
     caps, products = target.caps, sum(_products(step) for step in lowered.steps) * target.batch
