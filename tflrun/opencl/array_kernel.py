@@ -105,9 +105,7 @@ class ArrayKernel:
                     setter(array.base_data)
                     offsets.append(array.offset)
                     for event in array.events:
-                        if event is self._last:
-                            continue
-                        if type(event) is not Event or event.get_info(QUEUE_OF_EVENT) != self._ordering:
+                        if event is not self._last and event.get_info(QUEUE_OF_EVENT) != self._ordering:
                             waits.append(event)
                 if offsets != self._offsets:
                     self._kernel.bind_others(self._words(*offsets))
