@@ -110,7 +110,7 @@ pytest.raises(tflrun.InputError, tflrun.check, {str(COLOURS)!r}).match("this nee
 """
     probe = "try:\n    import tflite_runtime, tensorflow\n    found = True\nexcept ImportError:\n    found = False"
     write(library=LIBRARY, main=program, probe=probe)
-    packages = Path(pytest.__file__).parent.parent
+    packages = next(Path(entry) for entry in sys.path if Path(entry, "ai_edge_litert").is_dir())
     Path("packages").mkdir()
     for path in packages.iterdir():
         if not path.name.startswith(("ai_edge_litert", "tensorflow", "tflite_runtime")):
