@@ -283,14 +283,14 @@ def test_a_repeated_call_on_opencl_is_checked_like_the_first(queue, device):
     assert same_bits(F.resize(x, [8, 6], method="nearest").get(), x.get().repeat(2, axis=1))
 
 
-def test_opencl_calls_wait_for_no_upload_on_their_own_queue(queue, monkeypatch):
+def test_opencl_calls_drop_finished_events_and_wait_for_the_others(queue, monkeypatch):
     x, gate, waits = cla.to_device(queue, bits((1, 3, 5, 2), "uint8")), cl.UserEvent(queue.context), []
     enqueue = driver.enqueue
     monkeypatch.setattr(driver, "enqueue", lambda *given: waits.append(given[5:]) or enqueue(*given))
     resize = F.Resize(x.shape, x.dtype, (6, 10), method="nearest").configure(queue)
     resize.run(x), x.add_event(gate), resize.run(x)
     gate.set_status(cl.command_execution_status.COMPLETE)
-    assert len(x.events) == 2 and waits[-2:] == [(), ([gate],)]
+    assert x.events == [gate] and waits[-2:] == [(), ([gate],)]
 
 
 def test_opencl_calls_wait_for_events_from_elsewhere(queue):

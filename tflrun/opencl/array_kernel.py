@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from tflrun.kernels.target import Target
 from tflrun.opencl import dispatch, driver
 from tflrun.opencl.arrays import alignment
 from tflrun.opencl.device import Device
-from tflrun.opencl.driver import QUEUE_OF_EVENT, Event, Queue
+from tflrun.opencl.driver import COMPLETE, QUEUE_OF_EVENT, STATUS_OF_EVENT, Event, Queue
 from tflrun.opencl.weights import WeightStore
 
 
@@ -94,7 +95,7 @@ class ArrayKernel:
         self._setters, self._launch = [*map(self._kernel.setter, range(len(layouts)))], self._kernel.launcher(queue)
 
     def run(self, *arrays: Any) -> None:
-        """Enqueue it behind the arrays' events, and add its own to those of the output, which is the last array."""
+        """Enqueue it behind the arrays' pending events, and drop the others. The last array is the output."""
         output, offsets, waits = arrays[-1], [], []
         try:
             for array in arrays[:-1]:
@@ -104,8 +105,13 @@ class ArrayKernel:
                 for array, setter in zip(arrays, self._setters):
                     setter(array.base_data)
                     offsets.append(array.offset)
-                    for event in array.events:
-                        if event is not self._last and event.get_info(QUEUE_OF_EVENT) != self._ordering:
+                    for event in (*array.events,):
+                        if event is self._last:
+                            continue
+                        if event.get_info(STATUS_OF_EVENT) == COMPLETE:  # asking about it in every call costs 2 µs
+                            with suppress(ValueError):  # another thread has dropped it
+                                array.events.remove(event)
+                        elif event.get_info(QUEUE_OF_EVENT) != self._ordering:
                             waits.append(event)
                 if offsets != self._offsets:
                     self._kernel.bind_others(self._words(*offsets))

@@ -18,7 +18,8 @@ Buffer = cl.Buffer
 MemoryObject = cl.MemoryObjectHolder
 Queue = cl.CommandQueue
 Event = cl.Event
-QUEUE_OF_EVENT = cl.event_info.COMMAND_QUEUE
+QUEUE_OF_EVENT, STATUS_OF_EVENT = cl.event_info.COMMAND_QUEUE, cl.event_info.COMMAND_EXECUTION_STATUS
+COMPLETE = cl.command_execution_status.COMPLETE
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
