@@ -26,6 +26,7 @@ from cases import CASES
 from cases.base import Recipe
 from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
 from tflrun import functional, load, register_operator
+from tflrun.compiled_model import CompiledModel
 from tflrun.compiler import expansions, host_io
 from tflrun.compiler import plan as schedule
 from tflrun.compiler.layout import ARENA, CONSTANTS
@@ -39,6 +40,7 @@ from tflrun.opencl import discovery
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.predictor.device_fit import DeviceFit
 from tflrun.tasks.feeding import Feeder
+from tools.builder import Tensor
 
 SECONDS = 900
 HARMLESS = re.compile(r"(INFO|WARNING): |\d+ warnings? generated")  # from LiteRT and from the compiler
@@ -97,6 +99,8 @@ USUAL = (
     "standalone",
     "pictures",
     "frames",
+    "outer_products",
+    "updated_state",
     "WHILE-from-data-float32",
 )
 TENSOR_CORES = (Path(__file__).parent.parent / "tests/kernels/mma_emulation.cl").read_text()
@@ -147,7 +151,29 @@ def frames(device, kernels):
     assert DeviceFit(device, feeder.pixels[0], feeder.fit, 1)._proven((20, 17, 3), 0)
 
 
-JOBS = {name: partial(case, name) for name in CASES} | {x.__name__: x for x in (custom, standalone, pictures, frames)}
+def outer_products(device, kernels):
+    """A layer with enough rows for that kernel."""
+    r = Recipe(0)
+    content = r.finish(r.filtered("FULLY_CONNECTED", r.x("float32", (64, 256)), (256, 256)))
+    assert_matches(ours(content, r.feed, device, kernels=kernels), ours(content, r.feed, "numpy"))
+
+
+def updated_state(device, kernels):
+    """Updated in place, from a start that is clamped."""
+    r, cache = Recipe(0), Tensor("float32", (40, 40))
+    operands = [r.input(cache), r.input(Tensor("float32", (2, 40))), r.input(Tensor("int32", (2,)))]
+    model = CompiledModel.from_buffer(
+        r.finish(r.op("DYNAMIC_UPDATE_SLICE", operands, cache)), device=device, kernels=kernels
+    )
+    buffers = model.create_input_buffers(0)
+    for buffer, x in zip(buffers, (np.zeros(1600, "f"), np.ones(80, "f"), np.int32([99, -3])), strict=True):
+        buffer.write(x)
+    model.run_by_index(0, buffers, buffers[:1])
+    assert buffers[0].read(1600, "f").tolist() == [0] * 1520 + [1] * 80
+
+
+JOBS = {name: partial(case, name) for name in CASES}
+JOBS |= {x.__name__: x for x in (custom, standalone, pictures, frames, outer_products, updated_state)}
 
 
 def apart(executor, plan, weights, create=DeviceExecutor.__init__, **options):
