@@ -223,14 +223,17 @@ def test_a_loop_stops_at_its_limit_and_the_limit_can_be_raised(backend, monkeypa
     assert call(feed)[0] == 12
 
 
-def test_ctrl_c_ends_a_long_loop_and_leaves_the_interpreter_usable(backend, request):
+def test_ctrl_c_ends_a_long_loop_and_leaves_the_interpreter_usable(backend, request, monkeypatch):
+    monkeypatch.setenv("TFLRUN_MAX_LOOP_ITERATIONS", str(2**32))  # a million are over before the signal
     content, (start, x) = doubling_until(3)
     call = caller(allocated(content, backend))
     call([start, x])
     request.addfinalizer(
         partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     )
-    threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+    timer = threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
+    request.addfinalizer(timer.cancel)
+    timer.start()
     with pytest.raises(KeyboardInterrupt):
         call([np.int32(-(2**31)), x])
     assert np.array_equal(call([start, x])[1], x * 8)
