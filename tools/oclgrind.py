@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from cases import CASES
 from cases.base import Recipe
-from support import CPU, SMALL, assert_matches, every_kind, kinds_in, ours
+from support import CPU, SMALL, assert_matches, every_kind, kinds_in, oracle, ours
 from tflrun import functional, load, register_operator
 from tflrun.compiled_model import CompiledModel
 from tflrun.compiler import expansions, host_io
@@ -155,7 +155,7 @@ def outer_products(device, kernels):
     """A layer with enough rows for that kernel."""
     r = Recipe(0)
     content = r.finish(r.filtered("FULLY_CONNECTED", r.x("float32", (64, 256)), (256, 256)))
-    assert_matches(ours(content, r.feed, device, kernels=kernels), ours(content, r.feed, "numpy"))
+    assert_matches(ours(content, r.feed, device, kernels=kernels), oracle(content, r.feed))
 
 
 def updated_state(device, kernels):
