@@ -2,8 +2,9 @@
 
 python -m tools.large.perplexity model.litertlm text.txt
 
-Both prefill the text's first tokens, as many as the shortest prefill takes, and then score each further token by a
-decode step. The greedy tokens follow the same prefix. LiteRT runs its default kernels, with masks made in NumPy.
+The text is cut into windows of the context's length. Both prefill a window's first tokens, as many as the shortest
+prefill takes, and then score each further token by a decode step. The greedy tokens follow the first of those prefixes.
+LiteRT runs its default kernels, with masks made in NumPy.
 With --reference, the text's tokens and LiteRT's results are kept in a file, from which later runs read them without
 LiteRT or a tokeniser. The exit status is 1 if tflrun's perplexity is over 2% higher, or if a float model gives
 other tokens.
@@ -14,6 +15,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +62,15 @@ def litert(source: Source, keys: tuple[str, str], prefix: Sequence[int]) -> Deco
     return lambda token, position: np.ravel(run(decode, [token], position))
 
 
-def perplexity(decode: Decoder, ids: Sequence[int], first: int) -> float:
-    losses = []
-    for position in range(first, len(ids) - 1):
-        logits = decode(ids[position], position).astype(np.float64)
-        losses.append(np.logaddexp.reduce(logits) - logits[ids[position + 1]])
-    return float(np.exp(np.mean(losses)))
+def losses(prefilled: Callable[[Sequence[int]], Decoder], ids: Sequence[int], first: int, context: int) -> list[float]:
+    """The negative log-likelihood of each scored token."""
+    found = []
+    for window in (ids[start : start + context] for start in range(0, len(ids) - first - 1, context)):
+        decode = prefilled(window[:first])
+        for position in range(first, len(window) - 1):
+            logits = decode(window[position], position).astype(np.float64)
+            found.append(float(np.logaddexp.reduce(logits) - logits[window[position + 1]]))
+    return found
 
 
 def greedy(decode: Decoder, token: int, first: int, count: int) -> list[int]:
@@ -74,13 +79,13 @@ def greedy(decode: Decoder, token: int, first: int, count: int) -> list[int]:
 
 def litert_results(model: LanguageModel, text: str, tokens: int, count: int) -> dict[str, Any]:
     signatures, source = model._engine.signatures, model._source
-    ids, first = model.encode(text, raw=True)[: min(tokens, model.context_length)], min(signatures.prefills)
+    ids, first = model.encode(text, raw=True)[:tokens], min(signatures.prefills)
     if len(ids) < first + 2:
         raise click.ClickException(f"the text has {len(ids)} tokens, and the prefill alone takes {first}")
     keys, count = (signatures.prefills[first].key, signatures.decode.key), min(count, model.context_length - first)
     return {
         "ids": ids,
-        "perplexity": perplexity(litert(source, keys, ids[:first]), ids, first),
+        "losses": losses(partial(litert, source, keys), ids, first, model.context_length),
         "greedy": greedy(litert(source, keys, ids[:first]), ids[first], first, count),
     }
 
@@ -91,7 +96,7 @@ def litert_results(model: LanguageModel, text: str, tokens: int, count: int) -> 
 @click.option("--tokenizer", type=Path, help="[default: the bundle's]")
 @click.option("--device")
 @click.option("--precision", type=click.Choice(["exact", "fast", "half"]), default="exact", show_default=True)
-@click.option("--tokens", default=1024, show_default=True, help="The most to take from the text.")
+@click.option("--tokens", default=4096, show_default=True, help="The most to take from the text.")
 @click.option("--greedy", "count", default=64, show_default=True, help="How many greedy tokens to compare.")
 @click.option("--reference", type=Path, help="A JSON file of LiteRT's results; written if it is not there.")
 def main(path: Path, text, tokens: int, count: int, reference: Path | None, **keywords: Any) -> None:
@@ -105,13 +110,16 @@ def main(path: Path, text, tokens: int, count: int, reference: Path | None, **ke
         theirs = litert_results(model, text, tokens, count) | {"subject": subject.hexdigest()}
         if reference:
             reference.write_text(json.dumps(theirs))
-    engine, ids, there, expected = model._engine, theirs["ids"], theirs["perplexity"], theirs["greedy"]
+    engine, ids, expected = model._engine, theirs["ids"], theirs["greedy"]
     first = min(engine.signatures.prefills)
-    here = perplexity(ours(engine, ids[:first]), ids, first)
+    both = np.array([losses(partial(ours, engine), ids, first, model.context_length), theirs["losses"]])
+    (here, there), scored = np.exp(both.mean(axis=1)).tolist(), both.shape[1]
     found = list(model.generate_tokens(ids[: first + 1], len(expected), stop=[]))
     equal = next((i for i, (a, b) in enumerate(zip(found, expected)) if a != b), len(found))
-    figures = {"model": path.name, "device": model.device_name, "scored_tokens": len(ids) - first - 1}
-    figures |= {"perplexity": here, "litert_perplexity": there, "greedy_tokens": len(found), "equal_to_litert": equal}
+    figures = {"model": path.name, "device": model.device_name, "scored_tokens": scored}
+    figures |= {"perplexity": here, "litert_perplexity": there}
+    figures["standard_error_of_ratio"] = float(np.std(both[0] - both[1]) / np.sqrt(scored))
+    figures |= {"greedy_tokens": len(found), "equal_to_litert": equal}
     click.echo(json.dumps(figures))
     quantized = any(x.quantization for x in engine.signatures.decode.graph.operands.values())
     sys.exit(not here <= there * (1 + MARGIN) or (equal < len(found) and not quantized))
