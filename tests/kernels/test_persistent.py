@@ -15,6 +15,7 @@ from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, se
 from tflrun.compiler.layout import ARENA
 from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
+from tflrun.kernels.codegen.entry import COUNTER_WORDS
 from tflrun.opencl import discovery, driver
 from tflrun.perf.timing import caller
 from tflrun.verify.random_inputs import random_inputs
@@ -41,6 +42,15 @@ def count_wrong_results(device, invocations):
     )
 
 
+def state_of(interpreter):
+    """The queue of a model's one persistent kernel, its buffer of counters, and a copy of that."""
+    executor = interpreter._session.first.executor
+    (kernel,) = executor._on_host_memory.kernels
+    state = next(iter(kernel._bound.values()))
+    driver.copy(executor.queue, words := np.empty((state.size // 4 // COUNTER_WORDS, COUNTER_WORDS), np.uint32), state)
+    return executor.queue, state, words
+
+
 def test_two_processes_share_the_opencl_device(device):
     invocations = 10_000 if device.kind == "gpu" else 50
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
@@ -63,13 +73,16 @@ def test_a_cpu_whose_threads_lost_their_cores_goes_on_with_one_on_opencl(device)
     if not (device.caps.cpu and device.caps.persistent and platform.machine() == "x86_64"):
         pytest.skip("only PoCL's threads on x86-64 leave")
     interpreter = allocated(content := branches(), device)
-    executor, feed = interpreter._session.first.executor, random_inputs(interpreter, 0)
-    counters = next(iter(executor._on_host_memory.kernels[0]._bound.values()))
-    words = np.uint32([0, 1000, 0, 0])  # many losses, the last of them long ago
-    driver.copy(executor.queue, counters, words)
-    assert_matches(caller(interpreter)(feed), oracle(content, feed))
-    driver.copy(executor.queue, words, counters)
-    assert words.tolist() == [0, 0, 0, 0], "a single thread never waits, and the next launch has all threads again"
+    call, feed = caller(interpreter), random_inputs(interpreter, 0)
+    queue, state, words = state_of(interpreter)
+    first, second = words[1:].reshape(2, -1, COUNTER_WORDS)
+    first[0, 1] = 1000  # many losses, the last of them long ago
+    driver.copy(queue, state, words)
+    for losses in (1000, 0):
+        assert_matches(call(feed), oracle(content, feed))
+        driver.copy(queue, words, state)
+        assert first[0, 1] == losses
+    assert second[0, 1] < 1000, "the next launch has all threads again"
 
 
 @pytest.mark.parametrize(
@@ -109,6 +122,20 @@ def test_steps_that_touch_the_same_memory_are_ordered():
 def gpu(device):
     """On a CPU the GPU's kernels run with work-groups of one, for which waiting is safe there."""
     return device.assuming(replace(device.caps, cpu=False, local_bytes=32768, vector_width=4))
+
+
+@pytest.mark.parametrize(("units", "schedule"), [(1, 1), (4000, 2)], ids=["in-turn", "drawn"])
+def test_tickets_go_in_turn_only_if_all_groups_are_resident_on_opencl(units, schedule, gpu, monkeypatch):
+    if not gpu.caps.host_memory:
+        pytest.skip("the device has no persistent kernel")
+    monkeypatch.setattr("tflrun.compiler.plan.SHORT_STEP_US", 1e9)
+    target = gpu.assuming(replace(gpu.caps, compute_units=units, groups_per_unit=1))
+    interpreter = allocated(content := branches(), target)
+    for launch in range(3):
+        feed = random_inputs(interpreter, launch)
+        assert_matches(caller(interpreter)(feed), oracle(content, feed))
+        sets = state_of(interpreter)[2][1:].reshape(2, -1, COUNTER_WORDS)
+        assert sets[launch % 2, 1, 0] == schedule and not sets[1 - launch % 2, :, 0].any()
 
 
 @pytest.mark.parametrize("name", ["WHILE-from-data-float32", "variables-float32", "lstm-plain-int8"])

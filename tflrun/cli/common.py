@@ -95,9 +95,12 @@ answer_options = together(
 
 def open_device_early(wanted: str | None, runs_once: bool = False) -> None:
     """The driver starts while the rest of tflrun is imported and the model is read."""
-    from tflrun.opencl import discovery
+    from tflrun.opencl import chosen_name, icd
 
-    if (name := discovery.chosen_name(wanted)).lower() != "numpy":
+    if (name := chosen_name(wanted)).lower() != "numpy":
+        icd.load_drivers_early()
+        from tflrun.opencl import discovery
+
         discovery.open_early(name, with_builders=runs_once)
 
 

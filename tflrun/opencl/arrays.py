@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from tflrun.opencl import driver
+from tflrun.opencl.binding import cl
 
 _HOST_POINTER = cl.mem_flags.USE_HOST_PTR
 

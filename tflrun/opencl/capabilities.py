@@ -6,13 +6,13 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyopencl as cl
 
 from tflrun.core import cache
 from tflrun.errors import DeviceError
 from tflrun.kernels.expr import source
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import driver, pocl
+from tflrun.opencl.binding import cl
 from tflrun.opencl.markers import Marker
 
 if TYPE_CHECKING:

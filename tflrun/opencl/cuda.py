@@ -14,11 +14,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
 from tflrun.errors import DeviceError, InputError
 from tflrun.opencl import driver
 from tflrun.opencl.arrays import array_type
+from tflrun.opencl.binding import cl
 from tflrun.opencl.driver import Buffer, Queue
 
 _PINNED = _POSIX_FILE = _ON_DEVICE = 1  # CUDA's types of allocation, of handle and of location

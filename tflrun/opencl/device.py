@@ -9,12 +9,12 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-import pyopencl as cl
 
 from tflrun.core import progress
 from tflrun.errors import DeviceError
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import capabilities, driver, programs
+from tflrun.opencl.binding import cl
 from tflrun.opencl.builders import Builders, most_helpers
 from tflrun.opencl.driver import Buffer, Queue, driver_errors, mapped, pinned_on_host
 

@@ -1,16 +1,14 @@
 """Listing the OpenCL devices, and finding one by a user's word or by a caller's queue."""
 
-import os
 import re
 import threading
 from collections import OrderedDict
 from contextlib import suppress
 from functools import cache
 
-import pyopencl as cl
-
 from tflrun.errors import DeviceError
-from tflrun.opencl import capabilities, driver, pocl
+from tflrun.opencl import capabilities, driver, icd, pocl
+from tflrun.opencl.binding import cl
 from tflrun.opencl.device import LOCK, Device
 from tflrun.opencl.driver import Queue, refuse_after_fork
 
@@ -22,7 +20,7 @@ _NUMBERED = r"(.+):([0-9]{1,9})"
 def _devices() -> tuple[Device, ...]:
     found: list[Device] = []
     pocl.ensure_cache()
-    driver.load_drivers()
+    icd.load_drivers(driver.EXTENSION)
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -62,10 +60,6 @@ def selector(device: Device) -> str:
     return f"{device.kind}:{[other.handle for other in _matching(device.kind)].index(device.handle)}"
 
 
-def chosen_name(wanted: str | None) -> str:
-    return (wanted or os.environ.get("TFLRUN_DEVICE", "")).strip() or "auto"
-
-
 def candidates(wanted: str) -> list[Device]:
     """Those that `find` tries, usable or not."""
     numbered = re.fullmatch(_NUMBERED, word := wanted.lower())
@@ -78,9 +72,9 @@ def open_early(wanted: str, with_builders: bool = False) -> None:
     def work() -> None:
         with suppress(DeviceError, cl.Error):
             for device in candidates(wanted)[:1]:
-                device.context  # noqa: B018
                 if with_builders and device.builders and not capabilities.recorded(device):  # no cache has anything
                     device.builders.start(device.builders.most)
+                device.context  # noqa: B018
 
     threading.Thread(target=work).start()
 

@@ -14,6 +14,7 @@ from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import PersistentProgram, Places
 from tflrun.kernels.generic import entry as generic
+from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 from tflrun.opencl import driver
 from tflrun.opencl.device import Device
@@ -21,6 +22,7 @@ from tflrun.opencl.driver import Buffer, Event, Queue
 
 Buffers = Mapping[int, Buffer]  # by their numbers
 _MOST_GENERIC = 4096
+_GENERIC_PER_PROGRAM = 3  # fewer build no faster than an empty program
 _generic_homes = WeakKeyDictionary[Device, dict[str, tuple[str, str]]]()  # a kernel's text to its program and its name
 
 
@@ -73,7 +75,7 @@ def persistent(
     trace: Buffer | None = None,
     more: Sequence[int] = (),
 ) -> BoundKernel:
-    tables = [device.upload(x) for x in (np.zeros(made.counter_bytes, np.uint8), made.tickets, made.records)]
+    tables = [device.upload(x) for x in (np.zeros(made.state_bytes, np.uint8), made.table)]
     others: list[Buffer | int] = [
         *tables,
         trace or tables[0],
@@ -114,12 +116,14 @@ def build(
 
 
 def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target: Target) -> list[BoundKernel]:
-    """Only the kernels that no earlier plan has had go into a new program."""
+    """Only the kernels that no earlier plan has had go into new programs, one for each of the builders."""
     texts, homes = [generic.text(spec, target.batch) for spec in specs], _generic_homes.setdefault(device, {})
     found = {text: homes[text] for text in texts if text in homes}
-    if new := [text for text in dict.fromkeys(texts) if text not in found]:
-        program = entry.header(target.caps) + "".join(text.replace("$", f"k{i}_") for i, text in enumerate(new))
-        found |= {text: (program, f"k{i}_kernel") for i, text in enumerate(new)}
+    new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len, reverse=True)
+    for first in range(count := min(target.builders, ceil_div(len(new), _GENERIC_PER_PROGRAM))):
+        share = new[first::count]
+        program = entry.header(target.caps) + "".join(text.replace("$", f"k{i}_") for i, text in enumerate(share))
+        found |= {text: (program, f"k{i}_kernel") for i, text in enumerate(share)}
     built = device.build_all([found[text][0] for text in texts])
     if len(homes) < _MOST_GENERIC:
         homes.update(found)

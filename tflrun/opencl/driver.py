@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import pyopencl as cl
 
 from tflrun.errors import DeviceError
+from tflrun.opencl import icd
+from tflrun.opencl.binding import cl
 
+EXTENSION = str(cl._cl.__file__)
 DriverError = cl.Error
 Buffer = cl.Buffer
 MemoryObject = cl.MemoryObjectHolder
@@ -23,7 +25,6 @@ COMPLETE = cl.command_execution_status.COMPLETE
 copy, enqueue = cl.enqueue_copy, cl.enqueue_nd_range_kernel
 
 _NV_PINNED_ON_HOST = 3  # CL_MEM_LOCATION_HOST_NV | CL_MEM_PINNED_NV
-_MOST_PLATFORMS = 16
 _AROUND_THE_LOG = ("Build on <", "(options:", "(source saved as", "=====")
 _used = _forked = False  # whether this process has used OpenCL, and whether one that it was forked from had
 FORKED = (
@@ -86,23 +87,9 @@ def driver_errors(doing: str) -> Iterator[None]:
         raise failure(doing, error) from None
 
 
-def _function(name: str) -> Any:
-    """From the OpenCL library that PyOpenCL has loaded, or None. Unlike most of PyOpenCL's calls, it frees the GIL."""
-    return getattr(ctypes.CDLL(cl._cl.__file__), name, None)
-
-
-def load_drivers() -> None:
-    """Do the slow part of listing devices while other threads can run."""
-    platforms, count = (ctypes.c_void_p * _MOST_PLATFORMS)(), ctypes.c_uint()
-    if (list_platforms := _function("clGetPlatformIDs")) and not list_platforms(len(platforms), platforms, None):
-        for platform in filter(None, platforms):
-            every_type = ctypes.c_uint64(cl.device_type.ALL)
-            _function("clGetDeviceIDs")(ctypes.c_void_p(platform), every_type, 0, None, ctypes.byref(count))
-
-
 def new_context(device: cl.Device) -> cl.Context:
     """It takes a GPU's driver a third of a second, during which other threads can run."""
-    if create := _function("clCreateContext"):
+    if create := icd.function(EXTENSION, "clCreateContext"):
         create.restype = ctypes.c_void_p
         if handle := create(None, 1, ctypes.byref(ctypes.c_void_p(device.int_ptr)), None, None, None):
             return cl.Context.from_int_ptr(handle, retain=False)
@@ -111,7 +98,7 @@ def new_context(device: cl.Device) -> cl.Context:
 
 def extension(device: cl.Device, name: bytes) -> int:
     """The address of a function that PyOpenCL does not wrap, from the OpenCL library that PyOpenCL has loaded."""
-    look_up = getattr(ctypes.CDLL(cl._cl.__file__), "clGetExtensionFunctionAddressForPlatform", None)
+    look_up = icd.function(EXTENSION, "clGetExtensionFunctionAddressForPlatform")
     if look_up is not None:
         look_up.restype, look_up.argtypes = ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_char_p]
     if look_up is None or not (address := look_up(device.platform.int_ptr, name)):

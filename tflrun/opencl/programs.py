@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-import pyopencl as cl
-
 from tflrun.core import cache
 from tflrun.kernels.codegen.entry import EXCLUSIVE
 from tflrun.kernels.target import Capabilities
 from tflrun.opencl import pocl
+from tflrun.opencl.binding import cl
 
 # These cache programs by themselves. NVIDIA's driver can also hang on a program that is made from a binary.
 _CACHING_PLATFORMS = ("NVIDIA CUDA", "Apple", pocl.PLATFORM)

@@ -17,7 +17,7 @@ from tflrun.core import limits, progress
 from tflrun.core.ir import Graph, Shape
 from tflrun.errors import DeviceError, HostMemoryError, InputError, UnsupportedError
 from tflrun.kernels.target import Target
-from tflrun.opencl import discovery, driver, tuning_cache
+from tflrun.opencl import chosen_name, discovery, driver, tuning_cache
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.opencl.loop_executor import LoopExecutor
@@ -65,7 +65,7 @@ def choose_device(wanted: str | Device | None, strict: bool = False) -> Device |
         return wanted
     if wanted is not None and not isinstance(wanted, str):
         raise InputError(f"device must be 'auto', 'gpu', 'cpu', 'numpy' or part of a device's name, not {wanted!r}")
-    name = discovery.chosen_name(wanted)
+    name = chosen_name(wanted)
     if name.lower() == "numpy":
         return None
     driver.refuse_after_fork()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tflrun.kernels.target import Capabilities, Target
 
 EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
 COUNTER_WORDS = 32  # each counter has a cache line to itself
+_SPARE_BYTES = 2048  # of local memory, which the driver and the entry point take for each work-group
 _FEATURES = "doubles", "exact_division", "integer_dot", "sub_groups", "ptx", "mma", "wgmma", "vnni", "persistent"
 _HEADERS = (
     "codegen/prelude",
@@ -112,13 +114,12 @@ void $kernel({parameters(buffers([spec], places))}{scalars}) {{
 
 @dataclass(frozen=True)
 class PersistentProgram:
-    """A program whose kernel `persistent` takes its steps' `buffers`, then counters, tickets, records and a trace."""
+    """A program whose kernel `persistent` takes its steps' `buffers`, then its state, the table and a trace."""
 
     source: str
     buffers: list[int]
-    tickets: np.ndarray
-    records: np.ndarray
-    counter_bytes: int
+    table: np.ndarray
+    state_bytes: int
     groups: int
 
 
@@ -134,18 +135,18 @@ def persistent(
     specs = specs[steps.start : steps.stop]
     waits = [[other - steps.start for other in waits[step] if other in steps] for step in steps]
     texts: dict[str, int] = {}
-    records: list[int] = []
-    tickets = []
+    table: list[int] = []
     numbers = buffers(specs, places)
     declared = parameters(numbers)
     tiles = [spec.groups(target.batch) for spec in specs]
+    ends = [*accumulate(tiles)]
     for step, spec in enumerate(specs):
         values = words(spec, places)
         filling = arguments(spec, places, [f"record[{i}]" for i in range(len(values))], target.batch)
         # Inlined into the loop over tickets, the bodies would compete for registers and compile slowly.
         linkage = "INLINE" if spec.inlined else "__attribute__((noinline))"
         text = f"""// {spec.name}
-{spec.source}{linkage} void $run({declared}, const int job, const global uint* restrict record,
+{spec.source}{linkage} void $run({declared}, const int job, const RECORDS uint* restrict record,
                                     global uint* counters, global ulong* trace, local uint4* scratch) {{
 {filling}    args.waiter.waits = record + {len(values)}, args.waiter.counters = counters, args.waiter.trace = trace;
     args.waiter.local_id = MOD(LID + (job >> 31), WG);
@@ -153,29 +154,36 @@ def persistent(
     SYNC_ALL();
 }}
 """
-        tickets.append(np.stack([np.full(tiles[step], len(records)), np.arange(tiles[step])], axis=1))
-        records += [texts.setdefault(text, len(texts)), (2 + step) * COUNTER_WORDS, *values, len(waits[step])]
-        records += [word for other in waits[step] for word in ((2 + other) * COUNTER_WORDS, tiles[other])]
+        record = [texts.setdefault(text, len(texts)), (2 + step) * COUNTER_WORDS, *values, len(waits[step])]
+        record += [word for other in waits[step] for word in ((2 + other) * COUNTER_WORDS, tiles[other])]
+        table += [ends[step], 2 + len(record), *record]
+    table += [0] * (-len(table) % 4)
     passed = ", ".join(f"b{number}" for number in numbers)
-    call = f"({passed}, entry.y, record + 2, counters, trace + 3 * ticket, scratch); break;"
+    call = f"({passed}, ticket - first, record + 4, counters, trace + 3 * ticket, scratch); break;"
     local_vectors = vectors(max(spec.local_bytes for spec in specs))
-    sizes = {"TICKETS": sum(tiles), "COUNTERS": 2 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
+    sizes = {"TICKETS": ends[-1], "COUNTERS": 2 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
     exclusive = any(spec.exclusive for spec in specs)
     groups = target.caps.compute_units if exclusive else target.slots
+    local_table = _fits_local_memory(16 * local_vectors + 4 * len(table), groups, target.caps)
+    groups = min(groups * (2 if target.caps.cpu else 1), ends[-1])  # PoCL hands a thread several groups at once
+    sizes |= {"LOCAL_VECTORS": local_vectors, "TABLE_VECTORS": len(table) // 4, "LOCAL_TABLE": local_table}
+    sizes |= {"STATIC_SCHEDULE": not target.caps.cpu, "HEAD_TICKETS": groups}
     program = [
         EXCLUSIVE * exclusive,
+        f"#define RECORDS {'local' if local_table else 'global'}\n",
         header(target.caps, True, tracing),
         *(text.replace("$", f"k{i}_") for text, i in texts.items()),
-        _defines(sizes | {"LOCAL_VECTORS": local_vectors}),
+        _defines(sizes),
         f"#define BUFFERS {declared}\n",
         "#define BODIES" + "".join(f" \\\n    case {i}: k{i}_run{call}" for i in texts.values()) + "\n",
+        source("codegen/schedule"),
         source("codegen/persistent"),
     ]
-    return PersistentProgram(
-        "".join(program),
-        numbers,
-        np.concatenate(tickets).astype(np.uint32),
-        np.array(records, np.uint32),
-        4 * COUNTER_WORDS * sizes["COUNTERS"],
-        min(groups * (2 if target.caps.cpu else 1), sum(tiles)),  # PoCL hands a thread several groups at once
-    )
+    state_bytes = 4 * COUNTER_WORDS * (1 + 2 * sizes["COUNTERS"])
+    return PersistentProgram("".join(program), numbers, np.array(table, np.uint32), state_bytes, groups)
+
+
+def _fits_local_memory(size: int, groups: int, caps: Capabilities) -> bool:
+    """Whether that many work-groups of a GPU can be resident with `size` bytes each."""
+    room = max(caps.local_bytes, caps.large_local_bytes // ceil_div(groups, caps.compute_units))
+    return not caps.cpu and size + _SPARE_BYTES <= room

@@ -213,6 +213,12 @@ INLINE uint count_acquire(global uint* counter) {
     return count;
 }
 
+INLINE uint count_relaxed(global uint* counter) {
+    uint count;
+    __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    return count;
+}
+
 INLINE void count_release(global uint* counter) {
     __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
 }
@@ -226,6 +232,7 @@ INLINE ulong nanoseconds(void) {
 }
 #elif HAS_PERSISTENT
 INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
+INLINE uint count_relaxed(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_RELAXED); }
 INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 #endif

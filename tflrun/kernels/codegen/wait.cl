@@ -16,7 +16,7 @@
 #endif
 
 typedef struct {
-    const global uint* waits;
+    const RECORDS uint* waits;
     global uint* counters;
     global ulong* trace;
     int local_id;
@@ -66,17 +66,22 @@ INLINE uint draw(global uint* counters) {
     return group && group + 2 * losses >= get_num_groups(0) ? UINT_MAX : atomic_inc(counters);
 }
 
-INLINE void end_launch(global uint* counters) {
-    if (cycles() - *(global ulong*)(counters + LAST_LOSS) > CALM_CYCLES) counters[LOSSES] = 0;
+// From the counters of the last launch to those of this one.
+INLINE void carry_over(global uint* from, global uint* to) {
+    const ulong last = *(global ulong*)(from + LAST_LOSS);
+    if (cycles() - last <= CALM_CYCLES) atomic_add(to + LOSSES, from[LOSSES]), *(global ulong*)(to + LAST_LOSS) = last;
+    from[LOSSES] = 0;
 }
 #else
+// An acquiring load empties the compute unit's L1 cache, also for a work-group that is at work there. So only one is.
 INLINE void await_count(global uint* counters, global uint* counter, const uint count) {
-    while (count_acquire(counter) < count) {}
+    while (count_relaxed(counter) < count) {}
+    count_acquire(counter);
 }
 
 INLINE uint draw(global uint* counters) { return atomic_inc(counters); }
 
-INLINE void end_launch(global uint* counters) {}
+INLINE void carry_over(global uint* from, global uint* to) {}
 #endif
 
 // The acquiring load and the barrier after it order the reads of the whole group behind the writers' release.
