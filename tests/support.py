@@ -32,6 +32,7 @@ HOPPER = Capabilities(
     large_local_bytes=226 << 10,
     persistent=True,
     host_memory=True,
+    acquire_fence=True,
 )
 CPU = Capabilities(
     cpu=True,

@@ -6,7 +6,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 
-from support import assert_matches, oracle, portable_gpu
+from support import assert_matches, exhaustive, oracle, portable_gpu
 from tflrun import InputError
 from tflrun import functional as F
 from tflrun.kernels.spatial.staged import StagedResize
@@ -112,19 +112,31 @@ def test_area_is_opencv_s(dtype, size, anywhere):
     assert np.abs(resized[0].astype(float) - expected).max() <= {"float32": 1e-5, "float16": 5e-4}.get(dtype, 1)
 
 
-@pytest.mark.parametrize(("method", "size"), [("bilinear", (411, 549)), ("area", (200, 268))])
-def test_large_pictures_at_odd_addresses_with_portable_gpu_kernels(method, size, device, monkeypatch):
-    monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue: portable_gpu(device))
-    x, queue, bodies, body = bits((3, 300, 402, 3), "uint8"), device.queue(), [], StagedResize.body
+@pytest.mark.parametrize(
+    ("method", "dtype", "size", "guard"),
+    [
+        ("bilinear", "uint8", (411, 549), 7),
+        ("area", "uint8", (200, 268), 7),
+        ("bilinear", "uint8", (223, 356), 8),
+        exhaustive("area", "uint8", (200, 268), 8),
+        exhaustive("bilinear", "uint8", (150, 201), 6),
+        exhaustive("bilinear", "int8", (431, 662), 5),
+    ],
+)
+def test_large_pictures_at_any_address_with_gpu_kernels(method, dtype, size, guard, device, monkeypatch):
+    if device.kind != "gpu":
+        monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue: portable_gpu(device))
+    x, queue, bodies, body = bits((3, 300, 402, 3), dtype), device.queue(), [], StagedResize.body
     monkeypatch.setattr(StagedResize, "body", lambda *arguments: bodies.append(1) or body(*arguments))
     flags = {"half_pixel_centers": method == "bilinear"}
     if method == "bilinear":
         expected = litert_resize(x, list(size), method, **flags)
     else:
         expected = F.Resize(x.shape, x.dtype, size, method=method).reference(x)  # in ninths, so without ties
-    source, guarded = (cla.to_device(queue, np.pad(y.ravel(), 7, constant_values=99)) for y in (x, 0 * expected))
-    F.resize(source[7:-7].reshape(x.shape), size, method=method, out=guarded[7:-7].reshape(expected.shape), **flags)
-    assert bodies and same_bits(guarded.get(), np.pad(expected.ravel(), 7, constant_values=99))
+    source, guarded = (cla.to_device(queue, np.pad(y.ravel(), guard, constant_values=99)) for y in (x, 0 * expected))
+    inner = slice(guard, -guard)
+    F.resize(source[inner].reshape(x.shape), size, method=method, out=guarded[inner].reshape(expected.shape), **flags)
+    assert bodies and same_bits(guarded.get(), np.pad(expected.ravel(), guard, constant_values=99))
 
 
 def test_area_is_nearest_unless_an_axis_shrinks(anywhere):

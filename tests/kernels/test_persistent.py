@@ -124,20 +124,6 @@ def gpu(device):
     return device.assuming(replace(device.caps, cpu=False, local_bytes=32768, vector_width=4))
 
 
-@pytest.mark.parametrize(("units", "schedule"), [(1, 1), (4000, 2)], ids=["in-turn", "drawn"])
-def test_tickets_go_in_turn_only_if_all_groups_are_resident_on_opencl(units, schedule, gpu, monkeypatch):
-    if not gpu.caps.host_memory:
-        pytest.skip("the device has no persistent kernel")
-    monkeypatch.setattr("tflrun.compiler.plan.SHORT_STEP_US", 1e9)
-    target = gpu.assuming(replace(gpu.caps, compute_units=units, groups_per_unit=1))
-    interpreter = allocated(content := branches(), target)
-    for launch in range(3):
-        feed = random_inputs(interpreter, launch)
-        assert_matches(caller(interpreter)(feed), oracle(content, feed))
-        sets = state_of(interpreter)[2][1:].reshape(2, -1, COUNTER_WORDS)
-        assert sets[launch % 2, 1, 0] == schedule and not sets[1 - launch % 2, :, 0].any()
-
-
 @pytest.mark.parametrize("name", ["WHILE-from-data-float32", "variables-float32", "lstm-plain-int8"])
 def test_state_beside_host_memory_on_opencl(name, gpu):
     assert_matches(ours(CASES[name].content, CASES[name].feed, gpu), CASES[name].expected)

@@ -77,6 +77,7 @@ KERNELS: tuple[type[Kernel], ...] = (
 )
 _STORED_NAMES: dict[type, str] = {Widened: "Map", Dequantized: "Map"}
 MAX_CANDIDATES = 32  # the most that tuning looks at
+_STORED_RANKS = 256  # an earlier version's choice may rank lower now
 
 
 class _Choice(NamedTuple):
@@ -107,7 +108,7 @@ def candidates(value: Value, output: View, target: Target, count: int = 1) -> li
 
 def best(value: Value, output: View, target: Target) -> Kernel:
     if target.tuned and (name := target.tuned.get(fingerprint(value, output, target))):
-        for kernel in candidates(value, output, target, MAX_CANDIDATES):
+        for kernel in candidates(value, output, target, _STORED_RANKS):
             if kernel.name == name:
                 return kernel
     if (choice := target.choices.get(key := _form(value, output))) is not None:

@@ -30,6 +30,7 @@ class Capabilities:
     large_local_bytes: int = 0  # that a work-group may declare if it has a compute unit to itself
     persistent: bool = False  # work-groups can safely wait for each other, as a persistent kernel's do
     host_memory: bool = False  # zero-copy: kernels can read and write memory that stays mapped on the host
+    acquire_fence: bool = False  # PTX's fence that only acquires
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,8 @@ def _claims(device: cl.Device, only_portable: bool) -> Iterator[Capabilities]:
             tensor_cores = replace(portable, ptx=True, mma=True, persistent=True, splits_floats=data_centre)
             large = (98 if not data_centre else 162 if major == 8 else 226) << 10  # the driver reports 48 KiB
             if (major, minor) == (9, 0):
-                yield replace(tensor_cores, large_local_bytes=large, wgmma=True)
+                hopper = replace(tensor_cores, large_local_bytes=large, wgmma=True)
+                yield from (replace(hopper, acquire_fence=True), hopper)  # the fence needs a driver from 565 on
             yield replace(tensor_cores, large_local_bytes=large)
             yield tensor_cores
         if major >= 7:

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from functools import cache
 
+from tflrun.core.cache import code_digest
 from tflrun.errors import DeviceError
 from tflrun.opencl import capabilities, driver, icd, pocl
 from tflrun.opencl.binding import cl
@@ -76,6 +77,7 @@ def open_early(wanted: str, with_builders: bool = False) -> None:
                     device.builders.start(device.builders.most)
                 device.context  # noqa: B018
 
+    code_digest()  # in the thread, each file would wait for the GIL
     threading.Thread(target=work).start()
 
 

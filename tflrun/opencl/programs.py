@@ -16,7 +16,8 @@ _CACHING_PLATFORMS = ("NVIDIA CUDA", "Apple", pocl.PLATFORM)
 def options(caps: Capabilities, text: str = "") -> list[str]:
     portable = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * caps.exact_division
     portable += ["-cl-std=CL3.0"] * (caps.integer_dot or caps.sub_groups)
-    return portable + [f"-cl-nv-maxrregcount={255 if text.startswith(EXCLUSIVE) else 128}"] * caps.ptx  # else two fit
+    # With 128 registers, two work-groups fit a compute unit. Newer drivers choose by themselves.
+    return portable + [f"-cl-nv-maxrregcount={255 if text.startswith(EXCLUSIVE) else 128}"] * caps.ptx
 
 
 def build(context: cl.Context, device: cl.Device, identity: Sequence[str], text: str, flags: list[str]) -> cl.Program:

@@ -139,10 +139,13 @@ class Backend:
         helpers = device.builders.most if self.runs_once and device.builders else 0
         return Target(device.caps, options.batch, options.fast, tuning_cache.stored(device), options.half, 1 + helpers)
 
+    def _start_builders(self, graph: Graph) -> None:
+        if self.runs_once and self.device and self.device.builders:
+            self.device.builders.start(len(graph.operators) // _OPERATORS_PER_PROGRAM)
+
     def _executable(self, graph: Graph, resident: Collection[int], carried: Mapping[int, int]) -> Executable:
         def planner() -> "Plan":
-            if self.runs_once and self.device and self.device.builders:
-                self.device.builders.start(len(graph.operators) // _OPERATORS_PER_PROGRAM)
+            self._start_builders(graph)
             return self.plan(graph, resident, carried)
 
         return self.plans.get(planner, self.plans.key(graph, self._target(), self.options, resident, carried))
@@ -164,6 +167,7 @@ class Backend:
         def planner() -> "Plan":
             from tflrun.compiler.plan import plan_generic
 
+            self._start_builders(graph)
             plan = plan_generic(graph, self._target(), resident, carried)
             if sum(kernel.cost(plan.target) for kernel in plan.kernels) > _MOST_GENERIC_US:
                 raise UnsupportedError("too slow")

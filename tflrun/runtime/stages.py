@@ -23,6 +23,7 @@ from tflrun.runtime.tiers import Usage, Variety
 from tflrun.runtime.while_loop import Loop, uniform
 
 CACHED_PLANS = 16
+_MOST_LAUNCHES = 400  # of generic kernels for one run: each takes half a millisecond to bind
 _SHAPE_ELEMENTS = 64  # the host may work out shapes and predicates whose tensors are no larger
 Kind = tuple[Shape, np.dtype]  # of one sample
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows
@@ -136,13 +137,18 @@ class StagedGraph:
     def _starts_generic(
         self, graph: Graph, shapes: Mapping[int, Shape], known: Mapping[int, np.ndarray], before: Stage | None
     ) -> bool:
-        """A command that runs once counts a resized input as one of many, since the next command may have another."""
+        """A command that runs once counts a resized input as one of many, since the next command may have another.
+
+        Where the driver's compiler is slow, it also gives a plain, short graph the few generic kernels.
+        """
         if self.backend.device is None or self.backend.options.simple:
             return False
         if self._generic or (before and before.generic):
             return True
         resized = any(shapes[i] != graph.operands[i].shape for i in self.host_io & shapes.keys())
-        if resized and self.backend.runs_once and not limits.is_changed("specialized_shapes"):
+        plain = len(graph.operators) <= _MOST_LAUNCHES and not any(op.graphs for op in graph.operators)
+        quicker = plain and self.backend.device.builders and not self.backend.options.fast
+        if (resized or quicker) and self.backend.runs_once and not limits.is_changed("specialized_shapes"):
             return True
         return not self._variety.admits(graph.inputs, (*shapes.values(), *(x.tobytes() for x in known.values())))
 

@@ -16,7 +16,7 @@ from tflrun.kernels.target import Capabilities, Target
 EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
 COUNTER_WORDS = 32  # each counter has a cache line to itself
 _SPARE_BYTES = 2048  # of local memory, which the driver and the entry point take for each work-group
-_FEATURES = "doubles", "exact_division", "integer_dot", "sub_groups", "ptx", "mma", "wgmma", "vnni", "persistent"
+_FEATURES = "doubles exact_division integer_dot sub_groups ptx mma wgmma vnni persistent acquire_fence".split()
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
@@ -154,20 +154,19 @@ def persistent(
     SYNC_ALL();
 }}
 """
-        record = [texts.setdefault(text, len(texts)), (2 + step) * COUNTER_WORDS, *values, len(waits[step])]
-        record += [word for other in waits[step] for word in ((2 + other) * COUNTER_WORDS, tiles[other])]
+        record = [texts.setdefault(text, len(texts)), (1 + step) * COUNTER_WORDS, *values, len(waits[step])]
+        record += [word for other in waits[step] for word in ((1 + other) * COUNTER_WORDS, tiles[other])]
         table += [ends[step], 2 + len(record), *record]
     table += [0] * (-len(table) % 4)
     passed = ", ".join(f"b{number}" for number in numbers)
     call = f"({passed}, ticket - first, record + 4, counters, trace + 3 * ticket, scratch); break;"
     local_vectors = vectors(max(spec.local_bytes for spec in specs))
-    sizes = {"TICKETS": ends[-1], "COUNTERS": 2 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
+    sizes = {"TICKETS": ends[-1], "COUNTERS": 1 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
     exclusive = any(spec.exclusive for spec in specs)
     groups = target.caps.compute_units if exclusive else target.slots
     local_table = _fits_local_memory(16 * local_vectors + 4 * len(table), groups, target.caps)
     groups = min(groups * (2 if target.caps.cpu else 1), ends[-1])  # PoCL hands a thread several groups at once
     sizes |= {"LOCAL_VECTORS": local_vectors, "TABLE_VECTORS": len(table) // 4, "LOCAL_TABLE": local_table}
-    sizes |= {"STATIC_SCHEDULE": not target.caps.cpu, "HEAD_TICKETS": groups}
     program = [
         EXCLUSIVE * exclusive,
         f"#define RECORDS {'local' if local_table else 'global'}\n",
@@ -176,7 +175,6 @@ def persistent(
         _defines(sizes),
         f"#define BUFFERS {declared}\n",
         "#define BODIES" + "".join(f" \\\n    case {i}: k{i}_run{call}" for i in texts.values()) + "\n",
-        source("codegen/schedule"),
         source("codegen/persistent"),
     ]
     state_bytes = 4 * COUNTER_WORDS * (1 + 2 * sizes["COUNTERS"])

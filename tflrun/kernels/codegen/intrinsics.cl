@@ -193,6 +193,18 @@ INLINE uint computed(uint x) { return x; }
 #define PREFETCH_L2(p) ((void)(p))
 #endif
 
+// Stores four bytes at any address, if `wanted`. All lanes of a warp come here, with neighbouring addresses. With PTX
+// each stores the aligned word in which its address lies, so its last bytes are left to the next lane.
+INLINE void store_across_lanes(uint word, global uchar* to, const bool wanted) {
+#if HAS_PTX
+    __asm__ volatile("{ .reg .b32 t; shfl.sync.up.b32 t, %0, 1, 0, -1; shf.l.wrap.b32 %0, t, %0, %1; }"
+                     : "+r"(word) : "r"(8 * (uint)(size_t)to));
+    if (wanted) *(global uint*)((size_t)to & ~3ul) = word;
+#else
+    if (wanted) vstore4(as_uchar4(word), 0, to);
+#endif
+}
+
 // The work-group asks for `bytes` from `start` on to be brought into the L2 cache, and does not wait for them.
 INLINE void prefetch_range(const global void* start, const int bytes) {
 #if HAS_PTX && HAS_WGMMA
@@ -213,12 +225,6 @@ INLINE uint count_acquire(global uint* counter) {
     return count;
 }
 
-INLINE uint count_relaxed(global uint* counter) {
-    uint count;
-    __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
-    return count;
-}
-
 INLINE void count_release(global uint* counter) {
     __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
 }
@@ -232,9 +238,23 @@ INLINE ulong nanoseconds(void) {
 }
 #elif HAS_PERSISTENT
 INLINE uint count_acquire(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
-INLINE uint count_relaxed(global uint* counter) { return __atomic_load_n(counter, __ATOMIC_RELAXED); }
 INLINE void count_release(global uint* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 INLINE void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+#endif
+
+// Each acquiring load empties the compute unit's L1 cache, also for a work-group that is busy there. One fence after
+// relaxed loads does so once. A last acquiring load cannot stand in for it: CUDA 13.0's ptxas drops one whose value is
+// not used, and then leaves the function's other accesses without their memory descriptor.
+#if HAS_PERSISTENT
+INLINE void spin_until(global uint* counter, const uint count) {
+#if HAS_ACQUIRE_FENCE
+    for (uint seen = 0; seen < count;)
+        __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    __asm__ volatile("fence.acquire.gpu;" : : : "memory");
+#else
+    while (count_acquire(counter) < count) {}
+#endif
+}
 #endif
 
 // For a CPU's caches: an aligned store of what will not be read soon, and notice of a load, which may be anywhere.

@@ -1,12 +1,12 @@
-// The persistent kernel: one launch for many steps. Tickets number their tiles in topological order, and each
-// work-group runs its tickets in rising order. A tile waits only for steps with lower tickets, and schedule.cl gives a
-// ticket only to a group that is running, so some tile can always finish, however few groups are resident.
+// The persistent kernel: one launch for many steps. Work-groups draw tiles by ticket, in topological order.
+// A tile waits only for steps with lower tickets, and whoever holds a ticket is already running, so some tile can
+// always finish, however few groups are resident.
 //
 // `table` has a record for each step: the ticket behind its last, the record's length, body, counter, the body's
 // arguments, the number of waits, then (counter, tiles) for each.
 //
 // `state` counts the groups that have arrived, and then has two sets of counters. Launches use them in turn, and each
-// clears the other's. A set starts with two counters of the schedule; the others count the finished tiles of a step.
+// clears the other's. The first of a set hands out tickets, and the others count the finished tiles of a step.
 //
 // When LOOPING, the tickets repeat, and those of an iteration wait until loop_end.cl has closed the one before. There
 // are no more groups than an iteration has tickets, so none waits for an iteration beyond the first that is not run.
@@ -23,7 +23,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
     if (LID == WG - 1) arrival = atomic_inc(state);
 #if LOCAL_TABLE
     local uint4 copied[TABLE_VECTORS];
-    for (int i = LID; i < TABLE_VECTORS; i += WG) copied[i] = table[i];
+    OVERLAPPED for (int i = LID; i < TABLE_VECTORS; i += WG) copied[i] = table[i];
     const local uint* const records = (const local uint*)copied;
 #else
     const global uint* const records = (const global uint*)table;
@@ -35,16 +35,14 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
     if (rank == 0) {
         global uint* const others = state + (1 + !odd * COUNTERS) * COUNTER_WORDS;
         carry_over(others, counters);
-        for (int i = LID; i < COUNTERS; i += WG) others[i * COUNTER_WORDS] = 0;
+        ROLLED for (int i = LID; i < COUNTERS; i += WG) others[i * COUNTER_WORDS] = 0;
     }
-    uint schedule = UNDECIDED;
-    if (LID == WG - 1) drawn[0] = first_ticket(counters, &schedule);
+    if (LID == WG - 1) drawn[0] = draw(counters);
 
     for (uint slot = 0, begun = 0, at = 0, first = 0;; slot ^= 1) {
         SYNC();
-        const uint current = drawn[slot];
 #ifdef LOOPING
-        const uint iteration = current / TICKETS, ticket = current % TICKETS;
+        const uint iteration = drawn[slot] / TICKETS, ticket = drawn[slot] % TICKETS;
         if (iteration >= most) break;
         if (iteration > begun) {
             global uint* const closed = counters + (COUNTERS - 1) * COUNTER_WORDS;
@@ -54,14 +52,14 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
             begun = iteration, at = first = 0;
         }
 #else
-        const uint ticket = current;
+        const uint ticket = drawn[slot];
         if (ticket >= TICKETS) break;
 #endif
         while (ticket >= records[at]) first = records[at], at += records[at + 1];
         const RECORDS uint* const record = records + at;
         TRACE(trace + 3 * ticket);
         switch (record[2]) { BODIES }  // each ends in SYNC_ALL: with a single one here, PoCL stores out of bounds
-        if (LID == WG - 1) drawn[slot ^ 1] = next_ticket(counters, current, &schedule);
+        if (LID == WG - 1) drawn[slot ^ 1] = draw(counters);
         if (LID == 0) count_release(counters + record[3]);
         TRACE(trace + 3 * ticket + 2);
     }

@@ -73,11 +73,7 @@ INLINE void carry_over(global uint* from, global uint* to) {
     from[LOSSES] = 0;
 }
 #else
-// An acquiring load empties the compute unit's L1 cache, also for a work-group that is at work there. So only one is.
-INLINE void await_count(global uint* counters, global uint* counter, const uint count) {
-    while (count_relaxed(counter) < count) {}
-    count_acquire(counter);
-}
+INLINE void await_count(global uint* counters, global uint* counter, const uint count) { spin_until(counter, count); }
 
 INLINE uint draw(global uint* counters) { return atomic_inc(counters); }
 

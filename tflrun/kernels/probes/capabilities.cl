@@ -32,6 +32,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void probe(global uint* r
 #if HAS_PERSISTENT
     results[LID] = 0;
     count_release(results + LID);
+    spin_until(results + LID, 1);
     full_fence();
     answer += count_acquire(results + LID) - 1;
 #endif

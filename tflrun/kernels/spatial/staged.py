@@ -14,11 +14,13 @@ from tflrun.kernels.spatial.resize import Area, Bilinear
 from tflrun.kernels.strides import ceil_div
 from tflrun.kernels.target import Target
 
-LEAST_BYTES = 1 << 20  # read and written; smaller pictures wait for latency, which three phases would add to
+LEAST_BYTES = 1 << 20  # read and written; smaller pictures wait for latency, which two phases would add to
 _LANES = 32
 _MOST_SHRINKING = 4  # beyond that, bilinear would load mostly pixels that it does not use
 _FEWEST_WEIGHTS = 200  # different pairs of them
-_LOCAL_BYTES = 40 << 10  # so that several tiles share a compute unit, and their phases overlap
+_SHORTEST_LINE = 16
+_DEPTHS = 32, 24, 16, 12, 8, 4, 2, 1
+_LOCAL_BYTES = 24 << 10  # so that several tiles share a compute unit, and their phases overlap
 
 
 def _pitch(least: int, line: int) -> int:
@@ -34,10 +36,9 @@ def _ties_are_rare(main: Bilinear) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class StagedResize(Kernel):
-    """A tile has the output rows that start in `depth` source rows, and `each` bytes of them for a work-item."""
+    """A tile has the output rows that start in `depth` source rows, and four bytes of each for a work-item."""
 
     main: Bilinear | Area
-    each: int
     depth: int
     group: int
 
@@ -45,12 +46,11 @@ class StagedResize(Kernel):
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
         if not isinstance(main, Bilinear | Area) or main.dtype.itemsize > 1 or target.caps.group_size < _LANES:
             return
-        x, across = main.inputs[0], main.axes[1]
+        x, line = main.inputs[0], main.shape[2] * main.columns
         mild = all(axis.source <= _MOST_SHRINKING * axis.target for axis in main.axes)
-        if mild and (x.size + main.size) * target.batch >= LEAST_BYTES and x.size >= 16:
-            group, room = target.caps.group_size, min(_LOCAL_BYTES, target.caps.local_bytes - 64)
-            each = min(max(4 * across.target // across.source, 1), 4, ceil_div(across.target * main.columns, group))
-            sized = (cls(value, output, main, each, depth, group) for depth in (16, 12, 8, 4, 2, 1))
+        if mild and (x.size + main.size) * target.batch >= LEAST_BYTES and min(x.size, line) >= _SHORTEST_LINE:
+            room = min(_LOCAL_BYTES, target.caps.local_bytes - 64)
+            sized = (cls(value, output, main, depth, target.caps.group_size) for depth in _DEPTHS)
             if (kernel := next((k for k in sized if k._sizes["LOCAL_BYTES"] <= room), None)) and kernel.direct:
                 yield kernel
 
@@ -72,20 +72,29 @@ class StagedResize(Kernel):
     def _sizes(self) -> dict[str, int]:
         (tops, reach_y), (lefts, reach_x), channels = *self._reads, self.main.columns
         in_line, out_line = (channels * n for n in (self.main.axes[1].source, self.main.axes[1].target))
-        across, warp = ceil_div(out_line, self.group * self.each), _LANES * self.each
-        span = ceil_div(out_line, across * warp) * warp
+        aligned = (
+            self.output.dense and out_line % 4 == self.output.offset % 4 == self.output.storage.sample_pitch % 4 == 0
+        )
+        warp = 4 * (_LANES if aligned else _LANES - 1)
+        span = ceil_div(out_line, ceil_div(out_line, self.group // _LANES * warp) * warp) * warp
         starts = np.arange(0, out_line, span)
-        pixels = lefts[(np.minimum(starts + span, out_line) - 1) // channels] - lefts[starts // channels] + reach_x
+        lasts = np.minimum(starts + span + 4 * _LANES - warp, out_line) - 1
+        firsts = lefts[starts // channels]
+        step = 256 * int(firsts[-1]) // max(len(starts) - 1, 1)
+        line = np.arange(len(starts)) * step >> 8
+        margin = int((line - firsts).max())
+        pixels = lefts[lasts // channels] - np.maximum(line - margin, 0) + reach_x
         chunks = ceil_div(int(pixels.max()) * channels + 15, 16)
         in_rows, out_rows = self.depth + reach_y - 1, int(np.diff(self._bands[:: self.depth]).max())
-        in_pitch, out_pitch = _pitch(16 * chunks, in_line), _pitch(span, out_line)
-        at_output = ceil_div(in_rows * in_pitch + 15, 16)
-        at_rows = at_output + ceil_div(out_rows * out_pitch + 15, 16)
+        in_pitch = _pitch(16 * chunks, in_line)
+        at_rows = ceil_div(in_rows * in_pitch + 15, 16)
         return {
             "SPAN": span,
             "ACROSS": len(starts),
             "GROUPS": ceil_div(int(tops[-1] - tops[0]) + 1, self.depth),
             "FIRST_ROW": int(tops[0]),
+            "LEFT_STEP": step,
+            "LEFT_MARGIN": margin,
             "REACH_Y": reach_y,
             "REACH_X": reach_x,
             "IN_LINE": in_line,
@@ -93,10 +102,9 @@ class StagedResize(Kernel):
             "IN_CHUNKS": chunks,
             "IN_PITCH": in_pitch,
             "OUT_LINE": out_line,
-            "OUT_PITCH": out_pitch,
-            "AT_OUTPUT": at_output,
+            "ALIGNED": aligned,
             "AT_ROWS": at_rows,
-            "LOCAL_BYTES": 16 * at_rows + 8 * out_rows + 4 * (self.depth + 1),
+            "LOCAL_BYTES": 16 * at_rows + 4 * (reach_y + 1) * out_rows + 4 * (self.depth + 1),
             "OUT_ROWS": out_rows,
         }
 
@@ -107,18 +115,24 @@ class StagedResize(Kernel):
     def cost(self, target: Target) -> float:
         sizes = self._sizes
         blending = sizes["OUT_ROWS"] * (2 + 3 * sizes["REACH_X"] * sizes["REACH_Y"]) + 2 * sizes["IN_ROWS"]
-        return cost.streaming_time(target, self._tiles, 100 + self.each * blending)
+        return cost.streaming_time(target, self._tiles, 100 + 4 * blending)
 
     def body(self, target: Target) -> Body:
         main, x = self.main, self.main.inputs[0]
         assert isinstance(x, View)
-        defines: dict[str, int | str] = {**main.defines(), **self._sizes, "EACH": self.each, "DEPTH": self.depth}
-        defines |= {"IN_SIZE": f"{x.size}u", "DENORMALS": target.caps.ptx and main.dtype == np.uint8}
+        denormals = target.caps.ptx and main.dtype == np.uint8
+        shortcut = isinstance(main, Bilinear) and _ties_are_rare(main)
+        defines: dict[str, int | str] = {**main.defines(), **self._sizes, "DEPTH": self.depth, "IN_SIZE": f"{x.size}u"}
+        defines |= {"AREA": isinstance(main, Area), "DENORMALS": denormals, "SHORTCUT": shortcut}
         pointers = {"input": x, "output": self.output, "bands": constant(self._bands, np.int32)}
+        loads = {"alone": Load(main, 1, main.columns)}
         if isinstance(main, Area):
-            loads, pointers = {}, pointers | main.tables
+            pointers |= main.tables
         else:
-            loads = {"vertical": Load(main.tables[0], 4, 4), "horizontal": Load(main.tables[1], 4, 4)}
-            defines |= {"FIXED_POINT": main.fixed_point, "SHORTCUT": _ties_are_rare(main)}
-        code = Code(source("spatial/staged"), defines | {"AREA": isinstance(main, Area)}, loads, pointers)
+            across = np.array(main.tables[1].data)
+            if denormals and shortcut:
+                across.view(np.float32)[:, 2:] *= 2**16
+            loads |= {"vertical": Load(main.tables[0], 4, 4), "horizontal": Load(constant(across), 4, 4)}
+            defines["FIXED_POINT"] = main.fixed_point
+        code = Code(source("spatial/staged"), defines, loads, pointers)
         return Body(code, self._tiles, 1, main.columns, self._sizes["LOCAL_BYTES"])
