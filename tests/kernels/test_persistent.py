@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pyopencl.array as cla
 import pytest
 
 from cases import CASES
@@ -15,6 +16,7 @@ from support import HOPPER, allocated, assert_matches, oracle, ours, plan_of, se
 from tflrun.compiler.layout import ARENA
 from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
+from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import COUNTER_WORDS
 from tflrun.opencl import discovery, driver
 from tflrun.perf.timing import caller
@@ -145,7 +147,9 @@ def with_a_large_output():
     return r.finish([r.op("DIV", [y, y]), r.op("ADD", [x, x])]), r.feed
 
 
-def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(gpu):
+@pytest.mark.parametrize("prefetched", [True, False])
+def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(prefetched, gpu, monkeypatch):
+    monkeypatch.setattr("tflrun.compiler.plan._ZERO_COPY_BYTES", prefetched << 23)
     content, (x, y) = with_a_large_output()
     interpreter = allocated(content, gpu)
     call, index = caller(interpreter), interpreter.get_output_details()[1]["index"]
@@ -160,6 +164,21 @@ def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(gpu):
     interpreter.close()
     assert (view == 2 * x[7:]).all()
     assert all((ones == 1).all() and (doubled == 2 * (x + n)).all() for n, (ones, doubled) in enumerate(kept, 1))
+
+
+def test_a_prefetched_output_that_nobody_took_never_outlives_its_value_on_opencl(gpu):
+    content, (x, y) = with_a_large_output()
+    interpreter = allocated(content, gpu)
+    source, index = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[1]["index"]
+    caller(interpreter, outputs=[])([x, y])
+    assert (interpreter.tensor(index)() == 2 * x).all()
+    caller(interpreter, outputs=[])([x, y])
+    interpreter.set_tensor(source, cla.to_device(gpu.queue(), x + 1))
+    interpreter.invoke()
+    assert (interpreter.get_tensor(index) == 2 * x + 2).all()
+    caller(interpreter, outputs=[])([x, y])
+    interpreter.set_tensor(index, cla.to_device(gpu.queue(), -x))
+    assert (interpreter.get_tensor(index) == -x).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -181,3 +200,23 @@ def test_weights_that_the_graph_computes_are_waited_for_on_opencl(gpu):
     expected = [oracle(content, feed) for feed in feeds]
     for iteration in range(1500):
         assert_matches(call(feeds[iteration % 3]), expected[iteration % 3])
+
+
+def test_busy_steps_of_one_wave_get_a_compute_unit_for_each_group():
+    def groups_per_unit(side):
+        r = Recipe(0)
+        x = r.x("float32", (1, side, side, 64))
+        for _ in range(4):
+            x = r.conv(r.depthwise(x, 64, 5, padding="SAME"), 64, 1, 64)
+        return plan_of(r.finish(x), HOPPER).target.caps.groups_per_unit
+
+    assert (groups_per_unit(48), groups_per_unit(8)) == (1, 2)
+
+
+def test_a_table_that_local_memory_cannot_hold_stays_in_global_memory():
+    plan = plan_of(branches(), HOPPER)
+    places = plan.layout.places | dict.fromkeys(plan.constants, entry.Place(0, 0))
+    scratch = max(spec.local_bytes for spec in plan.specs)
+    tight = replace(plan.target, caps=replace(HOPPER, local_bytes=scratch + 64, large_local_bytes=0))
+    made = (entry.persistent(plan.specs, plan.waits, range(len(plan.specs)), places, x) for x in (plan.target, tight))
+    assert ["#define RECORDS local" in program.source for program in made] == [True, False]

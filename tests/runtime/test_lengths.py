@@ -1,11 +1,13 @@
 """Inputs of free length, which share shape-generic kernels."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from cases.base import Recipe
 from cases.control import BOOL, following, loop
-from support import CPU, HOPPER, allocated, assert_matches, litert_interpreter
+from support import CPU, HOPPER, allocated, assert_matches, litert_interpreter, oracle
 from tflrun import Interpreter, loader
 from tflrun.compiled_model import CompiledModel
 from tflrun.compiler.passes.specialize import specialize
@@ -193,3 +195,15 @@ def test_an_opencl_device_works_out_the_bounds_of_a_slice_from_its_own_results(d
     for i in (3, 40, -7, -2):
         x = np.roll(np.arange(100, dtype=np.float32), i + 51)
         assert np.array_equal(call([x])[0], x[i : i + 4])
+
+
+def test_one_run_behind_a_slow_compiler_takes_generic_kernels_in_several_programs_on_opencl(device, monkeypatch):
+    builders = mock.Mock(most=2, build=lambda build, texts, caps: [*map(build, texts)])
+    r = Recipe(0)
+    content, slow = r.finish([sound(r), text(r)]), device.assuming(device.caps)
+    monkeypatch.setitem(vars(slow), "builders", builders)
+    interpreter = Interpreter(model_content=content, device=slow)
+    interpreter.open_model.backend.runs_once = True
+    interpreter.allocate_tensors()
+    assert_matches(caller(interpreter)(r.feed), oracle(content, r.feed))
+    assert interpreter._session.first.generic and slow.builds == 3 and builders.start.called

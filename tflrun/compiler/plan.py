@@ -24,6 +24,7 @@ from tflrun.kernels.gemm.blockwise.product import BlockwiseProduct
 from tflrun.kernels.gemm.convolution import Convolution
 from tflrun.kernels.gemm.gemv.kernel import MatrixVector
 from tflrun.kernels.gemm.gemv.streaming import prefetching
+from tflrun.kernels.gemm.tiled import TiledConv
 from tflrun.kernels.generic import kernels as generic
 from tflrun.kernels.target import Target
 from tflrun.ops import REGISTRY
@@ -31,6 +32,7 @@ from tflrun.ops import REGISTRY
 _ZERO_COPY_BYTES = 8 << 20  # more than this goes to and from a GPU by its copy engine
 _THROUGHPUT_PRODUCTS = 10**9  # in a batch; a model with fewer waits for latency and not for arithmetic
 _STREAMING_SHARE = 0.25  # of the steps' time in matrix-vector products; small steps run beside them
+_BUSY_STEP_US = 3.5  # a shorter one mostly waits for memory
 _EXCLUSIVE_SHARE = 0.6  # of the short steps' time in large tiles, from which a work-group gets a whole compute unit
 
 
@@ -102,7 +104,7 @@ def _occupancy(lowered: Lowered, target: Target) -> Target:
     They then get all registers and deep pipelines, and their tiles spread evenly over the units.
     """
     alone = replace(target, caps=replace(target.caps, groups_per_unit=1))
-    if _streams_weights(lowered, target):
+    if _streams_weights(lowered, target) or _has_heavy_waves(lowered, target):
         return alone
     if not (target.throughput and target.caps.large_local_bytes):
         return target
@@ -111,6 +113,19 @@ def _occupancy(lowered: Lowered, target: Target) -> Target:
     if tiled <= _EXCLUSIVE_SHARE * sum(step.estimate for step in short) or len(short) < 0.7 * len(lowered.steps):
         return target
     return alone
+
+
+def _has_heavy_waves(lowered: Lowered, target: Target) -> bool:
+    """Whether most of a small model's time is in busy steps with at most one tile for each compute unit.
+
+    Two work-groups of a unit can draw tiles of the same step, which then takes nearly twice as long.
+    """
+    if target.throughput or not target.caps.ptx:
+        return False
+    busy = ((step.estimate, _kernel(step, target)) for step in lowered.steps if step.estimate > _BUSY_STEP_US)
+    most = target.caps.compute_units // target.batch
+    heavy = sum(time for time, kernel in busy if isinstance(kernel, TiledConv) and kernel.tiles <= most)
+    return 2 * heavy > sum(step.estimate for step in lowered.steps)
 
 
 def _streams_weights(lowered: Lowered, target: Target) -> bool:

@@ -62,6 +62,29 @@ class BoundKernel:
         self.bind_others([*self._bound.values()][:-1] + [argument])
 
 
+class ReboundKernel(BoundKernel):
+    """Binds a kernel object that other steps use too, at each launch. PyOpenCL takes up to 1 ms to make another."""
+
+    def __init__(
+        self, shared: BoundKernel, numbers: Sequence[int], words: Sequence[int], groups: int, size: int
+    ) -> None:
+        self._shared, self._numbers, self._words, self._held = shared, numbers, words, dict[int, Buffer]()
+        self._kernel, self._grid = shared._kernel, ((groups * size,), (size,))
+
+    def bind(self, buffers: Buffers) -> None:
+        self._held.update(buffers)
+
+    def launcher(self, queue: Queue) -> Callable[..., Event]:
+        enqueue = super().launcher(queue)
+
+        def launch() -> Event:
+            self._shared.bind({position: self._held[number] for position, number in enumerate(self._numbers)})
+            self._shared.bind_others(self._words)
+            return enqueue()
+
+        return launch
+
+
 def plain(program: Any, name: str, spec: KernelSpec, places: Places, target: Target) -> BoundKernel:
     arguments = entry.buffers([spec], places), entry.words(spec, places)
     return BoundKernel(program, name, *arguments, spec.groups(target.batch), target.caps.group_size)
@@ -127,16 +150,18 @@ def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target
     built = device.build_all([found[text][0] for text in texts])
     if len(homes) < _MOST_GENERIC:
         homes.update(found)
+    size, programs_of = target.caps.group_size, dict(zip(texts, built))
+    pointers = {text: range(len(spec.pointers)) for text, spec in zip(texts, specs)}
+    shared = {text: BoundKernel(programs_of[text], found[text][1], pointers[text], (), 0, size) for text in pointers}
     return [
-        BoundKernel(
-            program,
-            found[text][1],
+        ReboundKernel(
+            shared[text],
             [places[view.storage].buffer for view in spec.pointers],
             generic.words(spec, places, target.batch),
             spec.groups(target.batch),
-            target.caps.group_size,
+            size,
         )
-        for spec, text, program in zip(specs, texts, built)
+        for spec, text in zip(specs, texts)
     ]
 
 

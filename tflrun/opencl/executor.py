@@ -23,13 +23,14 @@ from tflrun.opencl.weights import WeightStore
 
 _LARGE_BYTES = 4 << 20  # the driver sends such an input piece by piece, each crossing the bus while it pins the next
 _PINNED_BYTES = 16 << 20  # of one sample's inputs; beyond that, as with a KV cache, host I/O is not held twice
+_GAP_BYTES = 4096  # outputs that are nearer to each other share a transfer
 _DIRECT_BYTES = 64 << 10  # then tensors of this size move one by one
 
 
 class DeviceExecutor:
     """Host I/O is zero-copy, or else one transfer each way. Once an input is on the device, outputs stay there too.
 
-    If it `lends`, a GPU's large outputs stay there as well, until `Tensor.fetch` moves them to the caller.
+    If it `lends`, a GPU's large outputs stay there as well, and `Tensor.fetch` gives the caller a transferred copy.
     """
 
     def __init__(self, plan: Executable, weights: WeightStore, lends: bool = False) -> None:
@@ -138,10 +139,12 @@ class DeviceExecutor:
                 for tensor in self.outputs.values():
                     tensor.on_device = False
                 return self.outputs
+            for tensor in self.outputs.values():
+                tensor.prefetched = None
             sent = self._send(zero_copy, on_device) if self._errors or not zero_copy else None
             kernels = self._on_host_memory if zero_copy else self._on_device_memory
             results = self._resident.enqueue(kernels, tensors)
-            received = self._receive_small() if self._lends and not on_device else None
+            on_host, received = self._receive_each() if self._lends and not on_device else ((), None)
             if not zero_copy or self._lends:
                 self._receive(on_device or self._lends)
             self.queue.finish()
@@ -149,7 +152,7 @@ class DeviceExecutor:
         except driver.DriverError as error:
             raise driver.failure("running the model", error) from None
         for tensor in self.outputs.values():
-            tensor.on_device = on_device or tensor.lender is not None
+            tensor.on_device = on_device or (tensor.lender is not None and tensor not in on_host)
         self._check_flags()
         return results | self.outputs if results else self.outputs
 
@@ -184,11 +187,24 @@ class DeviceExecutor:
             copies.append(driver.copy(self.queue, self._blocks[INPUTS].buffer, self._host[INPUTS], is_blocking=False))
         return copies
 
-    def _receive_small(self) -> object:
-        host, source = self._host[OUTPUTS], self._blocks[OUTPUTS].buffer
-        small = (x for x in self.outputs.values() if x.lender is None)
-        spans = [(at, at + length) for x in small for at, _, length in x.pieces()]
-        return [driver.copy(self.queue, host[at:end], source, src_offset=at, is_blocking=False) for at, end in spans]
+    def _receive_each(self) -> tuple[list[Tensor], list[object]]:
+        """Enqueue the outputs' transfers. Gives those that go to their own room on the host, and the events.
+
+        Large ones go to lent memory, or wait to be asked for if they would take long.
+        """
+        own, copies = [], []
+        for x in self.outputs.values():
+            if x.lender and self.plan.zero_copy:
+                x.prefetched = x.lent()
+            if x.prefetched is not None:
+                copies.append(x.download(x.prefetched, wait=False))
+            elif self.plan.zero_copy or not x.lender:
+                own.append(x)
+        host, source, spans = self._host[OUTPUTS], self._blocks[OUTPUTS].buffer, list[tuple[int, int]]()
+        for at, _, length in sorted(piece for x in own for piece in x.pieces()):
+            spans.append((spans.pop()[0] if spans and at - spans[-1][1] < _GAP_BYTES else at, at + length))
+        copies += [driver.copy(self.queue, host[at:end], source, src_offset=at, is_blocking=False) for at, end in spans]
+        return own, copies
 
     def _receive(self, only_flags: bool) -> None:
         start = self._first_flag if only_flags else 0

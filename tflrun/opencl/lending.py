@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-LENT_BYTES = range(1 << 20, 64 << 20)  # the copy of a smaller output costs no more than a transfer of its own
+LENT_BYTES = range(192 << 10, 64 << 20)  # the copy of a smaller output costs no more than a transfer of its own
 _MOST_LENT = 3
 _MAP_FIXED = 0x10
 

@@ -69,6 +69,7 @@ class Tensor:
     direct: bool = False  # whether a caller's arrays go straight to and from the device, past its room on the host
     view: np.ndarray | None = None  # `host` in the user's shape, if setting and getting it is a plain copy
     lender: Lender | None = None  # of pinned memory, into which a caller gets its value from the device
+    prefetched: np.ndarray | None = None  # such memory that has the device's value, and that no caller has seen
 
     @classmethod
     def of(cls, array: np.ndarray, device: Device | None = None) -> Self:
@@ -90,26 +91,41 @@ class Tensor:
     def read(self) -> np.ndarray:
         """Its value on the host. If it has room there, this is that memory, and what is written to it counts."""
         array = np.empty(self.shape, self.dtype) if self.host is None else self.host
-        if self.on_device:
-            assert self.block is not None
+        if self.on_device and self.prefetched is not None:
+            array[...] = self.prefetched
+        elif self.on_device:
             with driver.driver_errors("copying a tensor to the host"):
-                for source, start, length in self.pieces():
-                    piece = array.reshape(-1).view(np.uint8)[start : start + length]
-                    driver.copy(self.block.queue, piece, self.block.buffer, src_offset=source)
-            self.on_device = self.host is None
+                self.download(array)
+        self.on_device, self.prefetched = self.on_device and self.host is None, None
         return array
+
+    def download(self, array: np.ndarray, wait: bool = True) -> object:
+        """Copy the device's value into a dense array. Dropping the result waits for that."""
+        assert self.block is not None
+        queue, buffer, raw = self.block.queue, self.block.buffer, array.reshape(-1).view(np.uint8)
+        pieces = ((raw[start : start + length], source) for source, start, length in self.pieces())
+        return [driver.copy(queue, piece, buffer, src_offset=source, is_blocking=wait) for piece, source in pieces]
+
+    def lent(self) -> np.ndarray | None:
+        """Pinned memory of its shape, if its lender has some to spare."""
+        memory = self.lender.lend() if self.lender else None
+        return None if memory is None else memory.view(self.dtype).reshape(self.shape)
 
     def fetch(self) -> np.ndarray:
         """Its value on the device, in an array that is the caller's."""
+        if (lent := self.prefetched) is not None:
+            self.prefetched = None
+            return lent
         with driver.driver_errors("pinning memory for an output"):
-            lent = self.lender.lend() if self.lender else None
+            lent = self.lent()
         if self.lender and lent is None:
             return self.read().copy()
-        return replace(self, host=None if lent is None else lent.view(self.dtype).reshape(self.shape)).read()
+        return replace(self, host=lent).read()
 
     def write(self, array: Any) -> None:
         """Take the value of a NumPy array or a `pyopencl.array.Array` of the same size."""
         assert self.host is not None
+        self.prefetched = None
         if isinstance(array, np.ndarray) and not self.direct:
             self.host[...] = array.reshape(self.shape)
             self.on_device = False
@@ -130,6 +146,7 @@ class Tensor:
 
     def assign(self, other: "Tensor", to_device: bool = False) -> None:
         """Take another tensor's value, without a trip through the host if that is on the device."""
+        self.prefetched = None
         if self.block is None or not (other.on_device or to_device):
             return self.write(other.read())
         with driver.driver_errors("copying a tensor to the device"):

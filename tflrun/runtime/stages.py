@@ -23,7 +23,7 @@ from tflrun.runtime.tiers import Usage, Variety
 from tflrun.runtime.while_loop import Loop, uniform
 
 CACHED_PLANS = 16
-_MOST_LAUNCHES = 400  # of generic kernels for one run: each takes half a millisecond to bind
+_MOST_LAUNCHES = 400  # of generic kernels for one run: each takes time to plan and to bind
 _SHAPE_ELEMENTS = 64  # the host may work out shapes and predicates whose tensors are no larger
 Kind = tuple[Shape, np.dtype]  # of one sample
 _Key = tuple[Hashable, ...]  # for a stage and each one before it: the kinds of its inputs and the values that it knows

@@ -15,8 +15,10 @@ from tflrun.kernels.target import Capabilities, Target
 
 EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program that may use all registers
 COUNTER_WORDS = 32  # each counter has a cache line to itself
+_NARROW_SHARE = 0.6  # of the compute units: the others can prepare the next step, and more groups only cost their start
 _SPARE_BYTES = 2048  # of local memory, which the driver and the entry point take for each work-group
-_FEATURES = "doubles exact_division integer_dot sub_groups ptx mma wgmma vnni persistent acquire_fence".split()
+_FEATURES = "doubles", "exact_division", "integer_dot", "sub_groups", "vnni", "persistent"
+_PTX_FEATURES = "ptx", "mma", "wgmma", "acquire_fence"
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
@@ -41,7 +43,7 @@ Places = Mapping[Storage, Place]
 
 
 def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
-    defines = {f"HAS_{name.upper()}": getattr(caps, name) for name in _FEATURES}
+    defines = {f"HAS_{name.upper()}": getattr(caps, name) for name in (*_FEATURES, *_PTX_FEATURES)}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
     functions = (f"#define VN {n}\n{source('codegen/transcendental')}#undef VN\n" for n in ("", 2, 4, 8, 16))
     return _defines(defines) + "".join((*map(source, _HEADERS), *functions))
@@ -163,7 +165,8 @@ def persistent(
     local_vectors = vectors(max(spec.local_bytes for spec in specs))
     sizes = {"TICKETS": ends[-1], "COUNTERS": 1 + len(specs), "COUNTER_WORDS": COUNTER_WORDS}
     exclusive = any(spec.exclusive for spec in specs)
-    groups = target.caps.compute_units if exclusive else target.slots
+    narrow = max(tiles) <= _NARROW_SHARE * target.caps.compute_units
+    groups = target.caps.compute_units if exclusive or narrow else target.slots
     local_table = _fits_local_memory(16 * local_vectors + 4 * len(table), groups, target.caps)
     groups = min(groups * (2 if target.caps.cpu else 1), ends[-1])  # PoCL hands a thread several groups at once
     sizes |= {"LOCAL_VECTORS": local_vectors, "TABLE_VECTORS": len(table) // 4, "LOCAL_TABLE": local_table}

@@ -74,6 +74,11 @@ class TiledConv(Kernel):
     def cost(self, target: Target) -> float:
         return self.estimate
 
+    @property
+    def tiles(self) -> int:
+        conv, (bm, bn) = self.main, self.tiling.block(self.mma)
+        return ceil_div(conv.rows, bm) * ceil_div(conv.outputs, bn) * conv.groups
+
     def _weights(self) -> Value:
         """One row for each output channel, filled up with zeros to whole vectors: words, or else float16."""
         weights = self.main.signed_weights
@@ -129,5 +134,4 @@ class TiledConv(Kernel):
             {"x": Load(x, load_width, x.columns), "weights": Load(weights, 4, weights.columns)},
             scalars={"padding": conv.padding(load_width), "weight_zero": conv.dtype.type(conv.signed_weight_zero)},
         )
-        tiles = ceil_div(conv.rows, bm) * ceil_div(conv.outputs, bn) * conv.groups
-        return Body(code, tiles, problem.store_width, conv.columns, int(t.local_bytes(self.mma)))
+        return Body(code, self.tiles, problem.store_width, conv.columns, int(t.local_bytes(self.mma)))

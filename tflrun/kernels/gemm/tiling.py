@@ -63,7 +63,7 @@ def _shapes(mma: bool, group_size: int) -> np.ndarray:
     workers = group_size // 32 if mma else group_size
     counts = [n for n in (1, 2, 4, 8, 16, 32, 64, 128) if n <= workers]
     tiles = (
-        product((1, 2, 3), (1, 2, 3, 4, 6))
+        product((1, 2), (1, 2, 3, 4, 6))
         if mma
         else [(1, 1), (1, 2), (2, 2), (2, 3), (2, 4), (4, 2), (4, 3), (4, 4), (8, 4), *product((3, 5, 6), (2, 3, 4))]
     )
