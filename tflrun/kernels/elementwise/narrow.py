@@ -8,7 +8,7 @@ import numpy as np
 
 from tflrun.core.ir import Operand
 from tflrun.core.packing import PACKED_BITS, pack, unpack
-from tflrun.kernels.expr import Code, Load, Map, Reindex, Value, View, constant, relaid
+from tflrun.kernels.expr import Code, Load, Map, Reindex, Value, View, constant, relaid, source
 from tflrun.kernels.strides import MAX_WIDTH
 from tflrun.kernels.target import Target
 
@@ -39,6 +39,9 @@ class Unpacked(Value):
     def code(self, width: int, columns: int, target: Target) -> Code:
         raw, per_byte = self.inputs[0], 8 // self.bits
         count = max(width // per_byte, 1)
+        if self.bits == 4 and width >= 8 and not target.caps.cpu:
+            defines = {"ROW": columns, "SIGNED": self.dtype.kind == "i"}
+            return Code(source("elementwise/nibbles"), defines, {"raw": Load(raw, count, raw.size)})
         spread = "bytes" if count == 1 else "bytes.s" + "".join(f"{lane // per_byte:x}" for lane in range(width))
         shifts = ", ".join(f"{8 - self.bits - lane % per_byte * self.bits}" for lane in range(width))
         skipped = f" >> MOD(first, {per_byte}) * {self.bits}" if width < per_byte else ""

@@ -5,17 +5,32 @@
 #define SCALE_PAIR(stage, k, j) \
     ((const local float2*)SCALES(stage))[((k) / 2 * BN + WARP_COLUMN + (j) * 8) / 2 + MOD(LANE, 4)]
 
-INLINE void $load_blocks(const $Args* args, local uint4* stage, const int first, const int chunk) {
-    float found[CEIL_DIV(BN * K_STEPS, WG)];
+// What passes through registers. The main loop fetches it before a chunk's products, and puts it in its stage after.
+typedef struct {
+    float factors[CEIL_DIV(BN * K_STEPS, WG)];
+#if !W_ASYNC
+    W_PIECE pieces[ROUNDS(BN)];
+#endif
+} $Blocks;
+
+INLINE void $fetch_blocks(const $Args* args, $Blocks* blocks, const int first, const int chunk) {
     UNROLL for (int r = 0; r < CEIL_DIV(BN * K_STEPS, WG); r++) {
         const int line = DIV(r * WG + ITEM, K_STEPS), k = (chunk * K_STEPS + MOD(ITEM, K_STEPS)) * 32;
-        found[r] = scales(MIN(first + line, OUTPUTS - 1), DIV(MIN(k, DEPTH - 1), BLOCK));
+        blocks->factors[r] = scales(MIN(first + line, OUTPUTS - 1), DIV(MIN(k, DEPTH - 1), BLOCK));
     }
-    $load_W(args, stage + BM * PIECES, first, 0, chunk, 0, 0);
+#if !W_ASYNC
+    $fetch_W(args, blocks->pieces, first, 0, chunk, 0);
+#endif
+}
+
+INLINE void $put_blocks(const $Args* args, local uint4* stage, const $Blocks* blocks) {
+#if !W_ASYNC
+    $put_W(args, stage + BM * PIECES, blocks->pieces, 0);
+#endif
     UNROLL for (int r = 0; r < CEIL_DIV(BN * K_STEPS, WG); r++) {
         const int line = DIV(r * WG + ITEM, K_STEPS);
         if (BN * K_STEPS % WG == 0 || line < BN)
-            ((local float*)SCALES(stage))[MOD(ITEM, K_STEPS) * BN + line] = found[r];
+            ((local float*)SCALES(stage))[MOD(ITEM, K_STEPS) * BN + line] = blocks->factors[r];
     }
 }
 

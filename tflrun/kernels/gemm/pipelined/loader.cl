@@ -1,12 +1,14 @@
 // The loader of one operand: the patches (X) or the weights (W), whose letter stands in place of the at sign.
 // A stage holds PIECES 16-byte pieces of each of the tile's rows. Each work-item loads the same piece of every
 // LINES-th row: asynchronously if memory has the operand as the inner product wants it, else through registers.
+#if @_ASYNC
 INLINE void $load_@(const $Args* args, local uint4* stage, const int first, const int group, const int chunk,
                     const uint padding, global int* overflow) {
-    const int piece = MOD(ITEM, PIECES), k = (chunk * PIECES + piece) * PER_PIECE;
-#if !@_ASYNC
-    @_PIECE loaded[ROUNDS(@_ROWS)];
+#else
+INLINE void $fetch_@(const $Args* args, @_PIECE loaded[ROUNDS(@_ROWS)], const int first, const int group,
+                     const int chunk, const uint padding) {
 #endif
+    const int piece = MOD(ITEM, PIECES), k = (chunk * PIECES + piece) * PER_PIECE;
     UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
         const int line = r * LINES + DIV(ITEM, PIECES);
         if (@_ROWS % LINES && line >= @_ROWS) continue;
@@ -21,13 +23,23 @@ INLINE void $load_@(const $Args* args, local uint4* stage, const int first, cons
         loaded[r] = $read_@(args, row, group, k, wanted, padding);
 #endif
     }
+}
+
 #if !@_ASYNC
+INLINE void $put_@(const $Args* args, local uint4* stage, const @_PIECE loaded[ROUNDS(@_ROWS)], global int* overflow) {
     UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
         const int line = r * LINES + DIV(ITEM, PIECES);
-        if (@_ROWS % LINES == 0 || line < @_ROWS) stage[SLOT(line, piece)] = @_STORED(loaded[r]);
+        if (@_ROWS % LINES == 0 || line < @_ROWS) stage[SLOT(line, MOD(ITEM, PIECES))] = @_STORED(loaded[r]);
     }
-#endif
 }
+
+INLINE void $load_@(const $Args* args, local uint4* stage, const int first, const int group, const int chunk,
+                    const uint padding, global int* overflow) {
+    @_PIECE loaded[ROUNDS(@_ROWS)];
+    $fetch_@(args, loaded, first, group, chunk, padding);
+    $put_@(args, stage, loaded, overflow);
+}
+#endif
 
 // Tensor cores truncate floats to tf32, which would bias every sum, so they are rounded first. If they are split, the
 // remainders go to `low`, and one rounded factor suffices: it gives the dropped term a random sign.

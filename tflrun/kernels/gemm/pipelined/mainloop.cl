@@ -15,14 +15,23 @@ const int height = TILES_DOWN % BAND ? MIN(BAND, TILES_DOWN - band) : BAND, rest
 const int m0 = (band + MOD(rest, height)) * BM, n0 = DIV(rest, height) * BN, first_chunk = MOD(tile, SPLIT_K) * CHUNKS;
 
 #if BLOCK
-#define LOAD_WEIGHTS(stage, chunk) $load_blocks(args, stage, n0, chunk)
+$Blocks blocks;
+#define FETCH_BLOCKS(chunk) $fetch_blocks(args, &blocks, n0, chunk)
+#define PUT_BLOCKS(stage) $put_blocks(args, stage, &blocks)
 #else
-#define LOAD_WEIGHTS(stage, chunk) $load_W(args, (stage) + BM * PIECES, n0, group, chunk, 0, OVERFLOW)
+#define FETCH_BLOCKS(chunk)
+#define PUT_BLOCKS(stage) (void)0
 #endif
+#define LOAD_WEIGHTS(stage, chunk) \
+    if (!BLOCK || W_ASYNC) $load_W(args, (stage) + BM * PIECES, n0, group, chunk, 0, OVERFLOW)
 
 // Constant weights are on their way before the input is ready.
 if (!CONSTANT_WEIGHTS) { AWAIT(); }
-PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++) LOAD_WEIGHTS(stages + c * STAGE, first_chunk + c);
+PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++) {
+    FETCH_BLOCKS(first_chunk + c);
+    LOAD_WEIGHTS(stages + c * STAGE, first_chunk + c);
+    PUT_BLOCKS(stages + c * STAGE);
+}
 if (CONSTANT_WEIGHTS) { AWAIT(); }
 PROLOGUE_LOOP for (int c = 0; c < AHEAD; c++) {
     $load_X(args, stages + c * STAGE, m0, group, first_chunk + c, padding, OVERFLOW);
@@ -60,12 +69,14 @@ SYNC();
 int current = 0, vacant = MOD(AHEAD, STAGES);
 ROLLED for (int c = 0; c < CHUNKS; c++) {
     if (USES_WGMMA) $multiply(args, stages + current * STAGE, lows + MOD(c, 2) * STAGE, RUNNING);
+    FETCH_BLOCKS(first_chunk + MIN(c + AHEAD, CHUNKS - 1));
     if (c + AHEAD < CHUNKS) {
         $load_X(args, stages + vacant * STAGE, m0, group, first_chunk + c + AHEAD, padding, OVERFLOW);
         LOAD_WEIGHTS(stages + vacant * STAGE, first_chunk + c + AHEAD);
     }
     commit_copies();
     if (!USES_WGMMA) $multiply(args, stages + current * STAGE, lows + MOD(c, 2) * STAGE, RUNNING);
+    if (BLOCK && c + AHEAD < CHUNKS) PUT_BLOCKS(stages + vacant * STAGE);
     current = current + 1 == STAGES ? 0 : current + 1;
     vacant = vacant + 1 == STAGES ? 0 : vacant + 1;
     if (c + 1 < CHUNKS) { ARRIVE(c + 1, stages + current * STAGE) }
