@@ -31,7 +31,7 @@ kernel __attribute__((reqd_work_group_size(WG, 1, 1))) void persistent(
     SYNC();
     const uint odd = arrival >= groups, rank = arrival - odd * groups;
     global uint* const counters = state + (1 + odd * COUNTERS) * COUNTER_WORDS;
-    if (LID == 0 && odd && rank == groups - 1) *state = 0;
+    if (LID == WG - 1 && odd && rank == groups - 1) atomic_xchg(state, 0);
     if (rank == 0) {
         global uint* const others = state + (1 + !odd * COUNTERS) * COUNTER_WORDS;
         carry_over(others, counters);
