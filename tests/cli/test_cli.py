@@ -187,8 +187,9 @@ def test_profile_and_inspect_cover_every_stage_on_opencl(device):
     assert {k["stage"] for k in kernels} == {0, 1} and all(k["roofline_share"] > 0 for k in kernels)
     computing = [k["operators"] for k in kernels if k["operators"] != ["copy"]]  # a GPU also fetches the inputs
     assert "MUL #0" in computing[0] and "ADD #4" in computing[-1]
+    started = sorted(kernels, key=lambda kernel: kernel["start_us"])
     events = json.loads(Path("if.trace.json").read_text())["traceEvents"]
-    assert [(event["ph"], event["args"]) for event in events] == [("X", kernel) for kernel in kernels]
+    assert [(event["ph"], event["args"]) for event in events] == [("X", kernel) for kernel in started]
     assert "OpenCL device" in run("profile", COLOURS, status=3).stderr
 
 

@@ -7,6 +7,7 @@ import tracemalloc
 import wave
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -96,7 +97,19 @@ def test_a_long_sound_is_resampled_without_seams(old, new):
 def test_other_encodings_give_the_same_windows(name, codec, error):
     tone = np.round(8192 * np.sin(np.arange(16000) / 5)) / 32768
     write_sound(name, np.stack([tone, tone], axis=1), codec=codec), Path(name).rename("misnamed.png")
-    assert np.abs(heard(echo(Tensor(shape=(4000,))), "misnamed.png").ravel() - tone)[200:-200].max() <= error
+    got = heard(echo(Tensor(shape=(4000,))), "misnamed.png").ravel()
+    with av.open("misnamed.png") as container:  # an MP3 file by PyAV 19 starts with some of its codec's delay
+        stored = sum(frame.samples for frame in container.decode(audio=0))
+    assert len(got) == -(-stored // 4000) * 4000
+    assert np.abs(got[stored - len(tone) : stored] - tone)[200:-200].max() <= error
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    tone = np.round(8192 * np.sin(np.arange(8000) / 5)) / 32768
+    content = Path(write_sound("a.flac", tone)).read_bytes()
+    assert b"=Lavf" in content
+    Path("a.flac").write_bytes(content.replace(b"=Lavf", b"=\xe9\xffvf"))
+    assert np.array_equal(heard(echo(Tensor(shape=(4000,))), "a.flac").ravel(), tone)
 
 
 def test_joined_mp3_files_and_a_wav_file_whose_header_was_never_finished_are_whole():

@@ -17,6 +17,7 @@ _DEMUXERS = (
     "wav,w64,flac,mp3,ogg,aac,aiff,caf,au,amr,wv,ape,ac3,eac3"
 )
 _LOCAL_ONLY = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
+_LENIENT_VERSION = 19  # of PyAV, which from then on takes tags that are not UTF-8, and has no option for it
 _SLACK_SECONDS = 0.15  # by which the times in an intact file may disagree
 _B_FRAME, _MOST_B_FRAMES = 3, 16  # FFmpeg's number for that type; the most in a row
 _USUAL_RATE = 25  # frames a second, where a file gives no times
@@ -36,7 +37,9 @@ def open_container(file: IO[bytes]) -> Any:
     """FFmpeg gets the file without its name, so it goes by the content, and may open nothing itself."""
     file.seek(0)
     nameless = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
-    return pyav().open(nameless, "r", container_options=_LOCAL_ONLY, metadata_errors="replace", buffer_size=1 << 18)
+    av = pyav()
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < _LENIENT_VERSION else {}
+    return av.open(nameless, "r", container_options=_LOCAL_ONLY, buffer_size=1 << 18, **lenient)
 
 
 def best_stream(container: Any, kind: str) -> Any:

@@ -5,8 +5,8 @@
 INLINE void $load_@(const $Args* args, local uint4* stage, const int first, const int group, const int chunk,
                     const uint padding, global int* overflow) {
 #else
-INLINE void $fetch_@(const $Args* args, @_PIECE loaded[ROUNDS(@_ROWS)], const int first, const int group,
-                     const int chunk, const uint padding) {
+INLINE void $fetch_@(const $Args* args, @_PIECE* loaded, const int first, const int group, const int chunk,
+                     const uint padding) {
 #endif
     const int piece = MOD(ITEM, PIECES), k = (chunk * PIECES + piece) * PER_PIECE;
     UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
@@ -26,7 +26,7 @@ INLINE void $fetch_@(const $Args* args, @_PIECE loaded[ROUNDS(@_ROWS)], const in
 }
 
 #if !@_ASYNC
-INLINE void $put_@(const $Args* args, local uint4* stage, const @_PIECE loaded[ROUNDS(@_ROWS)], global int* overflow) {
+INLINE void $put_@(const $Args* args, local uint4* stage, const @_PIECE* loaded, global int* overflow) {
     UNROLL for (int r = 0; r < ROUNDS(@_ROWS); r++) {
         const int line = r * LINES + DIV(ITEM, PIECES);
         if (@_ROWS % LINES == 0 || line < @_ROWS) stage[SLOT(line, MOD(ITEM, PIECES))] = @_STORED(loaded[r]);
