@@ -16,7 +16,7 @@ from tflrun.kernels.window.depthwise_strips import has_strips
 
 
 def fuse_expansions(steps: list[Step], fixed: set[Storage], target: Target) -> list[Step]:
-    if not (target.throughput and target.caps.mma) or any(step.overwrites for step in steps):
+    if not target.caps.mma or any(step.overwrites for step in steps):
         return steps
     readers = Counter(storage for step in steps for storage in sources(step))
     writers = {x.output.storage: x for x in steps if x.output.whole and not x.plain and x.output.storage not in fixed}

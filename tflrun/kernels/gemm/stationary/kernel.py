@@ -68,7 +68,7 @@ class StationaryConv(Kernel):
 
     @classmethod
     def candidates(cls, value: Value, output: View, main: Value, target: Target, count: int) -> Iterator[Self]:
-        if isinstance(main, Convolution) and (k := reduction(main, target)):
+        if target.throughput and isinstance(main, Convolution) and (k := reduction(main, target)):
             for time, tm, run, parts in _ranked(_problem(value, main, target), k, target.caps)[:count]:
                 yield cls(value, output, main, tm, run, parts, time)
 

@@ -38,7 +38,7 @@ class Reduction(NamedTuple):
 
 def reduction(conv: Convolution, target: Target) -> Reduction | None:
     """None unless the registers can hold the patches, and the weights can be packed."""
-    if not (target.throughput and target.caps.mma) or conv.groups > 1 or (conv.integer and not conv.on_signed_weights):
+    if not target.caps.mma or conv.groups > 1 or (conv.integer and not conv.on_signed_weights):
         return None
     size, (x, weights) = operand.item_size(conv, target), operand.factors(conv)
     terms = 3 if size == 4 and not target.fast else 1
