@@ -13,6 +13,7 @@ import tflrun
 from commands import as_json, echo, in_scratch_folder, received, run  # noqa: F401
 from media_files import write_video
 from tflrun.predictor.device_fit import DeviceFit
+from tflrun.runtime.backend import Backend
 from tflrun.tasks.answers import Reader
 from tflrun.tasks.decoders.heads import masks
 from tflrun.tasks.drawing import colour
@@ -344,3 +345,10 @@ def test_the_public_detectors_give_their_makers_answers(public):
         [[293, 207], [274, 313], [286, 401]],
         atol=12,
     )
+
+
+def test_a_detector_without_an_input_is_planned_only_with_its_tail(monkeypatch):
+    graphs, executor = [], Backend.executor
+    monkeypatch.setattr(Backend, "executor", lambda self, *rest: graphs.append(rest[0]) or executor(self, *rest))
+    assert as_json(giving(np.float32(columns(table())), facts={})[0])["task"] == "detect"
+    assert len(graphs) == 1

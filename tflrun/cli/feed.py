@@ -13,7 +13,7 @@ from tflrun.core.limits import enforce
 from tflrun.errors import DeviceError, InputError, LimitError
 from tflrun.kernels.expr import MAX_ELEMENTS
 from tflrun.metadata.tensor_spec import find
-from tflrun.model import load
+from tflrun.model import Model, load
 from tflrun.opencl.device import Device
 from tflrun.opencl.executor import DeviceExecutor
 from tflrun.tasks.answers import conventions_of
@@ -60,8 +60,11 @@ class Request:
         if self.model.signature is None and len(self.model.signatures) > 1:
             note(f"Taking the main graph; --signature chooses among {', '.join(self.model.signatures)}.")
 
-    def read(self) -> tuple[Sample, list[np.ndarray]]:
-        """What the files hold, and an array for every input. They hold one sample, which a batch repeats."""
+    def read(self, running: Model | None = None) -> tuple[Sample, list[np.ndarray]]:
+        """What the files hold, and an array for every input. They hold one sample, which a batch repeats.
+
+        `running` is what will run in the model's place, if anything.
+        """
         self.session.functional  # noqa: B018 (refuses a model that lacks operators before any file is read)
         inputs, sample, count = self.model.inputs, Sample(), len(self.files)
         enforce("memory_bytes", sum(spec.nbytes for spec in inputs), "the model's inputs need {} bytes")
@@ -71,7 +74,7 @@ class Request:
             counts = f"the model takes {len(inputs)} input{'s' * (len(inputs) != 1)}, but {count} files were given"
             raise InputError(f"{counts}; `tflrun batch` runs a folder of them")
         if not count:
-            self.session.allocate()  # refuses a model beyond the limits before its inputs are made
+            (running or self.model).session.allocate()  # refuses a model beyond the limits before its inputs are made
             note(f"No input was given: using random data with seed {self._seed}.")
             return sample, self.random(0)
         for position, path in sorted(self.files, key=lambda pair: pair[0] is None):

@@ -76,7 +76,8 @@ def command(
     if not loaded.signature and any(key.startswith("prefill") for key in loaded.signatures):
         note("To give text to a language model, use `tflrun generate` or `tflrun chat`.")
     request.announce_graph()
-    sample, feed = request.read()
+    running = reader.with_tail(loaded, keep_outputs=suffix == ".npz")
+    sample, feed = request.read(running)
     if output:
         _check_output(output, sample)
     if sample.recording:
@@ -94,7 +95,7 @@ def command(
         if "error" in whole:
             raise InputError(whole["error"])
         return
-    arrays = reader.with_tail(loaded, keep_outputs=suffix == ".npz").run(feed)
+    arrays = running.run(feed)
     answer = reader(arrays, sample.viewport)
     if landmarks:
         from tflrun.predictor.landmarker import Landmarker

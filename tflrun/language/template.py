@@ -18,11 +18,11 @@ _TRAINING_TAGS = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")  # they mark th
 
 
 class Template:
-    """Its process starts at the first use, and serves all later ones."""
+    """Its process starts at once, so that it is ready when the tokeniser is, and serves all uses."""
 
     def __init__(self, source: str) -> None:
         self._source = _TRAINING_TAGS.sub("", source)
-        self._process: Any = None
+        self._process: Any = self._start()
 
     def render(self, **variables: Any) -> str:
         request = json.dumps([self._source, _SECONDS, variables])

@@ -25,6 +25,7 @@ class TextCodec:
 
     def __init__(self, source: Source, path: str | os.PathLike[str] | None) -> None:
         said, part, self._special = source.metadata, source.tokenizer, dict[str, str]()
+        early = Template(said.template) if said.template and part and path is None else None
         if path is not None:
             with _parsing(f"the tokeniser {os.fspath(path)}"):
                 self.tokenizer, said, self._special = _from_files(Path(path), said)
@@ -36,7 +37,7 @@ class TextCodec:
         else:
             with _parsing(f"the tokeniser of {source.origin}"):
                 self.tokenizer = _from_part(part, said)
-        self._said, self._template = said, Template(said.template) if said.template else None
+        self._said, self._template = said, early or (Template(said.template) if said.template else None)
         self._start = self._ids(said.start) or self.tokenizer.start
         # Exporters add each stop text again behind punctuation, which is part of the answer.
         texts = {stop for stop in said.stops if stop and isinstance(stop, str)}
