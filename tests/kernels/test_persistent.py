@@ -141,6 +141,13 @@ def test_an_empty_input_and_an_error_flag_in_host_memory_on_opencl(gpu):
     assert_matches(call(r.feed), oracle(content, r.feed))
 
 
+@pytest.fixture
+def zero_copy_gpu(gpu, monkeypatch):
+    """However slow the estimates of its steps are."""
+    monkeypatch.setattr("tflrun.compiler.plan.SHORT_STEP_US", 1e12)
+    return gpu
+
+
 def with_a_large_output():
     r = Recipe(0)
     x, y = r.x("int32", (600_000,), np.arange(600_000)), r.x("int32", (2,), [3, 4])
@@ -148,10 +155,11 @@ def with_a_large_output():
 
 
 @pytest.mark.parametrize("prefetched", [True, False])
-def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(prefetched, gpu, monkeypatch):
+def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(prefetched, zero_copy_gpu, monkeypatch):
     monkeypatch.setattr("tflrun.compiler.plan._ZERO_COPY_BYTES", prefetched << 23)
     content, (x, y) = with_a_large_output()
-    interpreter = allocated(content, gpu)
+    interpreter = allocated(content, zero_copy_gpu)
+    assert interpreter._session.first.executor.plan.zero_copy == prefetched
     call, index = caller(interpreter), interpreter.get_output_details()[1]["index"]
     address = call([x, y])[1].ctypes.data
     with pytest.raises(OperatorError, match="division by zero"):
@@ -166,11 +174,12 @@ def test_large_outputs_in_pinned_memory_belong_to_the_caller_on_opencl(prefetche
     assert all((ones == 1).all() and (doubled == 2 * (x + n)).all() for n, (ones, doubled) in enumerate(kept, 1))
 
 
-def test_a_prefetched_output_that_nobody_took_never_outlives_its_value_on_opencl(gpu):
-    content, (x, y) = with_a_large_output()
+def test_a_prefetched_output_that_nobody_took_never_outlives_its_value_on_opencl(zero_copy_gpu):
+    gpu, (content, (x, y)) = zero_copy_gpu, with_a_large_output()
     interpreter = allocated(content, gpu)
     source, index = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[1]["index"]
     caller(interpreter, outputs=[])([x, y])
+    assert interpreter._session.outputs[index].prefetched is not None
     assert (interpreter.tensor(index)() == 2 * x).all()
     caller(interpreter, outputs=[])([x, y])
     interpreter.set_tensor(source, cla.to_device(gpu.queue(), x + 1))
@@ -182,9 +191,9 @@ def test_a_prefetched_output_that_nobody_took_never_outlives_its_value_on_opencl
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_has_its_own_copy_of_a_pinned_output_on_opencl(gpu):
+def test_a_forked_child_has_its_own_copy_of_a_pinned_output_on_opencl(zero_copy_gpu):
     content, feed = with_a_large_output()
-    doubled = caller(allocated(content, gpu))(feed)[1]
+    doubled = caller(allocated(content, zero_copy_gpu))(feed)[1]
     if not (child := os.fork()):
         right, doubled[:] = (doubled == 2 * feed[0]).all(), 0
         os._exit(0 if right else 1)

@@ -1,6 +1,7 @@
 """Tokenisers, chat templates, `generate` and the commands around it."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tflrun
 from commands import as_json, python, run
 from tflrun.cli import main
 from tflrun.language import template, tokenizer
+from tflrun.language.template import Template
 from tools.bundles import archive
 from tools.language_models import END, START, TEMPLATE, Form, bundle, sentencepiece, tflite, tokenizer_json
 
@@ -189,3 +191,14 @@ def test_bench_takes_a_bundle_with_a_separate_embedder(path):
     path.write_bytes(bundle(Form(embedder=(1,), prefills=(4,), context=8)))
     assert as_json("bench", path, "--runs", 1)["decode_tokens_per_s"] > 0
     assert "several models" in run("bench", path, "--compare", status=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_renders_in_a_process_of_its_own():
+    shared = Template("{{ x }}")
+    parents = shared._process.pid
+    if not (child := os.fork()):
+        right = shared.render(x=1) == "1" and shared._process.pid != parents
+        shared.close()
+        os._exit(0 if right else 1)
+    assert os.waitpid(child, 0)[1] == 0 and shared.render(x=2) == "2" and shared._process.pid == parents

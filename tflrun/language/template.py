@@ -26,6 +26,8 @@ class Template:
 
     def render(self, **variables: Any) -> str:
         request = json.dumps([self._source, _SECONDS, variables])
+        if self._owner != os.getpid():  # after a fork, the process is the parent's
+            self._process = None
         process, self._process = self._process or self._start(), None  # an interrupted one is out of step for good
         try:
             print(request, file=process.stdin, flush=True)
@@ -51,7 +53,7 @@ class Template:
             text=True,
             start_new_session=True,  # out of the reach of Ctrl-C
         )
-        self._end = weakref.finalize(self, _end, process)
+        self._owner, self._end = os.getpid(), weakref.finalize(self, _end, process, os.getpid())
         return process
 
     def close(self) -> None:
@@ -60,9 +62,10 @@ class Template:
             self._end()
 
 
-def _end(process: Any) -> None:
-    with suppress(OSError), process:
-        process.kill()
+def _end(process: Any, owner: int) -> None:
+    if owner == os.getpid():
+        with suppress(OSError), process:
+            process.kill()
 
 
 class _Refusal(Exception):
