@@ -319,3 +319,11 @@ def test_a_known_litert_bug_is_named_and_passes(reason):
     r = Recipe(0)
     report = tflrun.check(r.finish(KNOWN_BUGS[reason](r)), r.feed, device="numpy")
     assert report.passed and reason in report.notes[0], report
+
+
+@pytest.mark.parametrize("held", [0, 1 << 20])
+def test_a_spill_gives_back_arrays_and_numbers_without_axes(held, monkeypatch):
+    monkeypatch.setattr(spill, "_HELD_BYTES", held)
+    kept, given = spill.Spill(), dict(enumerate([np.int32(7), np.array(0.5), np.arange(6000).reshape(3, -1).T]))
+    kept.update(given)
+    assert all(kept[i].dtype == x.dtype and np.array_equal(kept[i], x) for i, x in given.items())

@@ -21,7 +21,7 @@ class Spill(MutableMapping[int, np.ndarray]):
 
     def __setitem__(self, index: int, x: np.ndarray) -> None:
         if x.dtype.hasobject or x.nbytes <= _SMALL_BYTES or self._held + x.nbytes <= _HELD_BYTES:
-            self._entries[index], self._held = x.copy(), self._held + x.nbytes  # a view would keep its base alive
+            self._entries[index], self._held = np.array(x), self._held + x.nbytes  # a view would keep its base alive
             return
         if self._file is None:
             self._file = TemporaryFile()  # noqa: SIM115
