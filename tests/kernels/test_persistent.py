@@ -17,7 +17,6 @@ from tflrun.compiler.layout import ARENA
 from tflrun.compiler.lower import sources
 from tflrun.errors import OperatorError
 from tflrun.kernels.codegen import entry
-from tflrun.kernels.codegen.entry import COUNTER_WORDS
 from tflrun.opencl import discovery, driver
 from tflrun.perf.timing import caller
 from tflrun.verify.random_inputs import random_inputs
@@ -49,7 +48,11 @@ def state_of(interpreter):
     executor = interpreter._session.first.executor
     (kernel,) = executor._on_host_memory.kernels
     state = next(iter(kernel._bound.values()))
-    driver.copy(executor.queue, words := np.empty((state.size // 4 // COUNTER_WORDS, COUNTER_WORDS), np.uint32), state)
+    driver.copy(
+        executor.queue,
+        words := np.empty((state.size // 4 // entry.COUNTER_WORDS, entry.COUNTER_WORDS), np.uint32),
+        state,
+    )
     return executor.queue, state, words
 
 
@@ -77,7 +80,7 @@ def test_a_cpu_whose_threads_lost_their_cores_goes_on_with_one_on_opencl(device)
     interpreter = allocated(content := branches(), device)
     call, feed = caller(interpreter), random_inputs(interpreter, 0)
     queue, state, words = state_of(interpreter)
-    first, second = words[1:].reshape(2, -1, COUNTER_WORDS)
+    first, second = words[1:].reshape(2, -1, entry.COUNTER_WORDS)
     first[0, 1] = 1000  # many losses, the last of them long ago
     driver.copy(queue, state, words)
     for losses in (1000, 0):

@@ -13,7 +13,6 @@ import tflrun
 from commands import as_json, python, run
 from tflrun.cli import main
 from tflrun.language import template, tokenizer
-from tflrun.language.template import Template
 from tools.bundles import archive
 from tools.language_models import END, START, TEMPLATE, Form, bundle, sentencepiece, tflite, tokenizer_json
 
@@ -195,7 +194,7 @@ def test_bench_takes_a_bundle_with_a_separate_embedder(path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_renders_in_a_process_of_its_own():
-    shared = Template("{{ x }}")
+    shared = template.Template("{{ x }}")
     parents = shared._process.pid
     if not (child := os.fork()):
         right = shared.render(x=1) == "1" and shared._process.pid != parents

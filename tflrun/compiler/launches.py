@@ -12,7 +12,7 @@ SHORT_STEP_US = 12  # with longer steps on average, plain launches hide their ow
 _FEWEST_STEPS = 3  # between long ones that are worth a persistent kernel
 _BODIES_ALONE = 36  # so many different bodies still build within a few seconds in one program
 _BODIES_PER_PROGRAM = 25
-_FEWEST_BODIES = 3  # that take longer to build than an empty program
+FEWEST_BODIES = 3  # that take longer to build than an empty program
 _INLINED_WEIGHT = 2  # a body that is inlined into a persistent kernel takes that much longer to build
 
 
@@ -43,7 +43,7 @@ def programs(specs: Sequence[KernelSpec], target: Target) -> list[range]:
     weights = {spec.source: _INLINED_WEIGHT if spec.inlined else 1 for spec in specs}
     bodies = sum(weights.values())
     if target.builders > 1:
-        tries = (_partition(specs, weights, room) for room in count(max(bodies // target.builders, _FEWEST_BODIES)))
+        tries = (_partition(specs, weights, room) for room in count(max(bodies // target.builders, FEWEST_BODIES)))
         return next(pieces for pieces in tries if len(pieces) <= target.builders)
     alone = target.caps.cpu or bodies <= _BODIES_ALONE
     room = bodies if alone else bodies // -(-bodies // _BODIES_PER_PROGRAM) + 3  # some recur in several programs

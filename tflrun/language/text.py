@@ -25,19 +25,20 @@ class TextCodec:
 
     def __init__(self, source: Source, path: str | os.PathLike[str] | None) -> None:
         said, part, self._special = source.metadata, source.tokenizer, dict[str, str]()
-        early = Template(said.template) if said.template and part and path is None else None
         if path is not None:
             with _parsing(f"the tokeniser {os.fspath(path)}"):
                 self.tokenizer, said, self._special = _from_files(Path(path), said)
+            self._template = _template_of(said)
         elif part is None:
             raise InputError(
                 f"{source.origin} has no tokeniser: give a tokenizer.json or a SentencePiece model, "
                 "or the folder that holds it, as --tokenizer (in Python, tokenizer=)"
             )
         else:
+            self._template = _template_of(said)  # first, so that its process starts while the tokeniser is parsed
             with _parsing(f"the tokeniser of {source.origin}"):
                 self.tokenizer = _from_part(part, said)
-        self._said, self._template = said, early or (Template(said.template) if said.template else None)
+        self._said = said
         self._start = self._ids(said.start) or self.tokenizer.start
         # Exporters add each stop text again behind punctuation, which is part of the answer.
         texts = {stop for stop in said.stops if stop and isinstance(stop, str)}
@@ -98,6 +99,10 @@ def _parsing(what: str) -> Iterator[None]:
             if type(error).__name__ == "PanicException":  # of Rust code, and no `Exception`
                 raise ValueError(error) from None
             raise
+
+
+def _template_of(said: LlmMetadata) -> Template | None:
+    return Template(said.template) if said.template else None
 
 
 def _from_part(part: bundle.Part, said: LlmMetadata) -> Tokenizer:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tflrun.compiler.executable import Executable
-from tflrun.compiler.launches import Launch, programs
+from tflrun.compiler.launches import FEWEST_BODIES, Launch, programs
 from tflrun.kernels.base import KernelSpec
 from tflrun.kernels.codegen import entry
 from tflrun.kernels.codegen.entry import PersistentProgram, Places
@@ -22,7 +22,6 @@ from tflrun.opencl.driver import Buffer, Event, Queue
 
 Buffers = Mapping[int, Buffer]  # by their numbers
 _MOST_GENERIC = 4096
-_GENERIC_PER_PROGRAM = 3  # fewer build no faster than an empty program
 _generic_homes = WeakKeyDictionary[Device, dict[str, tuple[str, str]]]()  # a kernel's text to its program and its name
 
 
@@ -143,7 +142,7 @@ def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target
     texts, homes = [generic.text(spec, target.batch) for spec in specs], _generic_homes.setdefault(device, {})
     found = {text: homes[text] for text in texts if text in homes}
     new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len, reverse=True)
-    for first in range(count := min(target.builders, ceil_div(len(new), _GENERIC_PER_PROGRAM))):
+    for first in range(count := min(target.builders, ceil_div(len(new), FEWEST_BODIES))):
         share = new[first::count]
         program = entry.header(target.caps) + "".join(text.replace("$", f"k{i}_") for i, text in enumerate(share))
         found |= {text: (program, f"k{i}_kernel") for i, text in enumerate(share)}

@@ -145,11 +145,11 @@ class StagedGraph:
             return False
         if self._generic or (before and before.generic):
             return True
-        resized = any(shapes[i] != graph.operands[i].shape for i in self.host_io & shapes.keys())
-        plain = len(graph.operators) <= _MOST_LAUNCHES and not any(op.graphs for op in graph.operators)
-        quicker = plain and self.backend.device.builders and not self.backend.options.fast
-        if (resized or quicker) and self.backend.runs_once and not limits.is_changed("specialized_shapes"):
-            return True
+        if self.backend.runs_once and not limits.is_changed("specialized_shapes"):
+            resized = any(shapes[i] != graph.operands[i].shape for i in self.host_io & shapes.keys())
+            plain = len(graph.operators) <= _MOST_LAUNCHES and not any(op.graphs for op in graph.operators)
+            if resized or (plain and self.backend.device.builders and not self.backend.options.fast):
+                return True
         return not self._variety.admits(graph.inputs, (*shapes.values(), *(x.tobytes() for x in known.values())))
 
     def _executor(

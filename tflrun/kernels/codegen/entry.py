@@ -17,8 +17,10 @@ EXCLUSIVE = "// One work-group for each compute unit.\n"  # starts a program tha
 COUNTER_WORDS = 32  # each counter has a cache line to itself
 _NARROW_SHARE = 0.6  # of the compute units: the others can prepare the next step, and more groups only cost their start
 _SPARE_BYTES = 2048  # of local memory, which the driver and the entry point take for each work-group
-_FEATURES = "doubles", "exact_division", "integer_dot", "sub_groups", "vnni", "persistent"
-_PTX_FEATURES = "ptx", "mma", "wgmma", "acquire_fence"
+_FEATURES = (
+    "doubles", "exact_division", "integer_dot", "sub_groups", "vnni", "persistent",
+    "ptx", "mma", "wgmma", "acquire_fence",
+)  # fmt: skip
 _HEADERS = (
     "codegen/prelude",
     "codegen/intrinsics",
@@ -43,7 +45,7 @@ Places = Mapping[Storage, Place]
 
 
 def header(caps: Capabilities, persistent: bool = False, tracing: bool = False) -> str:
-    defines = {f"HAS_{name.upper()}": getattr(caps, name) for name in (*_FEATURES, *_PTX_FEATURES)}
+    defines = {f"HAS_{name.upper()}": getattr(caps, name) for name in _FEATURES}
     defines |= {"WG": caps.group_size, "PERSISTENT": persistent, "TRACING": tracing}
     functions = (f"#define VN {n}\n{source('codegen/transcendental')}#undef VN\n" for n in ("", 2, 4, 8, 16))
     return _defines(defines) + "".join((*map(source, _HEADERS), *functions))
