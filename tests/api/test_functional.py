@@ -124,19 +124,21 @@ def test_area_is_opencv_s(dtype, size, anywhere):
     ],
 )
 def test_large_pictures_at_any_address_with_gpu_kernels(method, dtype, size, guard, device, monkeypatch):
-    if device.kind != "gpu":
-        monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue: portable_gpu(device))
-    x, queue, bodies, body = bits((3, 300, 402, 3), dtype), device.queue(), [], StagedResize.body
+    x, bodies, body = bits((3, 300, 402, 3), dtype), [], StagedResize.body
     monkeypatch.setattr(StagedResize, "body", lambda *arguments: bodies.append(1) or body(*arguments))
     flags = {"half_pixel_centers": method == "bilinear"}
     if method == "bilinear":
         expected = litert_resize(x, list(size), method, **flags)
     else:
         expected = F.Resize(x.shape, x.dtype, size, method=method).reference(x)  # in ninths, so without ties
-    source, guarded = (cla.to_device(queue, np.pad(y.ravel(), guard, constant_values=99)) for y in (x, 0 * expected))
-    inner = slice(guard, -guard)
-    F.resize(source[inner].reshape(x.shape), size, method=method, out=guarded[inner].reshape(expected.shape), **flags)
-    assert bodies and same_bits(guarded.get(), np.pad(expected.ravel(), guard, constant_values=99))
+    for planned in [portable_gpu(device), *[device] * (device.kind == "gpu")]:
+        monkeypatch.setattr("tflrun.opencl.discovery.owner", lambda queue, planned=planned: planned)
+        queue, inner = device.queue(), slice(guard, -guard)
+        source, result = (cla.to_device(queue, np.pad(y.ravel(), guard, constant_values=99)) for y in (x, 0 * expected))
+        out = result[inner].reshape(expected.shape)
+        F.resize(source[inner].reshape(x.shape), size, method=method, out=out, **flags)
+        assert bodies and same_bits(result.get(), np.pad(expected.ravel(), guard, constant_values=99))
+        bodies.clear()
 
 
 def test_area_is_nearest_unless_an_axis_shrinks(anywhere):
