@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -255,18 +254,44 @@ def test_dropping_frees_opencl_memory(device, buffers):
     assert not buffers
 
 
-@pytest.mark.parametrize("name", ["ADD-float32", "variables-int32", "WHILE-growing-int32"])
-def test_memory_stays_flat_on_opencl(name, device, buffers):
-    call, sizes = caller(allocated(CASES[name].content, device)), []
-    tracemalloc.start()
+REPEATED = ["ADD-float32", "variables-int32", "WHILE-growing-int32"]
+HEAP_GROWTH = """
+import gc, tracemalloc
+from cases import CASES
+from support import allocated
+from tflrun.perf.timing import caller
+from tflrun.runtime import tiers
+tiers._SECONDS = 0  # hot stages are rebuilt in the first round, however fast the host is
+case, sizes = CASES[{name!r}], []
+call = caller(allocated(case.content, None))
+gc.disable()
+tracemalloc.start()
+for _ in range(3):
+    for _ in range(150):
+        call(case.feed)
+    gc.collect()
+    sys._clear_type_cache()  # it keeps up to 4,096 names of attributes alive, by their addresses
+    sizes.append(tracemalloc.get_traced_memory()[0])
+print(sizes[2] - sizes[1])
+"""
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_host_memory_stays_flat_on_opencl(name, device, tmp_path):
+    """In a process of its own: tracemalloc counts every thread, and xdist's allocates when it moves tests."""
+    assert int(printed(started(tmp_path, HEAP_GROWTH.format(name=name), device))) < 2000
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_opencl_memory_stays_flat(name, device, buffers, monkeypatch):
+    monkeypatch.setattr("tflrun.runtime.tiers._SECONDS", 0)
+    call, counts = caller(allocated(CASES[name].content, device)), []
     for _ in range(3):
         for _ in range(150):
             call(CASES[name].feed)
         gc.collect()
-        sys._clear_type_cache()  # it keeps up to 4,096 names of attributes alive, by their addresses
-        sizes.append((len(buffers), tracemalloc.get_traced_memory()[0]))
-    tracemalloc.stop()
-    assert sizes[2][0] == sizes[1][0] and sizes[2][1] - sizes[1][1] < 2000
+        counts.append(len(buffers))
+    assert counts[2] == counts[1] > 0
 
 
 def test_too_little_opencl_memory_says_what_was_needed(device, monkeypatch):
