@@ -343,15 +343,16 @@ def test_a_folder_must_be_there_and_hold_files():
 
 
 def test_memory_does_not_grow_with_the_number_of_files():
+    """By less than the length of a name. So many files outweigh the 230 kB that Python's attribute cache can hold."""
     model, peaks = echo(Tensor(shape=(1, 3))), []
     np.save("x.npy", np.zeros(3)), photos(0)
-    for count in 1, 200, 900:  # the first run only imports
+    for count in 1, 200, 3200:  # the first run only imports
         for number in range(len(os.listdir("photos")), count):
             os.link("x.npy", f"photos/{number:0200}")
         tracemalloc.start()
         batch(model, "--overwrite", "--workers", 2, "--batch-size", 8)
         peaks.append(tracemalloc.get_traced_memory()[1]), tracemalloc.stop()
-    assert len(lines()) == 900 and peaks[2] - peaks[1] < 700 * 200
+    assert len(lines()) == 3200 and peaks[2] - peaks[1] < 3000 * 200
 
 
 def test_a_predictor_travels_with_its_model_and_takes_columns():
