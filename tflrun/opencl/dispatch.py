@@ -61,7 +61,7 @@ class BoundKernel:
         self.bind_others([*self._bound.values()][:-1] + [argument])
 
 
-class ReboundKernel(BoundKernel):
+class ReboundKernel:
     """Binds a kernel object that other steps use too, at each launch. PyOpenCL takes up to 1 ms to make another."""
 
     def __init__(
@@ -74,7 +74,7 @@ class ReboundKernel(BoundKernel):
         self._held.update(buffers)
 
     def launcher(self, queue: Queue) -> Callable[..., Event]:
-        enqueue = super().launcher(queue)
+        enqueue = partial(driver.enqueue, queue, self._kernel, *self._grid)
 
         def launch() -> Event:
             self._shared.bind({position: self._held[number] for position, number in enumerate(self._numbers)})
@@ -108,7 +108,7 @@ def persistent(
 
 def build(
     device: Device, plan: Executable, launches: Sequence[Launch], places: Places, traces: Mapping[Launch, Buffer] = {}
-) -> list[BoundKernel]:
+) -> list[BoundKernel] | list[ReboundKernel]:
     """A kernel for each launch. The persistent ones fill their `traces`, if there are any."""
     target, specs = plan.target, plan.specs
     if target.generic:
@@ -137,7 +137,7 @@ def build(
     return [*map(bound, launches)]
 
 
-def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target: Target) -> list[BoundKernel]:
+def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target: Target) -> list[ReboundKernel]:
     """Only the kernels that no earlier plan has had go into new programs, one for each of the builders."""
     texts, homes = [generic.text(spec, target.batch) for spec in specs], _generic_homes.setdefault(device, {})
     found = {text: homes[text] for text in texts if text in homes}
@@ -167,7 +167,7 @@ def _generic(device: Device, specs: Sequence[KernelSpec], places: Places, target
 class Dispatch:
     """The kernels of a plan on a queue."""
 
-    def __init__(self, queue: Queue, kernels: list[BoundKernel]) -> None:
+    def __init__(self, queue: Queue, kernels: Sequence[BoundKernel | ReboundKernel]) -> None:
         self.queue, self.kernels = queue, kernels
         self._launches = [kernel.launcher(queue) for kernel in kernels]
 

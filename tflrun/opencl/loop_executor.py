@@ -47,9 +47,14 @@ class LoopExecutor(DeviceExecutor):
 
     @cached_property
     def _on_device_memory(self) -> Dispatch:
+        if self._loop.in_kernel:
+            return Dispatch(self.queue, [self._loop_kernel])
+        return self.dispatch(self.queue, self.plan.launches, zero_copy=False)
+
+    @cached_property
+    def _loop_kernel(self) -> BoundKernel:
+        """It evaluates the predicate itself. Its last argument is the most iterations of a launch."""
         plan, device = self.plan, self.device
-        if not self._loop.in_kernel:
-            return self.dispatch(self.queue, plan.launches, zero_copy=False)
         (predicate,) = plan.lowered.host_io(plan.lowered.outputs).values()
         parts = plan.specs, plan.waits, predicate, [*plan.lowered.error_flags], self.places, plan.target
         if self._loop.one_group:
@@ -59,7 +64,7 @@ class LoopExecutor(DeviceExecutor):
             made = loop.persistent(*parts)
             kernel = dispatch.persistent(device, device.build(made.source), made, plan.target, more=[1])
         kernel.bind(self.buffers(zero_copy=False))
-        return Dispatch(self.queue, [kernel])
+        return kernel
 
     def repeat(self, tensors: Mapping[int, Tensor], most: int) -> Mapping[int, Tensor]:
         """The outputs after the first iteration whose predicate is false, or else after `most`."""
@@ -74,7 +79,7 @@ class LoopExecutor(DeviceExecutor):
             while not done or (done < most and predicate.read().all()):
                 iterations = min(self._loop.burst, most - done)
                 if self._loop.in_kernel:
-                    kernels.kernels[0].bind_last(iterations)
+                    self._loop_kernel.bind_last(iterations)
                 kernels.enqueue()
                 self._receive(only_flags=False)
                 self._check_flags()
